@@ -1,0 +1,116 @@
+//! What is wrong with a feed now, and the alerts that still have to say so.
+//!
+//! Both live in the feed's item and change in the same write as their cause, so no crash can
+//! lose an alert.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::text::clip;
+use crate::time::{MINUTE, later};
+
+/// Past this many unsent alerts the oldest are dropped, to bound the item's size.
+const MAX_UNSENT: usize = 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum AlertKind {
+    Held,
+    Failed,
+    Rejects,
+    RejectShare,
+    Drop,
+    Growth,
+    Slow,
+    Overdue,
+    Stale,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Alert {
+    pub feed: String,
+    pub kind: AlertKind,
+    pub text: String,
+    pub at: Timestamp,
+    /// Rises by one with each alert of a feed. An alert sent twice has the same number.
+    pub number: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Condition {
+    pub since: Timestamp,
+    pub text: String,
+}
+
+/// What a look at one kind of condition found.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Finding {
+    Clear,
+    /// It holds. That is worth an alert only if it did not before.
+    Lasting(String),
+    /// It holds, and is worth an alert in any case.
+    New(String),
+}
+
+impl From<Option<String>> for Finding {
+    fn from(text: Option<String>) -> Self {
+        text.map_or(Self::Clear, Self::Lasting)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Watch {
+    pub conditions: BTreeMap<AlertKind, Condition>,
+    pub unsent: Vec<Alert>,
+    raised: u64,
+    /// Until then, someone is sending the first of `unsent`.
+    turn_ends: Option<Timestamp>,
+}
+
+impl Watch {
+    /// The next alert to send, unless there is none or another sender is at work.
+    pub fn take_turn(&mut self, now: Timestamp) -> Option<Alert> {
+        let alert = self.unsent.first().filter(|_| self.turn_ends.is_none_or(|end| end <= now))?;
+        self.turn_ends = Some(later(now, MINUTE));
+        Some(alert.clone())
+    }
+
+    /// Ends the turn for `alert`, and if it was sent takes one for the next.
+    pub fn end_turn(&mut self, alert: &Alert, was_sent: bool, now: Timestamp) -> Option<Alert> {
+        self.turn_ends = None;
+        if !was_sent {
+            return None;
+        }
+        self.unsent.retain(|unsent| unsent.number != alert.number);
+        self.take_turn(now)
+    }
+
+    pub fn note(&mut self, feed: &str, kind: AlertKind, finding: Finding, now: Timestamp) {
+        let standing = self.conditions.remove(&kind);
+        let (text, is_news) = match finding {
+            Finding::Clear => return,
+            Finding::Lasting(text) => (text, standing.is_none()),
+            Finding::New(text) => (text, true),
+        };
+        let text = clip(&text, 2000);
+        if is_news {
+            self.raised += 1;
+            let text = format!("{feed}: {text}");
+            self.unsent.push(Alert {
+                feed: feed.to_owned(),
+                kind,
+                text,
+                at: now,
+                number: self.raised,
+            });
+            self.unsent.drain(..self.unsent.len().saturating_sub(MAX_UNSENT));
+        }
+        let since = standing.map_or(now, |condition| condition.since);
+        self.conditions.insert(kind, Condition { since, text });
+    }
+}

@@ -1,0 +1,177 @@
+//! The files that coordinator, workers and finalizer pass to each other during a run.
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::config::FeedConfig;
+use crate::error::{Error, Result};
+use crate::format;
+use crate::hash::Hash;
+use crate::message::RunId;
+use crate::ports::Position;
+use crate::record::{Problem, Rules};
+use crate::report::{Counts, Tally};
+use crate::store::{Edit, Entry, Files, Op, Reject};
+
+pub(crate) const BATCH_FILE: &str = "work/batch.txt";
+const CONFIG_FILE: &str = "work/config.json";
+
+/// The configuration that a run keeps from start to end.
+pub(crate) struct Pinned {
+    text: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct PinnedFile {
+    config: FeedConfig,
+    schema: Option<Value>,
+}
+
+impl Pinned {
+    pub fn new(config: &FeedConfig) -> Self {
+        let schema = config.schema.as_ref().map(|schema| schema.document.clone());
+        Self { text: format::encode(&PinnedFile { config: config.clone(), schema }) }
+    }
+
+    pub fn hash(&self) -> Hash {
+        Hash::of(&self.text)
+    }
+
+    pub async fn write(&self, files: Files<'_>, run: &RunId) -> Result<()> {
+        files.write(run, CONFIG_FILE, self.text.clone()).await.map(drop)
+    }
+
+    pub async fn read(files: Files<'_>, run: &RunId, hash: Hash) -> Result<Rules> {
+        let PinnedFile { mut config, schema } =
+            files.read_document(&files.key(run, CONFIG_FILE, hash)).await?;
+        if let (Some(named), Some(document)) = (&mut config.schema, schema) {
+            named.document = document;
+        }
+        Ok(Rules::new(config)?)
+    }
+}
+
+/// One thing for a worker to do. In a batch's file, each task's line is followed by its input.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Task {
+    Judge {
+        read: Read,
+        id: String,
+        hashes: RecordHashes,
+        modified: Option<Timestamp>,
+    },
+    Refuse {
+        read: Read,
+        id: Option<String>,
+        problem: Problem,
+    },
+    /// An object that a complete scan did not bring.
+    Remove(Entry),
+    /// The same, where a record that could not be read may be to blame.
+    Spare(Entry),
+}
+
+/// A record as the coordinator met it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Read {
+    /// Its number in the scan.
+    pub number: u64,
+    pub position: Position,
+    pub length: usize,
+    /// Whether an earlier record with this id was sent to a worker too.
+    pub is_repeat: bool,
+    /// Its entry in the base index, which workers then need not read.
+    pub before: Option<Entry>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct RecordHashes {
+    pub raw: Hash,
+    pub fingerprint: Hash,
+}
+
+impl Task {
+    pub fn read(&self) -> Option<&Read> {
+        match self {
+            Self::Judge { read, .. } | Self::Refuse { read, .. } => Some(read),
+            Self::Remove(_) | Self::Spare(_) => None,
+        }
+    }
+
+    pub fn append(&self, input: &[u8], batch: &mut Vec<u8>) {
+        if batch.is_empty() {
+            *batch = format::header_line();
+        }
+        format::push_line(batch, self);
+        batch.extend_from_slice(input);
+        batch.push(b'\n');
+    }
+
+    /// Each task of a batch, with its input.
+    pub fn decode_all(key: &str, mut batch: Bytes) -> Result<Vec<(Self, Bytes)>> {
+        format::check(key, &format::take_line(&mut batch))?;
+        let mut tasks = Vec::new();
+        while !batch.is_empty() {
+            let task: Self = format::parse(key, &format::take_line(&mut batch))?;
+            let length = task.read().map_or(0, |read| read.length);
+            if length >= batch.len() {
+                return Err(Error::damaged(key, "it ends inside a record"));
+            }
+            tasks.push((task, batch.split_to(length + 1).slice(..length)));
+        }
+        Ok(tasks)
+    }
+}
+
+/// What came of one task. A batch's result is a file of these.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Done {
+    /// The record's number in the scan; `None` for an absent object.
+    pub number: Option<u64>,
+    /// `None` for a record without an id.
+    pub edit: Option<Edit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reject: Option<Reject>,
+    /// Why its children could not be counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uncounted: Option<String>,
+}
+
+impl Tally {
+    /// Counts what a reader would notice of `edit`.
+    pub fn add_edit(&mut self, edit: &Edit) {
+        match edit.op() {
+            Some(Op::Insert) => self.counts.inserted += 1,
+            Some(Op::Update) => self.counts.updated += 1,
+            Some(Op::Delete) => self.counts.deleted += 1,
+            None => {}
+        }
+        for (sum, counts) in self.children.values_mut().zip(&edit.children) {
+            *sum += *counts;
+        }
+    }
+}
+
+/// A batch's result as the state holds it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    /// The key of the file of [`Done`] lines.
+    pub file: String,
+    /// Lets the worker that won know that it did.
+    pub token: u64,
+}
+
+/// The coordinator's last word. Only the batches it lists count.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Seal {
+    pub batches: Vec<Hash>,
+    /// The numbers of records in those batches that a duplicate has beaten, in order.
+    pub beaten: Vec<u64>,
+    /// `seen`, `duplicates`, and the records that no worker had to look at.
+    pub counts: Counts,
+    pub warnings: Vec<String>,
+    /// Where the source ended, to tell later whether it is still the same.
+    pub bookmark: Option<String>,
+}

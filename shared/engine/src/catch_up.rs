@@ -1,0 +1,84 @@
+//! What follows the end of a run. The item says what is still owed, so any later invocation can
+//! make up for one that died.
+
+use tracing::warn;
+
+use crate::Engine;
+use crate::error::Result;
+use crate::format;
+use crate::item::FeedItem;
+use crate::store::Head;
+
+impl Engine {
+    pub(crate) async fn catch_up(&self, feed: &str) -> Result<()> {
+        let item = self.item(feed).await?;
+        // Each is tried whatever the others do: an alert matters most when storage is failing.
+        let mirrored = self.mirror(&item).await;
+        let alerted =
+            if item.watch.unsent.is_empty() { Ok(()) } else { self.send_alerts(feed).await };
+        let filed = self.file_reports(&item).await;
+        self.update(feed, |current| {
+            if let Ok(sequence) = mirrored {
+                current.mirrored = current.mirrored.max(sequence);
+            }
+            if filed.is_ok() {
+                current.ended.retain(|report| item.ended.iter().all(|done| done.run != report.run));
+            }
+            Ok(())
+        })
+        .await?;
+        mirrored.and(alerted).and(filed)
+    }
+
+    /// Brings `current.json` up to the pointer, and returns the sequence that it has reached.
+    async fn mirror(&self, item: &FeedItem) -> Result<u64> {
+        let Some(head) = item.head.as_ref().filter(|head| head.sequence > item.mirrored) else {
+            return Ok(item.mirrored);
+        };
+        let key = self.files(&item.feed).mirror_key();
+        let is_current =
+            |stored: &[u8]| Ok(format::decode::<Head>(&key, stored)?.sequence >= head.sequence);
+        // A site must never be pointed at a feed that has published nothing.
+        if head.version > 0 {
+            self.replace_file(&key, &format::encode(head), is_current).await?;
+        }
+        Ok(head.sequence)
+    }
+
+    /// Sends alerts in order until one fails. Senders take turns, so that an alert goes out twice
+    /// only if its sender dies or stalls.
+    async fn send_alerts(&self, feed: &str) -> Result<()> {
+        let mut next = self.update(feed, |item| Ok(item.watch.take_turn(self.now()))).await?;
+        while let Some(alert) = next {
+            let send =
+                async { Ok(self.parts.alerts.send(&self.config().await?.alerts, &alert).await?) };
+            let sent: Result<()> = send.await;
+            if let Err(error) = &sent {
+                warn!(feed, "{error}; the alert is kept for the next run or tick");
+            }
+            let settle =
+                |item: &mut FeedItem| Ok(item.watch.end_turn(&alert, sent.is_ok(), self.now()));
+            next = self.update(feed, settle).await?;
+        }
+        Ok(())
+    }
+
+    /// Moves reports from the item to the log, and clears away what their runs needed.
+    async fn file_reports(&self, item: &FeedItem) -> Result<()> {
+        let (feed, state) = (item.feed.as_str(), &self.parts.state);
+        for report in &item.ended {
+            state.put_report(feed, report.number(), self.now(), &format::encode(report)).await?;
+            let Some(run) = &report.run else { continue };
+            let folder = self.files(feed).work_folder(run);
+            let clear =
+                async { self.parts.blobs.delete(self.parts.blobs.list(&folder).await?).await };
+            if let Err(error) = clear.await {
+                warn!(feed, "{error}; garbage collection will try again");
+            }
+        }
+        if !item.ended.is_empty() {
+            state.forget_batches(feed, item.first_open_run()).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+//! A configuration together with the files it names, in a form that can be stored.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Config, ConfigError, load};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bundle {
+    /// The configuration's file name, for messages.
+    name: String,
+    text: String,
+    files: BTreeMap<String, String>,
+}
+
+impl Bundle {
+    /// The largest configuration or schema, in bytes.
+    pub const MAX_FILE_BYTES: u64 = 4 << 20;
+
+    /// Checks the configuration `text`, and gathers the files it names through `read`.
+    pub fn gather(
+        name: &str,
+        text: &str,
+        read: impl Fn(&str) -> Result<String, String>,
+    ) -> Result<Self, ConfigError> {
+        let mut files = BTreeMap::new();
+        load::load(name, text, &mut |file| {
+            let content = read(file)?;
+            files.insert(file.to_owned(), content.clone());
+            Ok(content)
+        })?;
+        Ok(Self { name: name.to_owned(), text: text.to_owned(), files })
+    }
+
+    pub fn config(&self) -> Result<Config, ConfigError> {
+        load::load(&self.name, &self.text, &mut |file| {
+            self.files.get(file).cloned().ok_or_else(|| "it was not pushed".to_owned())
+        })
+    }
+}

@@ -1,0 +1,174 @@
+//! Reads a configuration, and explains a mistake with its line and the nearest valid word.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use toml::de::{DeTable, DeValue};
+
+use super::{Config, ConfigError, FeedConfig, Format, Schema};
+use crate::record::compile_schema;
+use crate::text::nearest;
+use crate::time::MINUTE;
+
+type ReadFile<'a> = dyn FnMut(&str) -> Result<String, String> + 'a;
+
+/// A key of a feed's table, and what is wrong with its value.
+type Mistake = (&'static str, String);
+
+pub(super) fn load(name: &str, text: &str, read: &mut ReadFile) -> Result<Config, ConfigError> {
+    let text = text.trim_start_matches('\u{feff}');
+    let explain = |offset: Option<usize>, problem: &str| {
+        let Some(before) = offset.and_then(|offset| text.get(..offset)) else {
+            return ConfigError(format!("{name}: {problem}"));
+        };
+        ConfigError(format!("{name}, line {}: {problem}", before.matches('\n').count() + 1))
+    };
+    let mut config: Config = toml::from_str(text)
+        .map_err(|error| explain(error.span().map(|span| span.start), &reword(error.message())))?;
+    if config.feeds.is_empty() {
+        return Err(explain(
+            None,
+            "there is no feed: add a [feeds.NAME] table with `source` and `id`",
+        ));
+    }
+    for (feed_name, feed) in &mut config.feeds {
+        check(feed).and_then(|()| read_schema(feed, read)).map_err(|(key, problem)| {
+            explain(offset_of(text, feed_name.as_str(), key), &format!("`{key}` {problem}"))
+        })?;
+    }
+    Ok(config)
+}
+
+/// Puts serde's messages in the user's words. They quote the culprit first, then the choices.
+fn reword(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let Some(culprit) = quoted.next() else {
+        return message.to_owned();
+    };
+    if message.starts_with("missing field") {
+        return format!("this table needs the key `{culprit}`");
+    }
+    match nearest(culprit, quoted.clone()) {
+        Some(key) if message.starts_with("unknown field") => {
+            format!("unknown key `{culprit}`; the nearest valid key is `{key}`")
+        }
+        Some(_) if message.starts_with("unknown variant") => {
+            format!(
+                "unknown value `{culprit}`; choose from {}",
+                quoted.collect::<Vec<_>>().join(", ")
+            )
+        }
+        _ => message.to_owned(),
+    }
+}
+
+/// Where the dotted `key` of a feed stands in `text`.
+fn offset_of(text: &str, feed: &str, key: &str) -> Option<usize> {
+    let root = DeValue::Table(DeTable::parse(text).ok()?.into_inner());
+    let mut found = root.get("feeds")?.get_ref().get(feed)?;
+    for part in key.split('.') {
+        found = found.get_ref().get(part)?;
+    }
+    Some(found.span().start)
+}
+
+/// The checks that take more than one value's type.
+fn check(feed: &FeedConfig) -> Result<(), Mistake> {
+    let refuse = |key, problem: &str| Err((key, problem.to_owned()));
+    if let Some((scheme, _)) = feed.source.as_written().split_once("://")
+        && !["http", "https", "s3"].contains(&scheme.to_ascii_lowercase().as_str())
+        && !scheme.contains("${")
+    {
+        return refuse("source", "must be a file name, or start with http://, https:// or s3://");
+    }
+    if feed.records.is_some() && matches!(feed.format, Some(Format::Csv | Format::Jsonl)) {
+        return refuse("records", "is for JSON and XML only: remove it");
+    }
+    if feed.every.is_some() && feed.at.is_some() {
+        return refuse("at", "cannot be combined with `every`: keep one");
+    }
+    if feed.every.is_some_and(|every| every.0 < MINUTE) {
+        return refuse("every", "must be at least \"1m\"");
+    }
+    if feed.lease.0 < Duration::from_secs(1) {
+        return refuse("lease", "must be at least \"1s\"");
+    }
+    if feed.keep.versions == 0 {
+        return refuse("keep.versions", "must be at least 1");
+    }
+    if !(0.0..=f64::MAX).contains(&feed.guard.max_growth) {
+        return refuse("guard.max_growth", "must be a number from 0 up: write 50% as 0.5");
+    }
+    let mut entities = BTreeSet::from([&feed.entity]);
+    if !feed.children.iter().all(|child| entities.insert(&child.entity)) {
+        return refuse("children", "must each have an entity name of their own");
+    }
+    if feed.children.len() > 32 {
+        return refuse("children", "may list at most 32 entities");
+    }
+    Ok(())
+}
+
+fn read_schema(feed: &mut FeedConfig, read: &mut ReadFile) -> Result<(), Mistake> {
+    let Some(Schema { file, document }) = &mut feed.schema else {
+        return Ok(());
+    };
+    let mistake = |problem: String| ("schema", format!("names {file}, {problem}"));
+    let text = read(file).map_err(|cause| mistake(format!("which cannot be read: {cause}")))?;
+    *document = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|cause| mistake(format!("which is not JSON: {cause}")))?;
+    compile_schema(document)
+        .map_err(|cause| mistake(format!("which is no usable schema: {cause}")))?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load_feed(more: &str) -> Result<Config, ConfigError> {
+        let text = format!("[feeds.homes]\nsource = \"a.csv\"\nid = \"id\"\n{more}\n");
+        load("f.toml", &text, &mut |file| match file {
+            "remote.json" => Ok(r#"{"$ref": "http://127.0.0.1:9/s.json"}"#.to_owned()),
+            _ => Err("no such file".to_owned()),
+        })
+    }
+
+    #[test]
+    fn each_mistake_names_its_line_and_its_fix() {
+        for (more, expected) in [
+            (
+                "modifed = \"at\"",
+                "line 4: unknown key `modifed`; the nearest valid key is `modified`",
+            ),
+            (
+                "[feeds.homes.guard]\nmaxdrop = 1",
+                "line 5: unknown key `maxdrop`; the nearest valid key is `max_drop`",
+            ),
+            ("mode = \"all\"", "line 4: unknown value `all`; choose from full, delta"),
+            ("guard.max_drop = 20", "line 4: 20 is no share"),
+            ("\nevery = \"often\"", "line 5: \"often\" is no length of time"),
+            ("every = \"1h\"\nat = \"8:45\"", "line 5: `at` cannot be combined"),
+            ("keep = { versions = 0 }", "line 4: `keep.versions` must be at least 1"),
+            ("rules = [{ check = \"price >\" }]", "line 4: \"price >\" is no valid expression"),
+            ("schema = \"s.json\"", "line 4: `schema` names s.json, which cannot be read"),
+            ("schema = \"remote.json\"", "line 4: `schema` names remote.json, which is no usable"),
+            ("timezone = \"Mars\"", "line 4: \"Mars\" is no time zone"),
+            ("[feeds.other]\nsource = \"b\"", "line 4: this table needs the key `id`"),
+            ("[feeds.\"../up\"]", "line 4: \"../up\" is no name"),
+        ] {
+            let message = load_feed(more).unwrap_err().0;
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_printed_configuration_reads_back_the_same() {
+        let more =
+            "at = \"08:45\"\nwhere = \"a > 1\"\nchildren = [{ entity = \"c\", path = \"p\" }]";
+        let printed = load_feed(more).unwrap().to_toml().unwrap();
+        let again = load("f.toml", &printed, &mut |_| Err(String::new())).unwrap();
+        assert_eq!(again.to_toml().unwrap(), printed);
+        assert!(printed.contains("max_drop = 0.2"), "{printed}");
+    }
+}

@@ -1,0 +1,81 @@
+//! A scan's checkpoints: a chain of files, each with what was read since the one before.
+
+use serde::{Deserialize, Serialize};
+
+use super::ledger::Sightings;
+use crate::error::Result;
+use crate::format;
+use crate::hash::Hash;
+use crate::message::RunId;
+use crate::store::Files;
+use crate::text::clip;
+
+const MAX_WARNINGS: usize = 10;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Segment {
+    previous: Option<String>,
+    sightings: Sightings,
+    batches: Vec<Hash>,
+    // These two hold for the whole scan so far.
+    bookmark: Option<String>,
+    warnings: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Journal {
+    /// Where the source is to be read on from.
+    pub bookmark: Option<String>,
+    pub warnings: Vec<String>,
+    /// All the run's batches so far.
+    pub batches: Vec<Hash>,
+    saved_batches: usize,
+    last: Option<String>,
+}
+
+impl Journal {
+    /// Reads a chain. The next checkpoint begins a new one and has to repeat the sightings, so that
+    /// no chain is longer than one invocation's.
+    pub async fn read(files: Files<'_>, last: Option<&str>) -> Result<(Self, Sightings)> {
+        let mut segments = Vec::new();
+        let mut next = last.map(str::to_owned);
+        while let Some(key) = next {
+            let mut segment: Segment = files.read_document(&key).await?;
+            next = segment.previous.take();
+            segments.push(segment);
+        }
+        let (mut journal, mut sightings) = (Self::default(), Sightings::default());
+        for segment in segments.into_iter().rev() {
+            sightings.append(segment.sightings);
+            journal.batches.extend(segment.batches);
+            (journal.bookmark, journal.warnings) = (segment.bookmark, segment.warnings);
+        }
+        Ok((journal, sightings))
+    }
+
+    /// Writes a checkpoint and returns its key.
+    pub async fn write(
+        &mut self,
+        files: Files<'_>,
+        run: &RunId,
+        sightings: Sightings,
+    ) -> Result<String> {
+        let segment = Segment {
+            previous: self.last.take(),
+            sightings,
+            batches: self.batches[self.saved_batches..].to_vec(),
+            bookmark: self.bookmark.clone(),
+            warnings: self.warnings.clone(),
+        };
+        let key = files.write(run, "work/checkpoint.json", format::encode(&segment)).await?;
+        self.saved_batches = self.batches.len();
+        Ok(self.last.insert(key).clone())
+    }
+
+    pub fn warn(&mut self, warning: &str) {
+        let warning = clip(warning, 500);
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+}

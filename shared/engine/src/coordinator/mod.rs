@@ -1,0 +1,227 @@
+//! The coordinator: takes the lock, reads the source, and sends what has changed to the workers.
+
+mod journal;
+mod ledger;
+mod outbox;
+mod scan;
+
+use jiff::Timestamp;
+use tracing::info;
+
+use self::scan::Scanner;
+use crate::Engine;
+use crate::batch::{Pinned, Seal};
+use crate::config::FeedConfig;
+use crate::error::{Error, Result};
+use crate::item::{Admission, Applicant, Ending, Lock, Phase, Stall, Trigger};
+use crate::lease::Run;
+use crate::message::{Job, Lease};
+use crate::ports::ScanRequest;
+use crate::record::Rules;
+
+/// A source that changes under this many runs in a row is not waited for any longer.
+const MAX_RESTARTS: u32 = 3;
+
+/// Why an invocation is coordinating.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Cause {
+    Begun,
+    HandedOver,
+    /// Its predecessor died or failed, perhaps with batches still unsent.
+    Recovering,
+    /// The same, found by someone who asked for the source as it is now.
+    Requested,
+}
+
+/// Where an invocation's work on a run stops.
+enum Stop {
+    /// The source has ended. With the seal's key.
+    Scanned(String),
+    AlreadySealed,
+    OutOfTime,
+    SourceChanged,
+}
+
+impl Engine {
+    pub(crate) async fn start(
+        &self,
+        feed: &str,
+        trigger: Trigger,
+        hand_over_at: Option<Timestamp>,
+    ) -> Result<()> {
+        let config = self.config().await?;
+        let config = config.feed(feed)?;
+        let stall = self.look_for_stall(feed).await?;
+        let applicant = self.applicant(config);
+        let admitted = self.update(feed, |item| {
+            Ok((item.admit(&applicant, trigger, stall.as_ref()), Run::of(item)))
+        });
+        let (run, cause) = match (admitted.await?, trigger) {
+            ((Admission::Begun, Some(run)), _) => (run, Cause::Begun),
+            ((Admission::TakenOver, Some(run)), Trigger::Request { .. }) => (run, Cause::Requested),
+            ((Admission::TakenOver, Some(run)), Trigger::Tick { .. }) => (run, Cause::Recovering),
+            _ => return Ok(()),
+        };
+        if cause != Cause::Begun {
+            info!(feed, run = %run.lease.run, "taking over an interrupted run");
+        }
+        self.coordinate(run, Rules::new(config.clone())?, cause, hand_over_at).await
+    }
+
+    pub(crate) async fn resume(
+        &self,
+        lease: &Lease,
+        hand_over_at: Option<Timestamp>,
+    ) -> Result<()> {
+        let Some(run) = self.claim(lease, Lock::await_batches).await? else {
+            return Ok(());
+        };
+        let cause = if run.lock.failures > 0 { Cause::Recovering } else { Cause::HandedOver };
+        match self.pinned_rules(&run).await {
+            Ok(rules) => self.coordinate(run, rules, cause, hand_over_at).await,
+            Err(error) => self.recover(&run.lease, error).await,
+        }
+    }
+
+    pub(crate) fn applicant<'a>(&self, config: &'a FeedConfig) -> Applicant<'a> {
+        let (holder, now) = (self.parts.state.holder(), self.now());
+        Applicant { config, pinned: Pinned::new(config).hash(), holder, now }
+    }
+
+    /// The run's rules, from the current configuration if that is still the pinned one. So a run
+    /// can go on even if pinning is the step that failed.
+    async fn pinned_rules(&self, run: &Run) -> Result<Rules> {
+        let current = self.config().await?;
+        match current.feeds.get(run.lease.feed.as_str()) {
+            Some(config) if Pinned::new(config).hash() == run.lock.config => {
+                Ok(Rules::new(config.clone())?)
+            }
+            _ => Pinned::read(self.files(&run.lease.feed), &run.lease.run, run.lock.config).await,
+        }
+    }
+
+    async fn look_for_stall(&self, feed: &str) -> Result<Option<Stall>> {
+        let Some(lock) = self.item(feed).await?.lock else {
+            return Ok(None);
+        };
+        let holder_is_gone = self.holder_is_gone(&lock).await;
+        if !holder_is_gone && self.now() < lock.expires {
+            return Ok(None);
+        }
+        let batches = self.parts.state.batches(feed, lock.run.number()).await?;
+        Ok(Some(Stall {
+            lease: lock.lease(feed),
+            holder_is_gone,
+            finished_batches: batches.results.len() as u64,
+            has_pending: !batches.pending.is_empty(),
+        }))
+    }
+
+    pub(crate) async fn holder_is_gone(&self, lock: &Lock) -> bool {
+        match &lock.holder {
+            Some(holder) => self.parts.state.is_gone(holder).await,
+            None => false,
+        }
+    }
+
+    async fn coordinate(
+        &self,
+        mut run: Run,
+        rules: Rules,
+        mut cause: Cause,
+        hand_over_at: Option<Timestamp>,
+    ) -> Result<()> {
+        loop {
+            let step = async {
+                let stop = self.holding(&run, self.step(&run, &rules, cause, hand_over_at)).await?;
+                self.after(stop, &run.lease, &rules.config).await
+            };
+            match step.await {
+                Ok(Some(next)) => (run, cause) = (next, Cause::Begun),
+                Ok(None) => return Ok(()),
+                Err(Error::LostLock) => return Err(Error::LostLock),
+                Err(error) => return self.recover(&run.lease, error).await,
+            }
+        }
+    }
+
+    async fn step(
+        &self,
+        run: &Run,
+        rules: &Rules,
+        cause: Cause,
+        hand_over_at: Option<Timestamp>,
+    ) -> Result<Stop> {
+        let Lease { feed, run: id, .. } = &run.lease;
+        if cause != Cause::HandedOver {
+            Pinned::new(&rules.config).write(self.files(feed), id).await?;
+        }
+        let stop = match &run.lock.phase {
+            Phase::Scanning { checkpoint } => {
+                Scanner::scan(self, run, rules, checkpoint.as_deref(), hand_over_at).await?
+            }
+            Phase::Sealed { seal } | Phase::Finalizing { seal } => {
+                if cause == Cause::Requested
+                    && self.has_changed_since(feed, seal, &rules.config).await?
+                {
+                    return Ok(Stop::SourceChanged);
+                }
+                Stop::AlreadySealed
+            }
+        };
+        if matches!(cause, Cause::Recovering | Cause::Requested)
+            && !matches!(stop, Stop::SourceChanged)
+        {
+            let pending = self.parts.state.batches(feed, id.number()).await?.pending;
+            self.send_batches(&run.lease, pending.iter().filter_map(|name| name.parse().ok()))
+                .await?;
+        }
+        Ok(stop)
+    }
+
+    /// A source that cannot be reached counts as unchanged: a complete scan is better than none.
+    async fn has_changed_since(&self, feed: &str, seal: &str, config: &FeedConfig) -> Result<bool> {
+        let Some(bookmark) = self.files(feed).read_document::<Seal>(seal).await?.bookmark else {
+            return Ok(true);
+        };
+        let request = ScanRequest { config, bookmark: Some(&bookmark), spool: None };
+        Ok(matches!(self.parts.sources.open(request).await, Ok(None)))
+    }
+
+    /// Acts on a stop. Returns the run that this invocation has to go on with, if any.
+    async fn after(&self, stop: Stop, lease: &Lease, config: &FeedConfig) -> Result<Option<Run>> {
+        match stop {
+            Stop::SourceChanged => return self.start_over(lease, config).await,
+            Stop::OutOfTime => self.send(Job::Resume(lease.clone())).await?,
+            Stop::AlreadySealed => self.call_finalizer_if_done(&lease.feed, &lease.run).await?,
+            Stop::Scanned(seal) => {
+                let (phase, now) = (Phase::Sealed { seal }, self.now());
+                self.update(&lease.feed, |item| {
+                    item.locked(lease).map(|lock| lock.advance(phase.clone(), now))
+                })
+                .await?;
+                self.call_finalizer_if_done(&lease.feed, &lease.run).await?;
+            }
+        }
+        Ok(None)
+    }
+
+    async fn start_over(&self, lease: &Lease, config: &FeedConfig) -> Result<Option<Run>> {
+        let applicant = self.applicant(config);
+        self.update(&lease.feed, |item| {
+            let Lock { restarts, options, .. } = *item.locked(lease)?;
+            if restarts == MAX_RESTARTS {
+                let reason = format!(
+                    "the source changed while it was read, {} times in a row",
+                    restarts + 1
+                );
+                item.end(Ending::failed(reason), applicant.now);
+                return Ok(None);
+            }
+            let why = "it was interrupted, and the source may have changed since";
+            item.restart(&applicant, options, why).restarts = restarts + 1;
+            Ok(Run::of(item))
+        })
+        .await
+    }
+}

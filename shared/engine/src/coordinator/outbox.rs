@@ -1,0 +1,64 @@
+//! Gathers tasks into batches and sends them.
+
+use std::mem;
+
+use crate::Engine;
+use crate::batch::{BATCH_FILE, Task};
+use crate::engine::Tuning;
+use crate::error::Result;
+use crate::hash::Hash;
+use crate::message::{Job, Lease, Message};
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    batch: Vec<u8>,
+    tasks: usize,
+}
+
+impl Outbox {
+    pub fn push(&mut self, task: &Task, input: &[u8]) {
+        task.append(input, &mut self.batch);
+        self.tasks += 1;
+    }
+
+    pub fn is_full(&self, tuning: &Tuning) -> bool {
+        self.tasks >= tuning.batch_records || self.batch.len() >= tuning.batch_bytes
+    }
+
+    /// Sends what has been gathered, if anything, and returns the batch's name.
+    pub async fn flush(&mut self, engine: &Engine, lease: &Lease) -> Result<Option<Hash>> {
+        let Self { batch, tasks } = mem::take(self);
+        if tasks == 0 {
+            return Ok(None);
+        }
+        let name = Hash::of(&batch);
+        // In this order, a batch that is pending can always be read.
+        engine.files(&lease.feed).write(&lease.run, BATCH_FILE, batch).await?;
+        engine.dispatch(lease, &[name]).await?;
+        Ok(Some(name))
+    }
+}
+
+impl Engine {
+    /// Marks stored batches as pending and sends them.
+    pub(crate) async fn dispatch(&self, lease: &Lease, batches: &[Hash]) -> Result<()> {
+        for batch in batches {
+            self.parts
+                .state
+                .add_pending(&lease.feed, lease.run.number(), &batch.to_string())
+                .await?;
+        }
+        self.send_batches(lease, batches.iter().copied()).await
+    }
+
+    pub(super) async fn send_batches(
+        &self,
+        lease: &Lease,
+        batches: impl Iterator<Item = Hash>,
+    ) -> Result<()> {
+        let work =
+            |batch| Message(Job::Work { feed: lease.feed.clone(), run: lease.run.clone(), batch });
+        let messages = batches.map(work).collect();
+        Ok(self.parts.queue.send(messages).await?)
+    }
+}

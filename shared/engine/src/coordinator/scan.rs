@@ -1,0 +1,226 @@
+//! One invocation's part of a scan: from the last checkpoint to the seal, or until time is up.
+
+use std::collections::BTreeSet;
+use std::mem;
+
+use jiff::Timestamp;
+
+use super::Stop;
+use super::journal::Journal;
+use super::ledger::Ledger;
+use super::outbox::Outbox;
+use crate::Engine;
+use crate::batch::{Seal, Task};
+use crate::error::Result;
+use crate::format;
+use crate::hash::Hash;
+use crate::item::Phase;
+use crate::lease::Run;
+use crate::ports::{Chunk, Record, Scan, ScanRequest, Spool};
+use crate::record::Rules;
+use crate::store::{Entry, EntryState, Files, Manifest, Reject, RejectsFile};
+use crate::text::{count, sample};
+use crate::time::age;
+
+pub(super) struct Scanner<'a> {
+    engine: &'a Engine,
+    files: Files<'a>,
+    run: &'a Run,
+    rules: &'a Rules,
+    journal: Journal,
+    outbox: Outbox,
+    percent: Option<u8>,
+}
+
+impl<'a> Scanner<'a> {
+    pub async fn scan(
+        engine: &'a Engine,
+        run: &'a Run,
+        rules: &'a Rules,
+        checkpoint: Option<&str>,
+        hand_over_at: Option<Timestamp>,
+    ) -> Result<Stop> {
+        let files = engine.files(&run.lease.feed);
+        let (journal, sightings) = Journal::read(files, checkpoint).await?;
+        let spool = hand_over_at.map(|_| Spool {
+            blobs: engine.parts.blobs.clone(),
+            folder: files.work_folder(&run.lease.run),
+        });
+        let request =
+            ScanRequest { config: &rules.config, bookmark: journal.bookmark.as_deref(), spool };
+        let Some(source) = engine.parts.sources.open(request).await? else {
+            return Ok(Stop::SourceChanged);
+        };
+
+        let base = Manifest::read(files, run.base.as_deref()).await?;
+        let known = base.index.load(files).await?;
+        let mut ledger =
+            Ledger::new(rules, known, run.is_full(&rules.config), !run.lock.options.repair);
+        ledger.replay(sightings);
+
+        let outbox = Outbox::default();
+        let mut scanner =
+            Self { engine, files, run, rules, journal, outbox, percent: run.lock.percent };
+        if !scanner.read_on(source, &mut ledger, hand_over_at).await? {
+            return Ok(Stop::OutOfTime);
+        }
+        scanner.seal(ledger, &base).await.map(Stop::Scanned)
+    }
+
+    /// Returns whether the source has ended. If not, all that was read is checkpointed.
+    async fn read_on(
+        &mut self,
+        mut source: Box<dyn Scan>,
+        ledger: &mut Ledger<'_>,
+        hand_over_at: Option<Timestamp>,
+    ) -> Result<bool> {
+        let every = self.engine.parts.tuning.checkpoint_every;
+        let mut saved_at = self.engine.now();
+        let (mut has_read, mut has_unsaved) = (false, false);
+        loop {
+            let patience = every.saturating_sub(age(saved_at, self.engine.now()));
+            tokio::select! {
+                biased;
+                chunk = source.next() => {
+                    let Some(chunk) = chunk? else { return Ok(true) };
+                    self.take_in(chunk, ledger).await?;
+                    (has_read, has_unsaved) = (true, true);
+                }
+                () = self.engine.parts.clock.sleep(patience), if has_unsaved => {}
+            }
+            let now = self.engine.now();
+            // Handing over before anything is read would get the run nowhere.
+            let is_out_of_time = has_read && hand_over_at.is_some_and(|at| now >= at);
+            if is_out_of_time || age(saved_at, now) >= every {
+                self.checkpoint(ledger).await?;
+                (saved_at, has_unsaved) = (self.engine.now(), false);
+            }
+            if is_out_of_time {
+                return Ok(false);
+            }
+        }
+    }
+
+    async fn take_in(&mut self, chunk: Chunk, ledger: &mut Ledger<'_>) -> Result<()> {
+        for record in &chunk.records {
+            if let Some(task) = ledger.observe(record) {
+                self.stage(&task, &record.text).await?;
+            }
+        }
+        chunk.warnings.iter().for_each(|warning| self.journal.warn(warning));
+        self.journal.bookmark = Some(chunk.bookmark);
+        self.percent = chunk.percent;
+        Ok(())
+    }
+
+    async fn stage(&mut self, task: &Task, input: &[u8]) -> Result<()> {
+        self.outbox.push(task, input);
+        if self.outbox.is_full(&self.engine.parts.tuning) {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let sent = self.outbox.flush(self.engine, &self.run.lease).await?;
+        self.journal.batches.extend(sent);
+        Ok(())
+    }
+
+    async fn checkpoint(&mut self, ledger: &mut Ledger<'_>) -> Result<()> {
+        self.flush().await?;
+        let lease = &self.run.lease;
+        let checkpoint =
+            Some(self.journal.write(self.files, &lease.run, ledger.take_unsaved()).await?);
+        let now = self.engine.now();
+        self.engine
+            .update(&lease.feed, |item| {
+                let lock = item.locked(lease)?;
+                lock.advance(Phase::Scanning { checkpoint: checkpoint.clone() }, now);
+                lock.seen = ledger.counts.seen;
+                lock.percent = self.percent;
+                Ok(())
+            })
+            .await
+    }
+
+    /// Sends what follows from the source having ended, and returns the seal's key.
+    async fn seal(mut self, mut ledger: Ledger<'_>, base: &Manifest) -> Result<String> {
+        let is_full = self.run.is_full(&self.rules.config);
+        if !is_full && base.rules != self.rules.hash {
+            self.offer_again(self.standing_rejects(base).await?, &mut ledger).await?;
+        }
+        let (counts, mut beaten) = (ledger.counts, mem::take(&mut ledger.beaten));
+        beaten.sort_unstable();
+        if is_full {
+            let murky = mem::take(&mut ledger.murky);
+            self.deal_with_absent(ledger.into_absent(), &murky, base).await?;
+        }
+        self.flush().await?;
+        let Journal { batches, warnings, bookmark, .. } = self.journal;
+        let seal = Seal { batches, beaten, counts, warnings, bookmark };
+        self.files.write(&self.run.lease.run, "work/seal.json", format::encode(&seal)).await
+    }
+
+    async fn standing_rejects(&self, base: &Manifest) -> Result<Vec<Reject>> {
+        RejectsFile::read(base.rejects.as_ref(), self.files).await
+    }
+
+    /// A delta does not bring rejected records again, so new rules are tried on the stored ones.
+    async fn offer_again(&mut self, rejects: Vec<Reject>, ledger: &mut Ledger<'_>) -> Result<()> {
+        for reject in rejects.into_iter().filter(|reject| reject.is_readable) {
+            if reject.id.as_deref().is_some_and(|id| ledger.has_seen(id)) {
+                continue;
+            }
+            let text = self.files.read_place(&reject.input).await?;
+            let record = Record { text, position: reject.position, flaw: None };
+            if let Some(task) = ledger.observe(&record) {
+                self.stage(&task, &record.text).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes what the scan did not bring, except objects that went missing just when a record
+    /// became unreadable: one of them may well be that record.
+    async fn deal_with_absent(
+        &mut self,
+        absent: impl Iterator<Item = Entry>,
+        murky: &BTreeSet<Hash>,
+        base: &Manifest,
+    ) -> Result<()> {
+        let mut has_new_murky = false;
+        if !murky.is_empty() {
+            let known =
+                self.standing_rejects(base).await?.iter().map(|reject| reject.raw).collect();
+            has_new_murky = !murky.is_subset(&known);
+        }
+        let grace = self.rules.config.unidentified_grace;
+        let mut spared = Vec::new();
+        for entry in absent {
+            let is_spared = match entry.state {
+                EntryState::Missing => {
+                    !murky.is_empty() && age(entry.since, self.run.lock.started) < grace.0
+                }
+                _ => has_new_murky && entry.object.is_some() && !grace.0.is_zero(),
+            };
+            if !is_spared {
+                self.stage(&Task::Remove(entry), &[]).await?;
+                continue;
+            }
+            spared.push(entry.id.clone());
+            if entry.state != EntryState::Missing {
+                self.stage(&Task::Spare(entry), &[]).await?;
+            }
+        }
+        if !spared.is_empty() {
+            self.journal.warnings.push(format!(
+                "{} absent from the source but kept for up to {grace}, since a record that could not \
+                 be read may be to blame: {}",
+                count(spared.len() as u64, "object"),
+                sample(spared.iter().map(String::as_str)),
+            ));
+        }
+        Ok(())
+    }
+}

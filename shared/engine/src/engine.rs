@@ -1,0 +1,169 @@
+//! The engine's parts, and its one entry point for queued work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::config::{Bundle, Config, ConfigError};
+use crate::error::{Error, Result, StoreError};
+use crate::format;
+use crate::item::Trigger;
+use crate::message::{Job, Message, RunOptions};
+use crate::ports::{Alerts, Blobs, Clock, Queue, Random, Sources, State, Write};
+use crate::store::Files;
+
+const CONFIG_KEY: &str = "config.json";
+
+/// All that an engine is made of.
+#[derive(Clone)]
+pub struct Parts {
+    pub state: Arc<dyn State>,
+    pub blobs: Arc<dyn Blobs>,
+    pub queue: Arc<dyn Queue>,
+    pub sources: Arc<dyn Sources>,
+    pub alerts: Arc<dyn Alerts>,
+    pub clock: Arc<dyn Clock>,
+    pub random: Arc<dyn Random>,
+    pub config: ConfigSource,
+    /// How a user calls this installation, such as `feedflip --stack shop`, for advice in reports.
+    pub command: String,
+    pub tuning: Tuning,
+}
+
+#[derive(Clone)]
+pub enum ConfigSource {
+    Fixed(Arc<Config>),
+    /// Whatever [`Engine::push_config`] stored last.
+    Pushed,
+}
+
+/// Sizes that affect speed and cost but never a result.
+#[derive(Debug, Clone, Copy)]
+pub struct Tuning {
+    pub batch_records: usize,
+    pub batch_bytes: usize,
+    pub shard_entries: usize,
+    pub checkpoint_every: Duration,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            batch_records: 1000,
+            batch_bytes: 4 << 20,
+            shard_entries: 4096,
+            checkpoint_every: Duration::from_millis(900),
+        }
+    }
+}
+
+/// Runs feeds, and reads what they have published. It keeps no state of its own.
+#[derive(Clone)]
+pub struct Engine {
+    pub(crate) parts: Arc<Parts>,
+}
+
+impl Engine {
+    pub fn new(parts: Parts) -> Self {
+        Self { parts: Arc::new(parts) }
+    }
+
+    /// Asks for a run. The number returned lets [`Engine::follow`] find it.
+    pub async fn request_run(&self, feed: &str, options: RunOptions) -> Result<u64> {
+        let request = self.parts.random.next();
+        self.send(Job::Start { feed: feed.to_owned(), request, options }).await?;
+        Ok(request)
+    }
+
+    /// Does what a message asks. A coordinator still scanning at `hand_over_at` leaves the rest to
+    /// a successor.
+    ///
+    /// After [`Error::LostLock`] the message is spent. After any other error it should be
+    /// delivered again. A run that fails is no error here: its report says so.
+    pub async fn handle(&self, message: &Message, hand_over_at: Option<Timestamp>) -> Result<()> {
+        match &message.0 {
+            Job::Tick { feed: None, at } => self.tick_all(*at).await,
+            Job::Tick { feed: Some(feed), at } => self.tick(feed, *at, hand_over_at).await,
+            Job::Start { feed, request, options } => {
+                let trigger = Trigger::Request { number: *request, options: *options };
+                self.start(feed, trigger, hand_over_at).await?;
+                self.catch_up(feed).await
+            }
+            Job::Resume(lease) => {
+                self.resume(lease, hand_over_at).await?;
+                self.catch_up(&lease.feed).await
+            }
+            Job::Work { feed, run, batch } => self.work(feed, run, *batch).await,
+            Job::Finalize(lease) => {
+                self.finalize(lease).await?;
+                self.catch_up(&lease.feed).await
+            }
+        }
+    }
+
+    pub async fn config(&self) -> Result<Arc<Config>> {
+        if let ConfigSource::Fixed(config) = &self.parts.config {
+            return Ok(Arc::clone(config));
+        }
+        let Some(stored) = self.parts.blobs.get(CONFIG_KEY).await? else {
+            let advice = format!(
+                "no configuration has been pushed: run `{} config push`",
+                self.parts.command
+            );
+            return Err(ConfigError(advice).into());
+        };
+        Ok(Arc::new(format::decode::<Bundle>(CONFIG_KEY, &stored)?.config()?))
+    }
+
+    /// Stores the configuration that [`ConfigSource::Pushed`] reads. Live runs keep their own.
+    pub async fn push_config(&self, bundle: &Bundle) -> Result<()> {
+        let text = format::encode(bundle);
+        self.replace_file(CONFIG_KEY, &text, |stored| Ok(stored == text.as_bytes())).await
+    }
+
+    /// Starts this engine's `feed` from what `other` has published, without its lock, hold or
+    /// pause. For a dry run, whose blob store can read the other's files.
+    pub async fn adopt(&self, other: &Self, feed: &str) -> Result<()> {
+        let theirs = other.item(feed).await?;
+        self.update(feed, |item| {
+            (item.head, item.runs) = (theirs.head.clone(), theirs.runs);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Replaces a file with `text`, unless and until what is stored `is_current`.
+    pub(crate) async fn replace_file(
+        &self,
+        key: &str,
+        text: &str,
+        is_current: impl Fn(&[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        for _ in 0..8 {
+            let stored = self.parts.blobs.get_tagged(key).await?;
+            if let Some(stored) = &stored
+                && is_current(&stored.bytes)?
+            {
+                return Ok(());
+            }
+            let tag = stored.as_ref().map(|stored| stored.tag.as_str());
+            if self.parts.blobs.replace(key, tag, text.to_owned().into()).await? == Write::Applied {
+                return Ok(());
+            }
+        }
+        Err(Error::Store(StoreError::new(format!("replace {key}"), "no attempt was confirmed")))
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.parts.clock.now()
+    }
+
+    pub(crate) fn files<'a>(&'a self, feed: &'a str) -> Files<'a> {
+        Files::new(&*self.parts.blobs, feed)
+    }
+
+    pub(crate) async fn send(&self, job: Job) -> Result<()> {
+        Ok(self.parts.queue.send(vec![Message(job)]).await?)
+    }
+}

@@ -1,0 +1,61 @@
+//! The engine's errors, grouped by what the caller should do next.
+
+use crate::config::ConfigError;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation did not finish.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The configuration has to be corrected.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The source could not be read to its end.
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    /// The back end failed. Another attempt may succeed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// Another invocation has taken over the run, or ended it. There is nothing left to do.
+    #[error("the run was taken over or ended elsewhere")]
+    LostLock,
+    /// The request cannot be granted as things stand. The text says what can be done.
+    #[error("{0}")]
+    Refused(String),
+    /// Something stored is gone, or is not what was written.
+    #[error("{name} is damaged: {problem}")]
+    Damaged { name: String, problem: String },
+    /// Something stored or queued was written by a later release.
+    #[error(
+        "{name} has format {found}, and this feedflip reads up to format {}: upgrade feedflip",
+        crate::format::FORMAT
+    )]
+    NewerFormat { name: String, found: u32 },
+}
+
+impl Error {
+    pub(crate) fn damaged(name: &str, problem: impl ToString) -> Self {
+        Self::Damaged { name: name.to_owned(), problem: problem.to_string() }
+    }
+}
+
+/// A failed call to a back end. A write that fails this way may still have happened.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("cannot {action}: {cause}")]
+pub struct StoreError {
+    action: String,
+    cause: String,
+}
+
+impl StoreError {
+    /// `action` completes the words "cannot …".
+    pub fn new(action: impl Into<String>, cause: impl ToString) -> Self {
+        Self { action: action.into(), cause: cause.to_string() }
+    }
+}
+
+/// Why a source could not be read. The text reaches reports, so it holds no secret.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct SourceError(pub String);

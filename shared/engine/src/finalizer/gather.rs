@@ -1,0 +1,103 @@
+//! Collects the results of a sealed run's batches, and counts them.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::Engine;
+use crate::batch::{Done, Receipt, Seal};
+use crate::config::FeedConfig;
+use crate::error::{Error, Result};
+use crate::format;
+use crate::hash::Hash;
+use crate::lease::Run;
+use crate::report::{Counts, Tally};
+use crate::store::{Edit, EntryState, Reject};
+
+pub(super) enum Gathered {
+    Results(Box<Results>),
+    Lacking(Vec<Hash>),
+}
+
+pub(super) struct Results {
+    /// In order of id, each id once.
+    pub edits: Vec<Edit>,
+    /// In the order of the source.
+    pub rejects: Vec<Reject>,
+    /// Complete but for the total.
+    pub tally: Tally,
+    pub warnings: Vec<String>,
+}
+
+impl Engine {
+    pub(super) async fn gather(
+        &self,
+        run: &Run,
+        config: &FeedConfig,
+        seal: &str,
+    ) -> Result<Gathered> {
+        let files = self.files(&run.lease.feed);
+        let seal: Seal = files.read_document(seal).await?;
+        let receipts =
+            self.parts.state.batches(&run.lease.feed, run.lease.run.number()).await?.results;
+        let (mut keys, mut lacking) = (Vec::new(), BTreeSet::new());
+        for batch in seal.batches {
+            match receipts.get(&batch.to_string()) {
+                Some(text) => {
+                    keys.push(format::decode::<Receipt>("a batch's result", text.as_bytes())?.file)
+                }
+                None => drop(lacking.insert(batch)),
+            }
+        }
+        if !lacking.is_empty() {
+            return Ok(Gathered::Lacking(lacking.into_iter().collect()));
+        }
+
+        let tally = Tally { counts: seal.counts, ..Tally::zero(config) };
+        let mut results =
+            Results { edits: Vec::new(), rejects: Vec::new(), tally, warnings: seal.warnings };
+        let mut uncounted = None;
+        let read = |key: String| async move { files.read_lines::<Done>(&key).await };
+        let mut batches = stream::iter(keys).map(read).buffered(8).boxed();
+        while let Some(batch) = batches.try_next().await? {
+            for mut done in batch {
+                if done.number.is_none_or(|number| seal.beaten.binary_search(&number).is_err()) {
+                    uncounted = uncounted.or(done.uncounted.take());
+                    results.add(done);
+                }
+            }
+        }
+        results.warnings.extend(uncounted.map(|cause| format!("[collect stats] skipped: {cause}")));
+        results.edits.sort_unstable_by(|a, b| a.after.id.cmp(&b.after.id));
+        Ok(Gathered::Results(Box::new(results)))
+    }
+}
+
+impl Results {
+    fn add(&mut self, done: Done) {
+        if let Some(reject) = done.reject {
+            self.tally.counts.rejected += 1;
+            self.rejects.push(reject);
+        }
+        let Some(edit) = done.edit else { return };
+        self.tally.add_edit(&edit);
+        match edit.after.state {
+            EntryState::Published if edit.op().is_none() => self.tally.counts.unchanged += 1,
+            EntryState::Filtered | EntryState::Withdrawn => self.tally.counts.filtered += 1,
+            _ => {}
+        }
+        self.edits.push(edit);
+    }
+
+    /// When nothing passes, the rules or the source are at fault rather than the objects.
+    pub fn refuse_if_all_rejected(&self) -> Result<()> {
+        let Counts { seen, rejected, duplicates, .. } = self.tally.counts;
+        match self.rejects.first() {
+            Some(first) if rejected + duplicates == seen => Err(Error::Refused(format!(
+                "every record was rejected ({rejected}). The first: {}",
+                first.describe()
+            ))),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The guard: is this run's change in numbers believable?
+
+use crate::config::Guard;
+use crate::error::{Error, Result};
+use crate::report::Counts;
+use crate::store::{Census, Edit, Manifest, Op};
+use crate::text::{percent, quote, sample, share};
+
+/// Each group's count is in every manifest.
+const MAX_GROUPS: usize = 10_000;
+
+/// How many tripped groups a reason names.
+const NAMED: usize = 3;
+
+/// A drop that is too large: in one group, or in all (`None`).
+struct Trip {
+    group: Option<String>,
+    text: String,
+}
+
+pub(super) struct Inspection<'a> {
+    guard: &'a Guard,
+    active: &'a Manifest,
+    day_ago: &'a Manifest,
+    edits: &'a [&'a Edit],
+    pub after: Census,
+    /// In order of group.
+    trips: Vec<Trip>,
+}
+
+impl<'a> Inspection<'a> {
+    pub fn new(
+        guard: &'a Guard,
+        active: &'a Manifest,
+        day_ago: &'a Manifest,
+        edits: &'a [&'a Edit],
+    ) -> Result<Self> {
+        let after = active.counts.after(edits);
+        if guard.by.is_some() && after.groups.len() > MAX_GROUPS {
+            return Err(Error::Refused(format!(
+                "`guard.by` has more than {MAX_GROUPS} different values: name a field that groups \
+                 objects, such as an office"
+            )));
+        }
+        let mut deleted = Census::default();
+        let deletions = edits.iter().filter(|edit| edit.op() == Some(Op::Delete));
+        deletions.filter_map(|edit| edit.published_before()).for_each(|entry| deleted.add(entry));
+
+        let mut inspection = Self { guard, active, day_ago, edits, after, trips: Vec::new() };
+        let groups =
+            deleted.groups.keys().filter(|_| guard.by.is_some()).map(|group| Some(group.as_str()));
+        inspection.trips = [None]
+            .into_iter()
+            .chain(groups)
+            .filter_map(|group| inspection.trip(group, deleted.of(group)))
+            .collect();
+        Ok(inspection)
+    }
+
+    /// A run that deletes nothing in a group is not to blame for that group's losses.
+    fn trip(&self, group: Option<&str>, deleted: u64) -> Option<Trip> {
+        if deleted == 0 {
+            return None;
+        }
+        let objects = match (group, &self.guard.by) {
+            (Some(group), Some(by)) => format!("objects with {by} {}", quote(group)),
+            _ => "objects".to_owned(),
+        };
+        let (active, day_ago) = (self.active.counts.of(group), self.day_ago.counts.of(group));
+        let lost = day_ago.saturating_sub(self.after.of(group));
+        let by = self.guard.by.as_ref().map(ToString::to_string);
+        let is_comparable =
+            group.is_none() || (self.day_ago.grouped_by == by && self.active.grouped_by == by);
+        let text = if self.is_too_many(deleted, active) {
+            format!(
+                "{deleted} of {active} {objects} ({}) are to be deleted",
+                percent(deleted, active)
+            )
+        } else if is_comparable && self.is_too_many(lost, day_ago) {
+            let version = self.day_ago.version;
+            format!(
+                "{lost} of {day_ago} {objects} ({}) are lost since version {version}",
+                percent(lost, day_ago)
+            )
+        } else {
+            return None;
+        };
+        Some(Trip { group: group.map(str::to_owned), text })
+    }
+
+    fn is_too_many(&self, lost: u64, of: u64) -> bool {
+        share(lost, of) > self.guard.max_drop.0 && (lost >= self.guard.min_lost || lost == of)
+    }
+
+    /// Whether `edit` is one of the deletions that tripped the guard.
+    pub fn is_suspect(&self, edit: &Edit) -> bool {
+        let Some(entry) = edit.published_before().filter(|_| edit.op() == Some(Op::Delete)) else {
+            return false;
+        };
+        let has_tripped = |group: &Option<String>| {
+            self.trips.binary_search_by(|trip| trip.group.cmp(group)).is_ok()
+        };
+        has_tripped(&None) || has_tripped(&entry.group)
+    }
+
+    /// What would vanish, if the guard has tripped.
+    pub fn suspicion(&self) -> Option<String> {
+        let first = self.trips.first()?;
+        let named = if first.group.is_none() { 1 } else { NAMED };
+        let mut texts: Vec<_> =
+            self.trips.iter().take(named).map(|trip| trip.text.clone()).collect();
+        if first.group.is_some() && self.trips.len() > NAMED {
+            texts.push(format!("likewise in {} more groups", self.trips.len() - NAMED));
+        }
+        let suspects = self.edits.iter().filter(|edit| self.is_suspect(edit));
+        let ids = sample(suspects.map(|edit| edit.after.id.as_str()));
+        Some(format!("{}, such as {ids}", texts.join("; ")))
+    }
+
+    pub fn growth(&self) -> Option<String> {
+        [self.active, self.day_ago].into_iter().find_map(|earlier| {
+            let (before, after) = (earlier.counts.total, self.after.total);
+            let gained = after.saturating_sub(before);
+            let is_odd = before > 0
+                && gained >= self.guard.min_lost
+                && share(gained, before) > self.guard.max_growth;
+            is_odd.then(|| {
+                format!(
+                    "the feed grew from {before} objects in version {} to {after}",
+                    earlier.version
+                )
+            })
+        })
+    }
+}
+
+pub(super) fn reject_share(guard: &Guard, counts: &Counts) -> Option<String> {
+    let Counts { rejected, seen, .. } = *counts;
+    (share(rejected, seen) > guard.max_rejected.0).then(|| {
+        format!("{rejected} of {seen} records ({}) were rejected", percent(rejected, seen))
+    })
+}

@@ -1,0 +1,231 @@
+//! The finalizer: builds the new version, asks the guard, and flips the pointer.
+
+mod gather;
+mod guard;
+mod rejects;
+
+use jiff::Timestamp;
+use tracing::warn;
+
+use self::gather::{Gathered, Results};
+use self::guard::Inspection;
+use self::rejects::Standing;
+use crate::Engine;
+use crate::alert::{AlertKind, Finding};
+use crate::batch::Pinned;
+use crate::config::GuardAction;
+use crate::error::{Error, Result};
+use crate::hash::Hash;
+use crate::item::{Ending, FeedItem, Held, Lock, Phase};
+use crate::lease::Run;
+use crate::message::Lease;
+use crate::record::Rules;
+use crate::report::{Outcome, Tally};
+use crate::store::{Draft, Edit, Head, Manifest, RejectsFile};
+
+/// All that the last write of a run has to change.
+struct Verdict {
+    head: Option<Head>,
+    held: Option<Held>,
+    is_full: bool,
+    ending: Ending,
+    findings: Vec<(AlertKind, Finding)>,
+}
+
+enum Built {
+    Verdict(Box<Verdict>),
+    /// These batches have no result, though none is pending: the state has let them expire.
+    Lacking(Vec<Hash>),
+}
+
+impl Engine {
+    pub(crate) async fn finalize(&self, lease: &Lease) -> Result<()> {
+        let begin = |lock: &mut Lock| {
+            if let Phase::Sealed { seal } = &lock.phase {
+                lock.phase = Phase::Finalizing { seal: seal.clone() };
+            }
+        };
+        let Some(run) = self.claim(lease, begin).await? else {
+            return Ok(());
+        };
+        match self.conclude(&run).await {
+            Err(Error::LostLock) => Err(Error::LostLock),
+            Err(error) => self.recover(&run.lease, error).await,
+            Ok(()) => Ok(()),
+        }
+    }
+
+    async fn conclude(&self, run: &Run) -> Result<()> {
+        let lease = &run.lease;
+        match self.holding(run, self.build(run)).await? {
+            Built::Verdict(verdict) => {
+                let now = self.now();
+                self.update(&lease.feed, |item| flip(item, lease, &verdict, now)).await
+            }
+            Built::Lacking(batches) => {
+                self.update(&lease.feed, |item| item.locked(lease).map(Lock::await_batches))
+                    .await?;
+                self.dispatch(lease, &batches).await
+            }
+        }
+    }
+
+    async fn build(&self, run: &Run) -> Result<Built> {
+        let Lease { feed, run: id, .. } = &run.lease;
+        let Phase::Finalizing { seal } = &run.lock.phase else {
+            return Err(Error::damaged(
+                "a message",
+                "it asks to finalize a run that is not sealed",
+            ));
+        };
+        let files = self.files(feed);
+        let rules = Pinned::read(files, id, run.lock.config).await?;
+        let mut results = match self.gather(run, &rules.config, seal).await? {
+            Gathered::Results(results) => *results,
+            Gathered::Lacking(batches) => return Ok(Built::Lacking(batches)),
+        };
+        let is_full = run.is_full(&rules.config);
+        if is_full {
+            results.refuse_if_all_rejected()?;
+        }
+        let base = Manifest::read(files, run.base.as_deref()).await?;
+        let old_rejects = RejectsFile::read(base.rejects.as_ref(), files).await?;
+        let rejects = Standing::after_run(old_rejects, &mut results, is_full);
+        let verdict = self.decide(run, &rules, &base, results, &rejects).await?;
+        for warning in &verdict.ending.warnings {
+            warn!(feed, run = %id, "{warning}");
+        }
+        Ok(Built::Verdict(Box::new(verdict)))
+    }
+
+    /// Writes what may go live now, and on top of that what the guard holds back.
+    async fn decide(
+        &self,
+        run: &Run,
+        rules: &Rules,
+        base: &Manifest,
+        results: Results,
+        rejects: &Standing,
+    ) -> Result<Verdict> {
+        let (Lease { feed, run: id, .. }, now) = (&run.lease, self.now());
+        let (files, guard) = (self.files(feed), &rules.config.guard);
+        let Results { edits, mut tally, mut warnings, .. } = results;
+        let edits: Vec<&Edit> = edits.iter().collect();
+        let day_ago =
+            Manifest::read(files, base.next_marks(now).first().map(|mark| &*mark.manifest)).await?;
+        let inspection = Inspection::new(guard, base, &day_ago, &edits)?;
+        tally.counts.total = inspection.after.total;
+
+        let rejects_file =
+            RejectsFile::write(files, id, &rejects.all, base.rejects.as_ref()).await?;
+        let draft = |edits| Draft {
+            run: id,
+            now,
+            edits,
+            rejects: rejects_file.clone(),
+            rules: rules.hash,
+            grouped_by: guard.by.as_ref().map(ToString::to_string),
+            resets_baseline: false,
+            shard_entries: self.parts.tuning.shard_entries,
+        };
+        let suspicion = inspection.suspicion();
+        let holds_all = suspicion.is_some() && guard.action == GuardAction::Hold;
+        let (withheld, released): (Vec<&Edit>, Vec<&Edit>) = edits.iter().partition(|edit| {
+            holds_all || (guard.action == GuardAction::HoldDeletes && inspection.is_suspect(edit))
+        });
+        let live =
+            if holds_all { base.clone() } else { draft(&released).write(files, base).await? };
+
+        let mut held = None;
+        if let Some(suspicion) = suspicion.as_ref().filter(|_| !withheld.is_empty()) {
+            let manifest = draft(&withheld).write(files, &live).await?;
+            let command = &self.parts.command;
+            held = Some(Held {
+                run: id.clone(),
+                base: live.key.clone(),
+                manifest: manifest.key.unwrap_or_default(),
+                is_full: run.is_full(&rules.config),
+                reason: format!(
+                    "{suspicion}. If that is right, run: {command} approve {feed} --run {id}"
+                ),
+                tally: if holds_all { tally.clone() } else { tally_of(rules, &withheld, &tally) },
+            });
+        }
+
+        let dropped = suspicion.filter(|_| held.is_none());
+        let growth = inspection.growth();
+        let reject_share = guard::reject_share(guard, &tally.counts);
+        warnings.extend([&dropped, &growth, &reject_share].into_iter().flatten().cloned());
+        let mut findings = vec![
+            (AlertKind::Drop, dropped.map_or(Finding::Clear, Finding::New)),
+            (AlertKind::Growth, growth.into()),
+            (AlertKind::RejectShare, reject_share.into()),
+        ];
+        if !holds_all {
+            findings.push((AlertKind::Rejects, rejects.finding(&self.parts.command, feed)));
+        }
+        let outcome = match &held {
+            Some(_) => Outcome::Held,
+            None if live.version > base.version => Outcome::Published,
+            None => Outcome::Unchanged,
+        };
+        let reason = held.as_ref().map(|held| held.reason.clone());
+        let ending = Ending { outcome, tally: Some(tally), warnings, reason };
+        Ok(Verdict {
+            head: live.head(),
+            held,
+            is_full: run.is_full(&rules.config),
+            ending,
+            findings,
+        })
+    }
+}
+
+/// The counts of approving `withheld`, after the rest of a run that counts `whole` went live.
+fn tally_of(rules: &Rules, withheld: &[&Edit], whole: &Tally) -> Tally {
+    let mut tally = Tally::zero(&rules.config);
+    withheld.iter().for_each(|edit| tally.add_edit(edit));
+    tally.counts.total = whole.counts.total;
+    tally
+}
+
+/// The one write that moves the pointer, frees the lock, and queues the report and the alerts.
+fn flip(item: &mut FeedItem, lease: &Lease, verdict: &Verdict, now: Timestamp) -> Result<()> {
+    // The lock has been this run's since it began, so the pointer is still on the run's base.
+    item.locked(lease)?;
+    item.head.clone_from(&verdict.head);
+    let mut ending = verdict.ending.clone();
+    settle_hold(item, verdict, &mut ending, now);
+    for (kind, finding) in &verdict.findings {
+        item.note(*kind, finding.clone(), now);
+    }
+    if ending.outcome == Outcome::Published {
+        item.note(AlertKind::Stale, Finding::Clear, now);
+    }
+    item.end(ending, now);
+    Ok(())
+}
+
+/// A run supersedes the one that is held, except that a delta says nothing about a full scan.
+fn settle_hold(item: &mut FeedItem, verdict: &Verdict, ending: &mut Ending, now: Timestamp) {
+    match &item.held {
+        Some(earlier) if earlier.is_full && !verdict.is_full => {
+            if verdict.held.is_some() {
+                ending.reason = Some(format!(
+                    "it would delete too much, and cannot wait for approval while the full scan {} \
+                     does: approve or discard that run, then sync again",
+                    earlier.run
+                ));
+            }
+            return;
+        }
+        Some(earlier) if !verdict.is_full => {
+            ending.warnings.push(format!("this run supersedes the held delta {}", earlier.run));
+        }
+        _ => {}
+    }
+    item.held.clone_from(&verdict.held);
+    let text =
+        verdict.held.as_ref().map(|held| format!("run {} is held: {}", held.run, held.reason));
+    item.note(AlertKind::Held, text, now);
+}

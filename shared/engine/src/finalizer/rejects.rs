@@ -1,0 +1,67 @@
+//! Works out which rejects stand after a run, and which of them are news.
+
+use std::collections::HashMap;
+use std::mem;
+
+use super::gather::Results;
+use crate::alert::Finding;
+use crate::store::Reject;
+use crate::text::count;
+
+/// How many new rejects an alert names.
+const NAMED: usize = 3;
+
+pub(super) struct Standing {
+    pub all: Vec<Reject>,
+    /// The places in `all` of those that were not refused before, or not for this reason.
+    new: Vec<usize>,
+}
+
+impl Standing {
+    /// Takes the rejects out of `results`.
+    pub fn after_run(old: Vec<Reject>, results: &mut Results, is_full: bool) -> Self {
+        let is_untouched =
+            |id: &String| results.edits.binary_search_by(|edit| edit.after.id.cmp(id)).is_err();
+        let stays = |reject: &&Reject| !is_full && reject.id.as_ref().is_some_and(is_untouched);
+        let mut all: Vec<_> = old.iter().filter(stays).cloned().collect();
+
+        let by_id: HashMap<_, _> = old.iter().map(|reject| (identity(reject), reject)).collect();
+        let mut new = Vec::new();
+        for mut reject in mem::take(&mut results.rejects) {
+            match by_id.get(&identity(&reject)).filter(|old| old.problem == reject.problem) {
+                // Keeping the old copy of the input lets an unchanged list stay the same file.
+                Some(old) if old.raw == reject.raw => {
+                    (reject.since, reject.input) = (old.since, old.input.clone())
+                }
+                Some(old) => reject.since = old.since,
+                None => new.push(all.len()),
+            }
+            all.push(reject);
+        }
+        Self { all, new }
+    }
+
+    pub fn finding(&self, command: &str, feed: &str) -> Finding {
+        if self.all.is_empty() {
+            return Finding::Clear;
+        }
+        let standing = format!("{} rejected", count(self.all.len() as u64, "record"));
+        let advice = format!("See: {command} rejects {feed}");
+        if self.new.is_empty() {
+            return Finding::Lasting(format!("{standing}. {advice}"));
+        }
+        let named: Vec<_> =
+            self.new.iter().take(NAMED).map(|&place| self.all[place].describe()).collect();
+        let more = if self.new.len() > NAMED { "; …" } else { "" };
+        Finding::New(format!(
+            "{standing}, {} new: {}{more}. {advice}",
+            self.new.len(),
+            named.join("; ")
+        ))
+    }
+}
+
+/// A reject is known by its id, or else by its input.
+fn identity(reject: &Reject) -> Result<String, crate::hash::Hash> {
+    reject.id.clone().ok_or(reject.raw)
+}

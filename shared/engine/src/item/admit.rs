@@ -1,0 +1,145 @@
+//! Decides what a request or a tick leads to: a new run, a takeover, a skip, or nothing.
+
+use jiff::Timestamp;
+
+use super::{Ending, FeedItem, Lock, Phase};
+use crate::config::FeedConfig;
+use crate::hash::Hash;
+use crate::message::{Lease, RunOptions};
+use crate::report::RunKind;
+
+/// A run that is taken over this often without getting further is given up.
+const MAX_TAKEOVERS: u32 = 3;
+
+/// Whoever wants the lock.
+pub(crate) struct Applicant<'a> {
+    pub config: &'a FeedConfig,
+    pub pinned: Hash,
+    pub holder: Option<String>,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Trigger {
+    Request {
+        number: u64,
+        options: RunOptions,
+    },
+    /// With the latest moment on the feed's schedule, if it has one.
+    Tick {
+        slot: Option<Timestamp>,
+    },
+}
+
+/// What was seen, outside the item, of a run that seemed to have stopped.
+#[derive(Debug)]
+pub(crate) struct Stall {
+    pub lease: Lease,
+    pub holder_is_gone: bool,
+    pub finished_batches: u64,
+    pub has_pending: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Admission {
+    /// There is nothing for the applicant to do.
+    None,
+    Begun,
+    TakenOver,
+}
+
+impl FeedItem {
+    pub fn admit(
+        &mut self,
+        applicant: &Applicant,
+        trigger: Trigger,
+        stall: Option<&Stall>,
+    ) -> Admission {
+        let (request, wanted) = match trigger {
+            Trigger::Request { number, .. } if self.run_for(number).is_some() => {
+                return Admission::None;
+            }
+            Trigger::Request { number, options } => (Some(number), Some(options)),
+            Trigger::Tick { slot } if slot > self.last_slot && !self.is_paused => {
+                self.last_slot = slot;
+                (None, Some(RunOptions::default()))
+            }
+            Trigger::Tick { .. } => (None, None),
+        };
+        let mut admission = match stall {
+            Some(stall) => self.take_over(applicant, wanted, stall),
+            None => Admission::None,
+        };
+        let Some(options) = wanted else {
+            return admission;
+        };
+        let run = match &self.lock {
+            Some(lock) if admission != Admission::None => lock.run.clone(),
+            Some(lock) => self.skip(applicant, &format!("run {} is still live", lock.run)),
+            None if self.is_paused => {
+                self.skip(applicant, "the feed is paused: `unpause` lets it sync again")
+            }
+            None => {
+                admission = Admission::Begun;
+                self.begin(applicant, RunKind::Sync, options).run.clone()
+            }
+        };
+        if let Some(request) = request {
+            self.remember(request, run);
+        }
+        admission
+    }
+
+    fn take_over(
+        &mut self,
+        applicant: &Applicant,
+        wanted: Option<RunOptions>,
+        stall: &Stall,
+    ) -> Admission {
+        let now = applicant.now;
+        let has_stopped = |lock: &&mut Lock| stall.holder_is_gone || lock.expires <= now;
+        let Some(lock) = self.locked(&stall.lease).ok().filter(has_stopped) else {
+            return Admission::None;
+        };
+        if lock.kind != RunKind::Sync {
+            self.end(Ending::failed("it was interrupted, and changed nothing"), now);
+            return Admission::None;
+        }
+        if stall.finished_batches > lock.finished {
+            (lock.finished, lock.takeovers) = (stall.finished_batches, 0);
+            // Workers do not renew the lease, so this is how their progress shows.
+            if matches!(lock.phase, Phase::Sealed { .. })
+                && stall.has_pending
+                && !stall.holder_is_gone
+            {
+                lock.renew(now);
+                return Admission::None;
+            }
+        }
+        let wanted = wanted.unwrap_or_default();
+        let options = RunOptions {
+            full: lock.options.full || wanted.full,
+            repair: lock.options.repair || wanted.repair,
+        };
+        if lock.config != applicant.pinned || lock.options != options {
+            self.restart(
+                applicant,
+                options,
+                "it was interrupted, and its configuration has changed since",
+            );
+            return Admission::Begun;
+        }
+        if lock.takeovers == MAX_TAKEOVERS {
+            let reason =
+                format!("it was taken over {MAX_TAKEOVERS} times and got no further: see the logs");
+            self.end(Ending::failed(reason), now);
+            self.begin(applicant, RunKind::Sync, options);
+            return Admission::Begun;
+        }
+        lock.takeovers += 1;
+        lock.is_resumed = true;
+        lock.claim(applicant.holder.clone(), now);
+        lock.await_batches();
+        Admission::TakenOver
+    }
+}

@@ -1,0 +1,233 @@
+//! The lock: which run owns the feed, how far it has come, and how it ends.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Applicant, FeedItem};
+use crate::alert::{AlertKind, Finding};
+use crate::config::Period;
+use crate::error::{Error, Result};
+use crate::hash::Hash;
+use crate::message::{Lease, RunId, RunOptions};
+use crate::report::{Outcome, Report, RunKind, Tally};
+use crate::text::clip;
+use crate::time::{age, later};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Lock {
+    pub run: RunId,
+    pub kind: RunKind,
+    pub started: Timestamp,
+    pub options: RunOptions,
+    /// The hash of the pinned configuration.
+    pub config: Hash,
+    /// Raised by each invocation that acts for the run, which shuts out the one before.
+    pub epoch: u64,
+    pub expires: Timestamp,
+    pub holder: Option<String>,
+    pub phase: Phase,
+    /// Records read, and the share of the source read, at the last checkpoint.
+    pub seen: u64,
+    pub percent: Option<u8>,
+    /// Batches finished when a takeover last looked.
+    pub finished: u64,
+    /// Takeovers and storage failures since the run last got further.
+    pub takeovers: u32,
+    pub failures: u32,
+    /// How many runs in a row before this one gave way to a changed source.
+    pub restarts: u32,
+    pub is_resumed: bool,
+    // From the configuration, so that the lock can be renewed or ended without it.
+    pub(super) lease: Period,
+    pub(super) interval: Option<Period>,
+    pub(super) zero: Tally,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    Scanning { checkpoint: Option<String> },
+    Sealed { seal: String },
+    Finalizing { seal: String },
+}
+
+impl Lock {
+    pub fn lease(&self, feed: &str) -> Lease {
+        Lease { feed: feed.to_owned(), run: self.run.clone(), epoch: self.epoch }
+    }
+
+    pub fn renew_every(&self) -> Duration {
+        self.lease.0 / 3
+    }
+
+    pub fn renew(&mut self, now: Timestamp) {
+        self.expires = later(now, self.lease.0);
+    }
+
+    /// Makes the caller the one invocation that may act for the run.
+    pub fn claim(&mut self, holder: Option<String>, now: Timestamp) {
+        self.epoch += 1;
+        self.holder = holder;
+        self.renew(now);
+    }
+
+    pub fn advance(&mut self, phase: Phase, now: Timestamp) {
+        self.phase = phase;
+        (self.takeovers, self.failures) = (0, 0);
+        self.renew(now);
+    }
+
+    /// Takes the run back from a finalizer that did not get to the flip.
+    pub fn await_batches(&mut self) {
+        if let Phase::Finalizing { seal } = &self.phase {
+            self.phase = Phase::Sealed { seal: seal.clone() };
+        }
+    }
+
+    /// The warning that runs are about to collide.
+    pub(super) fn slowness(&self, now: Timestamp) -> Option<String> {
+        let interval =
+            self.interval.filter(|interval| age(self.started, now) > interval.0 * 3 / 4)?;
+        Some(format!("run {} has taken over 75% of the {interval} between runs", self.run))
+    }
+}
+
+/// How a run ends.
+#[derive(Debug, Clone)]
+pub(crate) struct Ending {
+    pub outcome: Outcome,
+    pub tally: Option<Tally>,
+    pub warnings: Vec<String>,
+    pub reason: Option<String>,
+}
+
+impl Ending {
+    pub fn failed(reason: impl ToString) -> Self {
+        Self::early(Outcome::Failed, &reason.to_string())
+    }
+
+    pub fn skipped(reason: &str) -> Self {
+        Self::early(Outcome::Skipped, reason)
+    }
+
+    fn early(outcome: Outcome, reason: &str) -> Self {
+        Self { outcome, tally: None, warnings: Vec::new(), reason: Some(clip(reason, 1500)) }
+    }
+}
+
+impl FeedItem {
+    /// The lock, if `lease` still has the say over it.
+    pub fn locked(&mut self, lease: &Lease) -> Result<&mut Lock> {
+        let is_current = |lock: &&mut Lock| lock.run == lease.run && lock.epoch == lease.epoch;
+        self.lock.as_mut().filter(is_current).ok_or(Error::LostLock)
+    }
+
+    /// Begins a run. The lock has to be free.
+    pub fn begin(
+        &mut self,
+        applicant: &Applicant,
+        kind: RunKind,
+        options: RunOptions,
+    ) -> &mut Lock {
+        let lock = self.new_lock(applicant, kind, options);
+        self.lock.insert(lock)
+    }
+
+    /// Ends the live run as skipped, and begins one that answers the same requests.
+    pub fn restart(&mut self, applicant: &Applicant, options: RunOptions, why: &str) -> &mut Lock {
+        let old = self.end(Ending::skipped(why), applicant.now).and_then(|report| report.run);
+        let lock = self.new_lock(applicant, RunKind::Sync, options);
+        for (_, run) in self.requests.iter_mut().filter(|(_, run)| Some(run) == old.as_ref()) {
+            *run = lock.run.clone();
+        }
+        self.lock.insert(lock)
+    }
+
+    /// Ends the live run, if there is one, and frees the lock.
+    pub fn end(&mut self, ending: Ending, now: Timestamp) -> Option<Report> {
+        let lock = self.lock.take()?;
+        if lock.kind == RunKind::Sync {
+            self.note_ending(&lock, &ending, now);
+        }
+        Some(self.record(lock, ending, now))
+    }
+
+    /// Records a run that never had the lock, and returns its id.
+    pub(super) fn skip(&mut self, applicant: &Applicant, why: &str) -> RunId {
+        let lock = self.new_lock(applicant, RunKind::Sync, RunOptions::default());
+        let run = lock.run.clone();
+        self.record(lock, Ending::skipped(why), applicant.now);
+        run
+    }
+
+    fn new_lock(&mut self, applicant: &Applicant, kind: RunKind, options: RunOptions) -> Lock {
+        let Applicant { config, now, .. } = *applicant;
+        Lock {
+            run: self.next_run(now),
+            kind,
+            started: now,
+            options,
+            config: applicant.pinned,
+            epoch: 1,
+            expires: later(now, config.lease.0),
+            holder: applicant.holder.clone(),
+            phase: Phase::Scanning { checkpoint: None },
+            seen: 0,
+            percent: None,
+            finished: 0,
+            takeovers: 0,
+            failures: 0,
+            restarts: 0,
+            is_resumed: false,
+            lease: config.lease,
+            interval: config.interval().map(Period),
+            zero: Tally::zero(config),
+        }
+    }
+
+    fn note_ending(&mut self, lock: &Lock, ending: &Ending, now: Timestamp) {
+        match ending.outcome {
+            Outcome::Skipped => return,
+            Outcome::Failed => {
+                let reason = ending.reason.as_deref().unwrap_or_default();
+                return self.note(
+                    AlertKind::Failed,
+                    Some(format!("run {} failed: {reason}", lock.run)),
+                    now,
+                );
+            }
+            Outcome::Held => {}
+            Outcome::Published | Outcome::Unchanged => self.note_success(now),
+        }
+        self.note(AlertKind::Failed, Finding::Clear, now);
+        self.note(AlertKind::Slow, lock.slowness(now), now);
+    }
+
+    pub fn note_success(&mut self, now: Timestamp) {
+        self.last_success = Some(now);
+        self.note(AlertKind::Overdue, Finding::Clear, now);
+    }
+
+    fn record(&mut self, lock: Lock, ending: Ending, now: Timestamp) -> Report {
+        let tally = ending.tally.unwrap_or_else(|| {
+            let mut tally = lock.zero;
+            tally.counts.total = self.head.as_ref().map_or(0, |head| head.total);
+            tally
+        });
+        let report = Report {
+            run: Some(lock.run),
+            kind: lock.kind,
+            version: self.version(),
+            resumed: lock.is_resumed,
+            seconds: age(lock.started, now).as_millis() as f64 / 1000.0,
+            warnings: ending.warnings,
+            reason: ending.reason,
+            ..Report::new(&self.feed, lock.started, ending.outcome, tally)
+        };
+        self.skipped += u64::from(ending.outcome == Outcome::Skipped);
+        self.ended.push(report.clone());
+        report
+    }
+}

@@ -1,0 +1,109 @@
+//! The feed's item: one small record that holds its pointer and its lock.
+//!
+//! Every change to a feed that anyone can see is a pure function of this item, committed by one
+//! conditional write ([`Engine::update`](crate::Engine::update)). So all back ends share one lock.
+
+mod admit;
+mod lock;
+mod review;
+mod update;
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::admit::{Admission, Applicant, Stall, Trigger};
+pub(crate) use self::lock::{Ending, Lock, Phase};
+use crate::alert::{AlertKind, Finding, Watch};
+use crate::message::RunId;
+use crate::report::{Report, Tally};
+use crate::store::Head;
+
+/// Requests are remembered for this many runs, so that a repeated one starts nothing.
+const MAX_REQUESTS: usize = 16;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FeedItem {
+    pub feed: String,
+    pub created: Timestamp,
+    pub head: Option<Head>,
+    pub lock: Option<Lock>,
+    pub held: Option<Held>,
+    pub is_paused: bool,
+    /// Garbage collection may have removed any version below this one.
+    pub oldest_kept: u64,
+    /// The number of the last run.
+    pub runs: u64,
+    pub skipped: u64,
+    pub last_success: Option<Timestamp>,
+    /// The last moment on the feed's schedule that has had its run.
+    pub last_slot: Option<Timestamp>,
+    pub last_collected: Option<Timestamp>,
+    /// The sequence that `current.json` is known to have reached.
+    pub mirrored: u64,
+    /// Reports that are not in the log yet.
+    pub ended: Vec<Report>,
+    pub watch: Watch,
+    /// The run that each recent request led to.
+    requests: VecDeque<(u64, RunId)>,
+    /// The tokens of the last writes, by which a writer whose reply was lost finds its own.
+    tokens: VecDeque<u64>,
+}
+
+/// A run that the guard has stopped, built and ready to be approved.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Held {
+    pub run: RunId,
+    /// The manifest that it was built on, and can only replace.
+    pub base: Option<String>,
+    pub manifest: String,
+    pub is_full: bool,
+    pub reason: String,
+    /// What approving it would do.
+    pub tally: Tally,
+}
+
+impl FeedItem {
+    pub fn manifest_key(&self) -> Option<&str> {
+        self.head.as_ref().map(|head| head.manifest.as_str())
+    }
+
+    /// The active version, if one has been published.
+    pub fn version(&self) -> Option<u64> {
+        self.head.as_ref().map(|head| head.version).filter(|version| *version > 0)
+    }
+
+    /// The lowest number of a run that may still write files or batches.
+    pub fn first_open_run(&self) -> u64 {
+        self.lock.as_ref().map_or(self.runs + 1, |lock| lock.run.number())
+    }
+
+    pub fn run_for(&self, request: u64) -> Option<&RunId> {
+        self.requests.iter().find(|(number, _)| *number == request).map(|(_, run)| run)
+    }
+
+    pub fn note(&mut self, kind: AlertKind, finding: impl Into<Finding>, now: Timestamp) {
+        self.watch.note(&self.feed, kind, finding.into(), now);
+    }
+
+    pub fn clear_hold(&mut self, now: Timestamp) {
+        self.held = None;
+        self.note(AlertKind::Held, Finding::Clear, now);
+    }
+
+    fn remember(&mut self, request: u64, run: RunId) {
+        if self.requests.len() == MAX_REQUESTS {
+            // A live run's follower waits the longest, so its request goes last.
+            let live = self.lock.as_ref().map(|lock| &lock.run);
+            let oldest = self.requests.iter().position(|(_, run)| Some(run) != live);
+            self.requests.remove(oldest.unwrap_or_default());
+        }
+        self.requests.push_back((request, run));
+    }
+
+    fn next_run(&mut self, now: Timestamp) -> RunId {
+        self.runs += 1;
+        RunId::new(self.runs, now)
+    }
+}

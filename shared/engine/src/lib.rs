@@ -1,0 +1,46 @@
+//! The rules and the protocol of feedflip, free of any back end.
+//!
+//! An [`Engine`] is built from the traits in [`ports`]. Whatever delivers its queue, Lambda or a
+//! loop in one process, passes each [`Message`] to [`Engine::handle`]. The engine spawns nothing
+//! and takes time and randomness from its ports, so a seed can replay any interleaving.
+//!
+//! `docs/architecture.md` gives the protocol and why each step of it is there.
+
+mod alert;
+mod batch;
+mod catch_up;
+pub mod config;
+mod coordinator;
+mod engine;
+mod error;
+mod finalizer;
+mod format;
+mod hash;
+mod history;
+mod item;
+mod lease;
+mod manual;
+mod message;
+pub mod ports;
+mod read;
+mod record;
+mod report;
+mod schedule;
+mod status;
+mod store;
+mod text;
+mod tick;
+mod time;
+mod upkeep;
+mod worker;
+
+pub use self::alert::{Alert, AlertKind, Condition};
+pub use self::engine::{ConfigSource, Engine, Parts, Tuning};
+pub use self::error::{Error, SourceError, StoreError};
+pub use self::history::{Change, Event, Standing, Story};
+pub use self::message::{Message, Role, RunId, RunOptions};
+pub use self::read::{Object, Rejected};
+pub use self::report::{ChildCounts, Counts, Outcome, Report, RunKind};
+pub use self::status::{Following, HeldRun, Running, Stage, Status};
+pub use self::store::Op;
+pub use self::upkeep::{Collected, Verified};

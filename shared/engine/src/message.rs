@@ -1,0 +1,122 @@
+//! What travels over the queue: references only, never a feed's text or a secret.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::format;
+use crate::hash::Hash;
+
+/// A run's number within its feed and the time it began, such as `000012-20260102T030405Z`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunId(String);
+
+impl RunId {
+    pub(crate) fn new(number: u64, started: Timestamp) -> Self {
+        Self(format!("{number:06}-{}", started.strftime("%Y%m%dT%H%M%SZ")))
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        Self::number_in(&self.0).unwrap_or_default()
+    }
+
+    pub(crate) fn number_in(id: &str) -> Option<u64> {
+        id.split_once('-')?.0.parse().ok()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// What a run is asked to do beyond its configuration.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunOptions {
+    /// Take the source to hold everything, even under `mode = "delta"`.
+    pub full: bool,
+    /// Compare every record with its stored file, and write again what is damaged.
+    pub repair: bool,
+}
+
+/// The right to act for a run. It lapses as soon as anyone raises the epoch.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    pub feed: String,
+    pub run: RunId,
+    pub epoch: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum Job {
+    /// From the schedule, without a feed. It is then sent on once for each.
+    Tick {
+        feed: Option<String>,
+        at: Timestamp,
+    },
+    Start {
+        feed: String,
+        request: u64,
+        options: RunOptions,
+    },
+    /// Go on with a run that the sender had no time for, or met a failure in.
+    Resume(Lease),
+    Work {
+        feed: String,
+        run: RunId,
+        batch: Hash,
+    },
+    Finalize(Lease),
+}
+
+/// A piece of work for [`Engine::handle`](crate::Engine::handle).
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Message(pub(crate) Job);
+
+/// Which function a message is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Coordinator,
+    Worker,
+    Finalizer,
+}
+
+impl Message {
+    /// The tick that was scheduled for `at`. However often it is sent, a feed runs once for it.
+    pub fn tick(at: Timestamp) -> Self {
+        Self(Job::Tick { feed: None, at })
+    }
+
+    pub fn role(&self) -> Role {
+        match self.0 {
+            Job::Tick { .. } | Job::Start { .. } | Job::Resume(_) => Role::Coordinator,
+            Job::Work { .. } => Role::Worker,
+            Job::Finalize(_) => Role::Finalizer,
+        }
+    }
+
+    pub fn feed(&self) -> Option<&str> {
+        match &self.0 {
+            Job::Tick { feed, .. } => feed.as_deref(),
+            Job::Start { feed, .. } | Job::Work { feed, .. } => Some(feed),
+            Job::Resume(lease) | Job::Finalize(lease) => Some(&lease.feed),
+        }
+    }
+
+    pub fn encode(&self) -> String {
+        format::encode(&self.0)
+    }
+
+    pub fn decode(text: &str) -> Result<Self> {
+        format::decode("a message", text.as_bytes()).map(Self)
+    }
+}

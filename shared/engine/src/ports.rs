@@ -1,0 +1,238 @@
+//! What the engine needs from the world. Back ends and connectors implement these traits.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::alert::Alert;
+use crate::config::{AlertsConfig, FeedConfig};
+use crate::error::{SourceError, StoreError};
+use crate::message::Message;
+
+/// The result of a call to a back end.
+pub type StoreResult<T> = Result<T, StoreError>;
+
+/// How a conditional write ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Write {
+    Applied,
+    /// The condition was false, possibly because of a resend of this very write.
+    Refused,
+    /// No answer came. Only a read can tell.
+    Unknown,
+}
+
+/// A feed's item, as opaque text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Item {
+    /// 1 after the first write, and one more after each.
+    pub revision: u64,
+    pub body: String,
+}
+
+/// The batches of one run.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Batches {
+    /// Names, in order.
+    pub pending: Vec<String>,
+    /// Each finished batch's result, by name.
+    pub results: BTreeMap<String, String>,
+}
+
+/// Small records that change. Every read sees all writes that ended before it.
+///
+/// A back end stores them and knows nothing of their meaning: the lock and its rules are the
+/// engine's, built on [`State::swap`].
+#[async_trait]
+pub trait State: Send + Sync {
+    async fn load(&self, feed: &str) -> StoreResult<Option<Item>>;
+
+    /// Replaces the feed's item if it is still at `revision`, which is 0 for an absent item.
+    async fn swap(&self, feed: &str, revision: u64, body: &str) -> StoreResult<Write>;
+
+    async fn add_pending(&self, feed: &str, run: u64, batch: &str) -> StoreResult<()>;
+
+    /// Records `result` unless the batch has one already, and then clears its pending mark.
+    /// Returns the result that stands.
+    async fn finish_batch(
+        &self,
+        feed: &str,
+        run: u64,
+        batch: &str,
+        result: &str,
+    ) -> StoreResult<String>;
+
+    async fn batch_result(&self, feed: &str, run: u64, batch: &str) -> StoreResult<Option<String>>;
+
+    async fn any_pending(&self, feed: &str, run: u64) -> StoreResult<bool>;
+
+    async fn batches(&self, feed: &str, run: u64) -> StoreResult<Batches>;
+
+    /// Allows the batches of all runs numbered below `run` to be removed, now or later.
+    async fn forget_batches(&self, feed: &str, run: u64) -> StoreResult<()>;
+
+    /// Stores a run's report, which may be removed once [`REPORT_LIFE`] has passed since `ended`.
+    async fn put_report(
+        &self,
+        feed: &str,
+        run: u64,
+        ended: Timestamp,
+        report: &str,
+    ) -> StoreResult<()>;
+
+    /// The newest `limit` reports of runs numbered below `before`, newest first.
+    async fn reports(&self, feed: &str, before: u64, limit: usize) -> StoreResult<Vec<String>>;
+
+    /// A name for this process, where the back end can tell when it has died.
+    fn holder(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether the process that had this name has certainly died.
+    async fn is_gone(&self, _holder: &str) -> bool {
+        false
+    }
+}
+
+/// How long a run's report is kept.
+pub const REPORT_LIFE: Duration = Duration::from_secs(90 * 86_400);
+
+/// A file that can be replaced, with the tag of this edition.
+#[derive(Debug, Clone)]
+pub struct Tagged {
+    pub bytes: Bytes,
+    pub tag: String,
+}
+
+/// Files, under keys such as `feeds/homes/current.json`.
+#[async_trait]
+pub trait Blobs: Send + Sync {
+    async fn get(&self, key: &str) -> StoreResult<Option<Bytes>>;
+
+    /// Writes files that never change: a key is only ever given the same bytes. All are durable
+    /// on return. After a failure any of them may be absent or incomplete until put again.
+    async fn put(&self, files: Vec<(String, Bytes)>) -> StoreResult<()>;
+
+    async fn get_tagged(&self, key: &str) -> StoreResult<Option<Tagged>>;
+
+    /// Atomically replaces a file if it still has `tag`, or creates it if `tag` is `None`.
+    async fn replace(&self, key: &str, tag: Option<&str>, bytes: Bytes) -> StoreResult<Write>;
+
+    /// Every key under `folder`, which ends in `/`, in order.
+    async fn list(&self, folder: &str) -> StoreResult<Vec<String>>;
+
+    /// Removes files. An absent file is no error.
+    async fn delete(&self, keys: Vec<String>) -> StoreResult<()>;
+}
+
+/// Delivers each message to [`Engine::handle`](crate::Engine::handle): at least once, in any order.
+#[async_trait]
+pub trait Queue: Send + Sync {
+    async fn send(&self, messages: Vec<Message>) -> StoreResult<()>;
+}
+
+#[async_trait]
+pub trait Clock: Send + Sync {
+    fn now(&self) -> Timestamp;
+
+    async fn sleep(&self, duration: Duration);
+}
+
+pub trait Random: Send + Sync {
+    fn next(&self) -> u64;
+}
+
+/// Where alerts go.
+#[async_trait]
+pub trait Alerts: Send + Sync {
+    /// An alert that fails is kept and sent again later.
+    async fn send(&self, config: &AlertsConfig, alert: &Alert) -> StoreResult<()>;
+}
+
+/// Opens the source that a feed names.
+#[async_trait]
+pub trait Sources: Send + Sync {
+    /// Returns `None` if there is a bookmark and the source is not known to be the one it was
+    /// made in.
+    async fn open(&self, request: ScanRequest<'_>) -> Result<Option<Box<dyn Scan>>, SourceError>;
+}
+
+pub struct ScanRequest<'a> {
+    pub config: &'a FeedConfig,
+    /// Where to go on from: the bookmark of an earlier [`Chunk`].
+    pub bookmark: Option<&'a str>,
+    /// Present when the scan may be cut short by a deadline. A source that cannot be read from an
+    /// offset must then be copied here first.
+    pub spool: Option<Spool>,
+}
+
+/// A folder that lasts as long as the run.
+#[derive(Clone)]
+pub struct Spool {
+    pub blobs: Arc<dyn Blobs>,
+    pub folder: String,
+}
+
+/// One pass over a source.
+#[async_trait]
+pub trait Scan: Send {
+    /// The next records, or `None` once the source has provably ended. Must be cancel safe.
+    async fn next(&mut self) -> Result<Option<Chunk>, SourceError>;
+}
+
+#[derive(Debug, Default)]
+pub struct Chunk {
+    pub records: Vec<Record>,
+    /// Opens a scan at the record after these. It is stored, so it must hold no secret.
+    pub bookmark: String,
+    /// How much of the source has been read, in percent, if its size is known.
+    pub percent: Option<u8>,
+    pub warnings: Vec<String>,
+}
+
+/// The largest record, in bytes. A reader refuses a longer one without loading it.
+pub const MAX_RECORD_BYTES: usize = 16 << 20;
+
+/// The deepest nesting of a record.
+pub const MAX_DEPTH: usize = 128;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Record {
+    /// JSON text, still unchecked. With a `flaw`, the input as it came, or its start.
+    pub text: Bytes,
+    pub position: Position,
+    pub flaw: Option<Box<Flaw>>,
+}
+
+/// Why a reader could not turn its input into a record.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Flaw {
+    pub reason: String,
+    /// As much as could be made out, as JSON text that may be cut off. The id is sought in it.
+    pub readable: Bytes,
+    /// Whether the input may have swallowed other records, or its id may be the wrong one.
+    pub may_hide_others: bool,
+}
+
+/// Where a record stands in its source, counted from 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Position {
+    Line(u64),
+    Record(u64),
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Line(number) => write!(f, "line {number}"),
+            Self::Record(number) => write!(f, "record {number}"),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Reads one published version.
+
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::Engine;
+use crate::error::{Error, Result};
+use crate::item::FeedItem;
+use crate::store::{Manifest, Reject, RejectsFile};
+
+/// Objects fetched at once.
+pub(crate) const READ_AHEAD: usize = 32;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Object {
+    pub id: String,
+    /// One line of JSON.
+    pub json: Bytes,
+}
+
+/// A record that stands refused.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Rejected {
+    pub id: Option<String>,
+    pub reason: String,
+    pub field: Option<String>,
+    /// Such as `line 7` or `record 7`.
+    pub position: String,
+    pub since: Timestamp,
+}
+
+impl From<Reject> for Rejected {
+    fn from(reject: Reject) -> Self {
+        let Reject { id, problem, position, since, .. } = reject;
+        Self {
+            id,
+            reason: problem.reason,
+            field: problem.field,
+            position: position.to_string(),
+            since,
+        }
+    }
+}
+
+impl Engine {
+    /// One object of `version`, or of the active version.
+    pub async fn get(&self, feed: &str, id: &str, version: Option<u64>) -> Result<Option<Bytes>> {
+        let files = self.files(feed);
+        let manifest = self.manifest_of(&self.item(feed).await?, version).await?;
+        match manifest.index.get(files, id).await?.and_then(|entry| entry.object) {
+            Some(place) => files.read_place(&place).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Every object of `version`, or of the active version, in order of id.
+    pub async fn export<'a>(
+        &'a self,
+        feed: &'a str,
+        version: Option<u64>,
+    ) -> Result<BoxStream<'a, Result<Object>>> {
+        let files = self.files(feed);
+        let manifest = self.manifest_of(&self.item(feed).await?, version).await?;
+        let pages = manifest.index.pages(files).await?;
+        let places = pages.map_ok(|page| {
+            stream::iter(page).filter_map(|entry| async { Some(Ok((entry.id, entry.object?))) })
+        });
+        let objects = places.try_flatten().map_ok(move |(id, place)| async move {
+            Ok(Object { id, json: files.read_place(&place).await? })
+        });
+        Ok(objects.try_buffered(READ_AHEAD).boxed())
+    }
+
+    pub async fn rejects(&self, feed: &str) -> Result<Vec<Rejected>> {
+        let files = self.files(feed);
+        let manifest = Manifest::read(files, self.item(feed).await?.manifest_key()).await?;
+        let rejects = RejectsFile::read(manifest.rejects.as_ref(), files).await?;
+        Ok(rejects.into_iter().map(Rejected::from).collect())
+    }
+
+    /// The last manifest of `version`, or the active manifest.
+    pub(crate) async fn manifest_of(
+        &self,
+        item: &FeedItem,
+        version: Option<u64>,
+    ) -> Result<Manifest> {
+        let version = version.or(item.version()).unwrap_or_default();
+        self.check_is_kept(item, version)?;
+        let files = self.files(&item.feed);
+        let mut manifest = Manifest::read(files, item.manifest_key()).await?;
+        while manifest.version > version {
+            manifest = Manifest::read(files, manifest.parent.as_deref()).await?;
+        }
+        Ok(manifest)
+    }
+
+    pub(crate) fn check_is_kept(&self, item: &FeedItem, version: u64) -> Result<()> {
+        let (feed, oldest) = (&item.feed, item.oldest_kept.max(1));
+        let Some(active) = item.version() else {
+            let command = &self.parts.command;
+            return Err(Error::Refused(format!(
+                "{feed} has published nothing yet: run `{command} sync {feed}`"
+            )));
+        };
+        if (oldest..=active).contains(&version) {
+            return Ok(());
+        }
+        let problem =
+            if version < item.oldest_kept { "is no longer kept" } else { "does not exist" };
+        Err(Error::Refused(format!(
+            "version {version} {problem}: {feed} has versions {oldest} to {active}"
+        )))
+    }
+}

@@ -1,0 +1,144 @@
+//! A record's content, apart from how it was written.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::salvage::depth;
+use crate::hash::Hash;
+use crate::ports::MAX_DEPTH;
+use crate::text::clip;
+
+/// The most changed fields that are remembered for one update.
+const MAX_FIELDS: usize = 20;
+
+/// Parses a record, which has to be a JSON object.
+pub(crate) fn parse(text: &[u8]) -> Result<Value, String> {
+    let value = match serde_json::from_slice(text) {
+        Ok(value) => value,
+        Err(_) if depth(text) > MAX_DEPTH => {
+            return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
+        }
+        // serde_json's own limit is one level short of ours.
+        Err(_) => parse_at_any_depth(text).map_err(|error| format!("it is not JSON: {error}"))?,
+    };
+    match value {
+        Value::Object(_) => Ok(value),
+        _ => Err("it is not a JSON object".to_owned()),
+    }
+}
+
+fn parse_at_any_depth(text: &[u8]) -> serde_json::Result<Value> {
+    let mut parser = serde_json::Deserializer::from_slice(text);
+    parser.disable_recursion_limit();
+    let value = Value::deserialize(&mut parser)?;
+    parser.end().map(|()| value)
+}
+
+/// A hash that key order, white space and escapes leave alone. It is part of the stored form.
+pub(super) fn fingerprint(seed: Hash, value: &Value) -> Hash {
+    let mut canonical = Vec::with_capacity(2048);
+    write_canonical(value, &mut canonical);
+    seed.and(&canonical)
+}
+
+fn write_canonical(value: &Value, out: &mut Vec<u8>) {
+    match value {
+        Value::Null => out.push(b'0'),
+        Value::Bool(true) => out.push(b't'),
+        Value::Bool(false) => out.push(b'f'),
+        Value::Number(number) => write_text(b'n', number.as_str(), out),
+        Value::String(text) => write_text(b's', text, out),
+        Value::Array(items) => {
+            out.push(b'[');
+            items.iter().for_each(|item| write_canonical(item, out));
+            out.push(b']');
+        }
+        Value::Object(fields) => {
+            let mut fields: Vec<_> = fields.iter().collect();
+            fields.sort_unstable_by_key(|(name, _)| *name);
+            out.push(b'{');
+            for (name, value) in fields {
+                write_text(b'k', name, out);
+                write_canonical(value, out);
+            }
+            out.push(b'}');
+        }
+    }
+}
+
+fn write_text(kind: u8, text: &str, out: &mut Vec<u8>) {
+    out.push(kind);
+    out.extend_from_slice(text.as_bytes());
+    // This byte never occurs in UTF-8, so it ends the text without escaping.
+    out.push(0xff);
+}
+
+/// The paths at which two objects differ. A list counts as one field.
+pub(crate) fn changed_fields(old: &Value, new: &Value) -> Vec<String> {
+    let mut paths = Vec::new();
+    differences(Some(old), Some(new), &mut Vec::new(), &mut paths);
+    if paths.len() > MAX_FIELDS {
+        paths.truncate(MAX_FIELDS);
+        paths.push("…".to_owned());
+    }
+    paths
+}
+
+fn differences<'a>(
+    old: Option<&'a Value>,
+    new: Option<&'a Value>,
+    path: &mut Vec<&'a str>,
+    found: &mut Vec<String>,
+) {
+    if old == new || found.len() > MAX_FIELDS {
+        return;
+    }
+    let (Some(Value::Object(old)), Some(Value::Object(new))) = (old, new) else {
+        return found.push(clip(&path.join("."), 200));
+    };
+    for name in new.keys().chain(old.keys().filter(|name| !new.contains_key(*name))) {
+        path.push(name);
+        differences(old.get(name), new.get(name), path, found);
+        path.pop();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn print(text: &str) -> Hash {
+        fingerprint(Hash::default(), &parse(text.as_bytes()).unwrap())
+    }
+
+    #[test]
+    fn only_content_changes_a_fingerprint() {
+        assert_eq!(print(r#"{"a":"é","b":[1,2]}"#), print(r#"{ "b": [1, 2], "a": "\u00e9" }"#));
+        for (one, other) in [
+            (r#"{"a":[1,2]}"#, r#"{"a":[2,1]}"#),
+            (r#"{"a":1}"#, r#"{"a":"1"}"#),
+            (r#"{"a":["x","y"]}"#, r#"{"a":["xsy"]}"#),
+            (r#"{"a":9007199254740992}"#, r#"{"a":9007199254740993}"#),
+            (r#"{"a":null}"#, "{}"),
+        ] {
+            assert_ne!(print(one), print(other), "{one}");
+        }
+    }
+
+    #[test]
+    fn the_depth_limit_is_exact() {
+        let nested =
+            |levels: usize| format!("{}1{}", r#"{"a":"#.repeat(levels), "}".repeat(levels));
+        assert!(parse(nested(MAX_DEPTH).as_bytes()).is_ok());
+        assert!(parse(nested(MAX_DEPTH + 1).as_bytes()).unwrap_err().contains("levels deep"));
+    }
+
+    #[test]
+    fn changed_fields_are_named_by_path() {
+        let old = json!({"a": {"b": 1, "c": 1}, "list": [1], "gone": 1});
+        let new = json!({"a": {"b": 2, "c": 1}, "list": [1, 2], "new": 1});
+        assert_eq!(changed_fields(&old, &new), ["a.b", "list", "new", "gone"]);
+    }
+}

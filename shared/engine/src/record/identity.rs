@@ -1,0 +1,147 @@
+//! The coordinator's look at a record: which object it is, and whether it has changed.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Path, Problem, Rules, content, salvage};
+use crate::hash::Hash;
+use crate::ports::Record;
+
+/// The longest id, in bytes.
+const MAX_ID_BYTES: usize = 1024;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Identity {
+    Readable {
+        id: String,
+        modified: Option<Timestamp>,
+        fingerprint: Hash,
+    },
+    Broken {
+        id: Option<String>,
+        problem: Problem,
+        /// Whether an object that is absent from the scan may be in this record.
+        may_hide_others: bool,
+    },
+}
+
+impl Rules {
+    pub fn identify(&self, record: &Record) -> Identity {
+        let broken = |text: &[u8], reason, may_hide_others: bool| {
+            let id = self.id(|path| salvage::scalar_at(text, path).ok_or("is absent")).ok();
+            let may_hide_others = may_hide_others || id.is_none();
+            Identity::Broken { id, problem: Problem::new(None, reason), may_hide_others }
+        };
+        if let Some(flaw) = &record.flaw {
+            return broken(&flaw.readable, flaw.reason.clone(), flaw.may_hide_others);
+        }
+        let value = match content::parse(&record.text) {
+            Ok(value) => value,
+            // Broken text may be two records run together.
+            Err(reason) => return broken(&record.text, reason, true),
+        };
+        match self.id(|path| id_part(&value, &record.text, path)) {
+            Ok(id) => Identity::Readable {
+                id,
+                // An unreadable time is the worker's to report, since a withdrawal outranks it.
+                modified: self.modified(&value).unwrap_or_default(),
+                fingerprint: content::fingerprint(self.hash, &self.without_ignored(value)),
+            },
+            Err(problem) => Identity::Broken { id: None, problem, may_hide_others: true },
+        }
+    }
+
+    /// Builds the id from what `read` finds at each of its paths.
+    fn id(&self, read: impl Fn(&Path) -> Result<String, &'static str>) -> Result<String, Problem> {
+        let paths = self.config.id.paths();
+        let mut id = String::new();
+        for path in paths {
+            let refuse = |why: &str| Problem::at(path, format!("the id `{path}` {why}"));
+            let part = read(path).map_err(refuse)?;
+            if part.trim().is_empty() {
+                return Err(refuse("is empty"));
+            }
+            if !id.is_empty() {
+                id.push(':');
+            }
+            match paths.len() {
+                1 => id = part,
+                _ => id.push_str(&part.replace('\\', "\\\\").replace(':', "\\:")),
+            }
+            if id.len() > MAX_ID_BYTES {
+                return Err(refuse(&format!("is longer than {MAX_ID_BYTES} bytes")));
+            }
+        }
+        Ok(id)
+    }
+}
+
+fn id_part(record: &Value, text: &[u8], path: &Path) -> Result<String, &'static str> {
+    match path.find(record).as_slice() {
+        [] | [Value::Null] => Err("is absent"),
+        // Parsing respells an exponent, and an id is exact.
+        [Value::Number(number)] if number.as_str().contains(['e', 'E']) => {
+            Ok(salvage::scalar_at(text, path).unwrap_or_else(|| number.to_string()))
+        }
+        [value] => plain_text(value).map(str::to_owned).ok_or("is neither text nor a number"),
+        _ => Err("has several values"),
+    }
+}
+
+/// The text of a string, a number, or an XML element that also has attributes.
+pub(super) fn plain_text(value: &Value) -> Option<&str> {
+    match value {
+        Value::String(text) => Some(text),
+        Value::Number(number) => Some(number.as_str()),
+        Value::Object(fields) => fields.get("#text")?.as_str(),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ports::Position;
+
+    fn identify(id: &str, text: &str) -> Identity {
+        let config = toml::from_str(&format!("source = 'a'\nid = {id}")).unwrap();
+        let record =
+            Record { text: text.to_owned().into(), position: Position::Line(1), flaw: None };
+        Rules::new(config).unwrap().identify(&record)
+    }
+
+    #[test]
+    fn ids_are_exact_strings() {
+        for (key, text, expected) in [
+            ("'id'", r#"{"id": "007"}"#, "007"),
+            ("'id'", r#"{"id": 7}"#, "7"),
+            ("'id'", r#"{"id": 1e3}"#, "1e3"),
+            ("'id'", r#"{"id": 9007199254740993}"#, "9007199254740993"),
+            ("'id'", r##"{"id": {"@kind": "k", "#text": "a:b"}}"##, "a:b"),
+            ("['a', 'b']", r#"{"a": "x:y", "b": "z\\"}"#, r"x\:y:z\\"),
+        ] {
+            let identity = identify(key, text);
+            assert!(
+                matches!(&identity, Identity::Readable { id, .. } if id == expected),
+                "{identity:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_record_without_a_usable_id_says_why() {
+        let long = format!(r#"{{"id": "{}"}}"#, "x".repeat(MAX_ID_BYTES + 1));
+        for (text, why) in [
+            ("{}", "is absent"),
+            (r#"{"id": " "}"#, "is empty"),
+            (r#"{"id": true}"#, "neither text nor a number"),
+            ("[1]", "not a JSON object"),
+            (&long, "longer than"),
+        ] {
+            let Identity::Broken { id: None, problem, .. } = identify("'id'", text) else {
+                panic!("{text} was given an id");
+            };
+            assert!(problem.reason.contains(why), "{}", problem.reason);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Dotted paths into a record.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// A path such as `address.city` or `media.*.url`.
+///
+/// `*` matches any name or list item, and a key that contains dots matches as written. A name
+/// also reaches through a list, since XML gives a list or a single element as the count varies.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Path(String);
+
+impl TryFrom<String> for Path {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.is_empty() || text.len() > 1024 {
+            return Err("a path has 1 to 1,024 bytes, like \"address.city\"");
+        }
+        Ok(Self(text))
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Path {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Every value that the path reaches.
+    pub(crate) fn find<'a>(&self, record: &'a Value) -> Vec<&'a Value> {
+        let mut found = Vec::new();
+        find(record, Some(&self.0), &mut found);
+        found
+    }
+
+    /// Removes every field that the path reaches.
+    pub(crate) fn remove(&self, record: &mut Value) {
+        remove(record, &self.0);
+    }
+}
+
+/// Each way to read the start of `path` as one key, with what is left of the path.
+fn readings(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
+    let splits = path.match_indices('.').map(|(at, _)| (&path[..at], Some(&path[at + 1..])));
+    splits.chain([(path, None)])
+}
+
+fn first_step(path: &str) -> (&str, Option<&str>) {
+    path.split_once('.').map_or((path, None), |(step, rest)| (step, Some(rest)))
+}
+
+fn find<'a>(value: &'a Value, path: Option<&str>, found: &mut Vec<&'a Value>) {
+    let Some(path) = path else {
+        return found.push(value);
+    };
+    match (value, first_step(path)) {
+        (Value::Object(fields), ("*", rest)) => fields.values().for_each(|v| find(v, rest, found)),
+        (Value::Object(fields), _) => {
+            for (key, rest) in readings(path) {
+                fields.get(key).into_iter().for_each(|v| find(v, rest, found));
+            }
+        }
+        (Value::Array(items), ("*", rest)) => items.iter().for_each(|v| find(v, rest, found)),
+        (Value::Array(items), (step, rest)) => match step.parse::<usize>() {
+            Ok(index) => items.get(index).into_iter().for_each(|v| find(v, rest, found)),
+            Err(_) => items.iter().for_each(|v| find(v, Some(path), found)),
+        },
+        _ => {}
+    }
+}
+
+fn remove(value: &mut Value, path: &str) {
+    match (value, first_step(path)) {
+        (Value::Object(fields), ("*", None)) => fields.clear(),
+        (Value::Object(fields), ("*", Some(rest))) => {
+            fields.values_mut().for_each(|v| remove(v, rest));
+        }
+        (Value::Object(fields), _) => {
+            for (key, rest) in readings(path) {
+                match rest {
+                    Some(rest) => fields.get_mut(key).into_iter().for_each(|v| remove(v, rest)),
+                    None => drop(fields.shift_remove(key)),
+                }
+            }
+        }
+        (Value::Array(items), ("*", None)) => items.clear(),
+        (Value::Array(items), ("*", Some(rest))) => items.iter_mut().for_each(|v| remove(v, rest)),
+        (Value::Array(items), (step, rest)) => match (step.parse::<usize>(), rest) {
+            (Ok(index), Some(rest)) => {
+                items.get_mut(index).into_iter().for_each(|v| remove(v, rest))
+            }
+            (Ok(index), None) => items.get_mut(index).into_iter().for_each(|v| *v = Value::Null),
+            (Err(_), _) => items.iter_mut().for_each(|v| remove(v, path)),
+        },
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn record() -> Value {
+        json!({"@odata.id": 1, "a": {"b.c": 2}, "media": [{"url": 3, "at": 0}, {"url": 4}]})
+    }
+
+    #[test]
+    fn paths_reach_dotted_keys_wildcards_and_lists() {
+        for (path, expected) in [
+            ("@odata.id", json!([1])),
+            ("a.b.c", json!([2])),
+            ("*.b.c", json!([2])),
+            ("media.*.url", json!([3, 4])),
+            ("media.url", json!([3, 4])),
+            ("media.1.url", json!([4])),
+            ("a.b", json!([])),
+        ] {
+            assert_eq!(json!(Path(path.into()).find(&record())), expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn removal_leaves_the_rest() {
+        let mut record = record();
+        for path in ["a.b.c", "media.*.at", "absent.x"] {
+            Path(path.into()).remove(&mut record);
+        }
+        assert_eq!(record, json!({"@odata.id": 1, "a": {}, "media": [{"url": 3}, {"url": 4}]}));
+    }
+}

@@ -1,0 +1,214 @@
+//! A feed's rules, compiled, and the worker's judgement of a record by them.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jsonschema::Validator;
+use jsonschema::error::ValidationErrorKind;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::identity::plain_text;
+use super::{Path, moment};
+use crate::config::{ConfigError, FeedConfig};
+use crate::format::to_json;
+use crate::hash::Hash;
+use crate::text::{clip, quote};
+
+/// Why a record is refused.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Problem {
+    pub field: Option<String>,
+    pub reason: String,
+}
+
+impl Problem {
+    pub fn new(field: Option<String>, reason: String) -> Self {
+        Self { field: field.map(|field| clip(&field, 200)), reason: clip(&reason, 400) }
+    }
+
+    pub fn at(path: &Path, reason: String) -> Self {
+        Self::new(Some(path.to_string()), reason)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Judgement {
+    Good,
+    /// It meets `deleted_when`.
+    Withdrawn,
+    /// It fails `where`.
+    Filtered,
+}
+
+pub(crate) struct Rules {
+    pub config: FeedConfig,
+    /// Covers all that decides a record's index entry. It seeds the hashes in the index, so after
+    /// a change of rules no record is taken for unchanged without being judged again.
+    pub hash: Hash,
+    schema: Option<Validator>,
+}
+
+pub(crate) fn compile_schema(document: &Value) -> Result<Validator, String> {
+    jsonschema::validator_for(document).map_err(|error| error.to_string())
+}
+
+impl Rules {
+    pub fn new(config: FeedConfig) -> Result<Self, ConfigError> {
+        let document = config.schema.as_ref().map(|schema| &schema.document);
+        let schema = document.map(compile_schema).transpose().map_err(ConfigError)?;
+        let hash = Hash::of(to_json(&(
+            (&config.id, &config.modified, &config.timezone, &config.time_format),
+            (&config.ignore, &config.filter, &config.deleted_when),
+            (&config.required, document, &config.rules, &config.guard.by),
+        )));
+        Ok(Self { config, hash, schema })
+    }
+
+    pub fn judge(&self, record: &Arc<Value>) -> Result<Judgement, Problem> {
+        if let Some(deleted_when) = &self.config.deleted_when
+            && deleted_when.holds(record)?
+        {
+            return Ok(Judgement::Withdrawn);
+        }
+        if let Some(filter) = &self.config.filter
+            && !filter.holds(record)?
+        {
+            return Ok(Judgement::Filtered);
+        }
+        self.modified(record)?;
+        self.check_required(record)?;
+        self.check_schema(record)?;
+        self.check_rules(record)?;
+        Ok(Judgement::Good)
+    }
+
+    /// The record as far as it counts for change.
+    pub fn without_ignored(&self, mut record: Value) -> Value {
+        self.config.ignore.iter().for_each(|path| path.remove(&mut record));
+        record
+    }
+
+    /// The group in which the guard counts the record. Those without a value form one group.
+    pub fn group(&self, record: &Value) -> Option<String> {
+        let found = self.config.guard.by.as_ref()?.find(record);
+        Some(match found.first() {
+            None | Some(Value::Null) => String::new(),
+            Some(value) => {
+                clip(&plain_text(value).map_or_else(|| value.to_string(), str::to_owned), 100)
+            }
+        })
+    }
+
+    pub(super) fn modified(&self, record: &Value) -> Result<Option<Timestamp>, Problem> {
+        let Some(path) = &self.config.modified else {
+            return Ok(None);
+        };
+        let Some(value) = path.find(record).into_iter().find(|value| !is_blank(value)) else {
+            return Ok(None);
+        };
+        let text = plain_text(value).unwrap_or_default();
+        let format = self.config.time_format.as_deref();
+        moment::parse(text, format, &self.config.timezone.0).map(Some).ok_or_else(|| {
+            let reason =
+                format!("{} cannot be read as a time: set `time_format` to match", quote(text));
+            Problem::at(path, reason)
+        })
+    }
+
+    fn check_required(&self, record: &Value) -> Result<(), Problem> {
+        for path in &self.config.required {
+            let found = path.find(record);
+            if found.is_empty() || found.into_iter().any(is_blank) {
+                return Err(Problem::at(
+                    path,
+                    format!("`{path}` is required, but absent or empty"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_schema(&self, record: &Value) -> Result<(), Problem> {
+        let Some(Err(error)) = self.schema.as_ref().map(|schema| schema.validate(record)) else {
+            return Ok(());
+        };
+        let pointer = error.instance_path().to_string();
+        let mut steps: Vec<_> = pointer
+            .split('/')
+            .skip(1)
+            .map(|step| step.replace("~1", "/").replace("~0", "~"))
+            .collect();
+        if let ValidationErrorKind::Required { property: Value::String(name) } = error.kind() {
+            steps.push(name.clone());
+        }
+        // The message quotes the value first, and a long one would crowd out the reason.
+        let value = clip(&error.instance().to_string(), 60);
+        let field = Some(steps.join(".")).filter(|field| !field.is_empty());
+        Err(Problem::new(field, error.masked_with(value).to_string()))
+    }
+
+    fn check_rules(&self, record: &Arc<Value>) -> Result<(), Problem> {
+        for rule in &self.config.rules {
+            if !rule.check.holds(record)? {
+                let reason =
+                    rule.message.clone().unwrap_or_else(|| format!("{:?} is false", rule.check));
+                return Err(Problem::new(rule.check.subject(record), reason));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_blank(value: &Value) -> bool {
+    value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn judge(record: Value) -> Result<Judgement, Problem> {
+        let mut config: FeedConfig = toml::from_str(
+            r#"source = "a"
+               id = "id"
+               modified = "at"
+               deleted_when = "field('gone') == true"
+               where = "field('secret') != true"
+               required = ["city"]
+               schema = "s.json"
+               rules = [{ check = "price > 0", message = "price must be positive" }]"#,
+        )
+        .unwrap();
+        config.schema.as_mut().unwrap().document =
+            json!({"properties": {"agent": {"required": ["name"]}, "price": {"maximum": 9}}});
+        Rules::new(config).unwrap().judge(&Arc::new(record))
+    }
+
+    #[test]
+    fn withdrawal_and_filter_come_before_validation() {
+        assert_eq!(
+            judge(json!({"gone": true, "secret": true, "at": "?"})),
+            Ok(Judgement::Withdrawn)
+        );
+        assert_eq!(judge(json!({"secret": true})), Ok(Judgement::Filtered));
+        assert_eq!(judge(json!({"city": "a", "price": 1})), Ok(Judgement::Good));
+    }
+
+    #[test]
+    fn a_refusal_names_field_and_reason() {
+        for (record, field, reason) in [
+            (json!({"at": "03/04/2026"}), "at", "time_format"),
+            (json!({"city": " "}), "city", "is required"),
+            (json!({"city": "a", "agent": {}}), "agent.name", "required property"),
+            (json!({"city": "a", "price": 10}), "price", "10 is greater than the maximum of 9"),
+            (json!({"city": "a", "price": 0}), "price", "price must be positive"),
+        ] {
+            let problem = judge(record).unwrap_err();
+            assert_eq!(problem.field.as_deref(), Some(field));
+            assert!(problem.reason.contains(reason), "{}", problem.reason);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The report of a run, and its summary line in the log.
+
+use std::fmt::Write;
+use std::ops::AddAssign;
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tracing::info;
+
+use crate::config::FeedConfig;
+use crate::message::RunId;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub feed: String,
+    /// `None` if the run could not be recorded in the feed's state.
+    pub run: Option<RunId>,
+    pub kind: RunKind,
+    pub outcome: Outcome,
+    /// The active version after the run.
+    pub version: Option<u64>,
+    pub resumed: bool,
+    pub started: Timestamp,
+    pub seconds: f64,
+    /// What `counts` counts.
+    pub entity: String,
+    pub counts: Counts,
+    pub children: IndexMap<String, ChildCounts>,
+    pub warnings: Vec<String>,
+    /// Why the run was held, skipped or failed.
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunKind {
+    Sync,
+    Approve,
+    Rollback,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Published,
+    Unchanged,
+    Held,
+    Skipped,
+    Failed,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Published => "published",
+            Self::Unchanged => "unchanged",
+            Self::Held => "held",
+            Self::Skipped => "skipped",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// `seen = inserted + updated + unchanged + rejected + duplicates + filtered`, and
+/// `total = previous total + inserted - deleted`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Counts {
+    pub seen: u64,
+    pub inserted: u64,
+    pub updated: u64,
+    pub unchanged: u64,
+    pub rejected: u64,
+    pub duplicates: u64,
+    pub filtered: u64,
+    pub deleted: u64,
+    pub total: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ChildCounts {
+    pub inserted: u64,
+    pub updated: u64,
+    pub deleted: u64,
+}
+
+impl AddAssign for ChildCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.inserted += other.inserted;
+        self.updated += other.updated;
+        self.deleted += other.deleted;
+    }
+}
+
+/// The counts of an entity and of each of its children.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub entity: String,
+    pub counts: Counts,
+    pub children: IndexMap<String, ChildCounts>,
+}
+
+impl Tally {
+    pub fn zero(config: &FeedConfig) -> Self {
+        let children = config.children.iter();
+        Self {
+            entity: config.entity.to_string(),
+            counts: Counts::default(),
+            children: children
+                .map(|child| (child.entity.to_string(), ChildCounts::default()))
+                .collect(),
+        }
+    }
+
+    pub fn summary(&self) -> String {
+        summary(&self.entity, &self.counts, &self.children)
+    }
+}
+
+fn summary(entity: &str, counts: &Counts, children: &IndexMap<String, ChildCounts>) -> String {
+    let mut line = format!("{entity} insert={} update={}", counts.inserted, counts.updated);
+    for (child, counts) in children {
+        let _ = write!(line, ", {child} insert={} update={}", counts.inserted, counts.updated);
+    }
+    line
+}
+
+impl Report {
+    /// The report of a sync that left no record, because the state could not be written or the
+    /// run went to another process. Its summary line is logged like any other run's.
+    pub fn unrecorded(
+        feed: &str,
+        config: &FeedConfig,
+        started: Timestamp,
+        outcome: Outcome,
+        reason: String,
+    ) -> Self {
+        let report =
+            Self { reason: Some(reason), ..Self::new(feed, started, outcome, Tally::zero(config)) };
+        report.log();
+        report
+    }
+
+    pub(crate) fn new(feed: &str, started: Timestamp, outcome: Outcome, tally: Tally) -> Self {
+        Self {
+            feed: feed.to_owned(),
+            run: None,
+            kind: RunKind::Sync,
+            outcome,
+            version: None,
+            resumed: false,
+            started,
+            seconds: 0.0,
+            entity: tally.entity,
+            counts: tally.counts,
+            children: tally.children,
+            warnings: Vec::new(),
+            reason: None,
+        }
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        self.run.as_ref().map_or(0, RunId::number)
+    }
+
+    pub(crate) fn log(&self) {
+        info!(
+            feed = self.feed,
+            run = self.run.as_ref().map(RunId::as_str),
+            outcome = self.outcome.as_str(),
+            "[total summary] {}",
+            summary(&self.entity, &self.counts, &self.children)
+        );
+    }
+}

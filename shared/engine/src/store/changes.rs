@@ -1,0 +1,79 @@
+//! What a run does to an id, and the record of it that each version keeps.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, EntryState, Place};
+use crate::report::ChildCounts;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Op {
+    Insert,
+    Update,
+    Delete,
+}
+
+impl Op {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Insert => "insert",
+            Self::Update => "update",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+/// An id's entry in the base index, and the one it is to get. All counts are taken from these.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Edit {
+    pub before: Option<Entry>,
+    pub after: Entry,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<String>,
+    /// In the order of the feed's `children`; empty if they were not counted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<ChildCounts>,
+}
+
+impl Edit {
+    pub fn new(before: Option<Entry>, after: Entry) -> Self {
+        Self { before, after, fields: Vec::new(), children: Vec::new() }
+    }
+
+    /// The old entry, if it had an object published.
+    pub fn published_before(&self) -> Option<&Entry> {
+        self.before.as_ref().filter(|entry| entry.object.is_some())
+    }
+
+    /// What a reader would notice. An object that is unchanged keeps its place.
+    pub fn op(&self) -> Option<Op> {
+        match (self.published_before(), &self.after.object) {
+            (None, None) => None,
+            (None, Some(_)) => Some(Op::Insert),
+            (Some(_), None) => Some(Op::Delete),
+            (Some(before), after) => (before.object != *after).then_some(Op::Update),
+        }
+    }
+
+    pub fn change(&self) -> Option<Changed> {
+        Some(Changed {
+            op: self.op()?,
+            id: self.after.id.clone(),
+            state: self.after.state,
+            object: self.after.object.clone(),
+            fields: self.fields.clone(),
+        })
+    }
+}
+
+/// A line of a version's `changes/`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Changed {
+    pub op: Op,
+    pub id: String,
+    pub state: EntryState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<Place>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<String>,
+}

@@ -1,0 +1,185 @@
+//! The manifest: one file from which a whole version can be read.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::index::Index;
+use super::shards::Shard;
+use super::{Changed, Edit, Entry, Files, RejectsFile};
+use crate::error::Result;
+use crate::format;
+use crate::hash::Hash;
+use crate::message::RunId;
+use crate::time::{DAY, HOUR, age};
+
+/// A feed that has published nothing yet has the default manifest, of version 0.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    /// Where this manifest is stored. A file cannot hold its own hash.
+    #[serde(skip)]
+    pub key: Option<String>,
+    /// Rises with every manifest.
+    pub sequence: u64,
+    pub created: Timestamp,
+    pub replaces: Option<String>,
+    /// Rises only when published content changes.
+    pub version: u64,
+    pub published: Timestamp,
+    /// The run that published this version.
+    pub run: Option<RunId>,
+    /// The last manifest of the version before.
+    pub parent: Option<String>,
+    pub counts: Census,
+    /// The path that `counts.groups` is by.
+    pub grouped_by: Option<String>,
+    pub rules: Hash,
+    pub index: Index,
+    /// What changed since the version before.
+    pub changes: Vec<Shard>,
+    pub rejects: Option<RejectsFile>,
+    /// Earlier versions, about one an hour, back to the one that was active a day ago.
+    pub marks: Vec<Mark>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub published: Timestamp,
+    pub manifest: String,
+}
+
+/// A number of objects, in all and per group.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Census {
+    pub total: u64,
+    pub groups: BTreeMap<String, u64>,
+}
+
+impl Census {
+    pub fn add(&mut self, entry: &Entry) {
+        self.total += 1;
+        if let Some(group) = &entry.group {
+            *self.groups.entry(group.clone()).or_default() += 1;
+        }
+    }
+
+    /// The count in `group`, or in all.
+    pub fn of(&self, group: Option<&str>) -> u64 {
+        group.map_or(self.total, |group| self.groups.get(group).copied().unwrap_or_default())
+    }
+
+    pub fn after(&self, edits: &[&Edit]) -> Self {
+        let mut census = self.clone();
+        for edit in edits {
+            if let Some(before) = edit.published_before() {
+                census.remove(before);
+            }
+            if edit.after.object.is_some() {
+                census.add(&edit.after);
+            }
+        }
+        census.groups.retain(|_, count| *count > 0);
+        census
+    }
+
+    fn remove(&mut self, entry: &Entry) {
+        self.total = self.total.saturating_sub(1);
+        if let Some(count) = entry.group.as_ref().and_then(|group| self.groups.get_mut(group)) {
+            *count = count.saturating_sub(1);
+        }
+    }
+}
+
+/// The pointer to the active manifest. `current.json` is a copy of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Head {
+    pub manifest: String,
+    pub sequence: u64,
+    pub version: u64,
+    pub published: Timestamp,
+    pub total: u64,
+    pub rejects: u64,
+}
+
+impl Manifest {
+    pub async fn read(files: Files<'_>, key: Option<&str>) -> Result<Self> {
+        let Some(key) = key else {
+            return Ok(Self::default());
+        };
+        Ok(Self { key: Some(key.to_owned()), ..files.read_document(key).await? })
+    }
+
+    pub async fn write(self, files: Files<'_>, run: &RunId) -> Result<Self> {
+        let key = files.write(run, "manifest.json", format::encode(&self)).await?;
+        Ok(Self { key: Some(key), ..self })
+    }
+
+    pub fn head(&self) -> Option<Head> {
+        Some(Head {
+            manifest: self.key.clone()?,
+            sequence: self.sequence,
+            version: self.version,
+            published: self.published,
+            total: self.counts.total,
+            rejects: self.rejects.as_ref().map_or(0, |file| file.lines),
+        })
+    }
+
+    /// Its own key and those of its lists.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let changes = self.changes.iter().map(|shard| shard.key.as_str());
+        let rejects = self.rejects.iter().map(|file| file.key.as_str());
+        self.key.as_deref().into_iter().chain(self.index.keys()).chain(changes).chain(rejects)
+    }
+
+    /// What this version did to `id`.
+    pub async fn change_of(&self, files: Files<'_>, id: &str) -> Result<Option<Changed>> {
+        let Some(shard) = Shard::holding(&self.changes, id) else {
+            return Ok(None);
+        };
+        let changes: Vec<Changed> = files.read_lines(&shard.key).await?;
+        Ok(changes.into_iter().find(|change| change.id == id))
+    }
+
+    /// The marks of the version that follows this one. The first is the guard's baseline: the
+    /// version that was active a day ago, or the oldest if none is that old.
+    pub fn next_marks(&self, now: Timestamp) -> Vec<Mark> {
+        let Some(key) = self.key.clone().filter(|_| self.version > 0) else {
+            return Vec::new();
+        };
+        let hour = |at: Timestamp| at.as_second().div_euclid(HOUR.as_secs() as i64);
+        let mut marks = self.marks.clone();
+        if marks.len() > 1 {
+            marks.pop_if(|last| hour(last.published) == hour(self.published));
+        }
+        marks.push(Mark { published: self.published, manifest: key });
+        let baseline = marks.iter().rposition(|mark| age(mark.published, now) >= DAY);
+        marks.split_off(baseline.unwrap_or_default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Publishes a version at each of `minutes`, and returns the marks seen at `now`.
+    fn marks(minutes: impl IntoIterator<Item = i64>, now: i64) -> Vec<i64> {
+        let at = |minute: i64| Timestamp::from_second(minute * 60).unwrap();
+        let mut manifest = Manifest::default();
+        for minute in minutes {
+            let marks = manifest.next_marks(at(minute));
+            let (key, version) = (Some(minute.to_string()), manifest.version + 1);
+            manifest = Manifest { key, version, published: at(minute), marks, ..manifest };
+        }
+        manifest.next_marks(at(now)).iter().map(|mark| mark.manifest.parse().unwrap()).collect()
+    }
+
+    #[test]
+    fn the_baseline_is_the_version_of_a_day_ago_or_the_oldest() {
+        assert_eq!(marks([0, 5, 10], 15), [0, 10]);
+        assert_eq!(marks([0, 5, 10], 5000), [10]);
+        let busy = marks(0..3000, 3000);
+        assert!((1500..=1560).contains(&busy[0]) && busy.len() <= 26, "{busy:?}");
+    }
+}

@@ -1,0 +1,71 @@
+//! Writes the manifest that follows another. Nothing is visible until the pointer flips to it.
+
+use jiff::Timestamp;
+
+use super::shards::Shard;
+use super::{Edit, Files, Manifest, RejectsFile};
+use crate::error::Result;
+use crate::hash::Hash;
+use crate::message::RunId;
+
+/// What a new manifest has in place of its base's.
+pub(crate) struct Draft<'a> {
+    pub run: &'a RunId,
+    pub now: Timestamp,
+    /// In order of id.
+    pub edits: &'a [&'a Edit],
+    pub rejects: Option<RejectsFile>,
+    pub rules: Hash,
+    pub grouped_by: Option<String>,
+    /// Whether the guard is to forget the versions before this one.
+    pub resets_baseline: bool,
+    pub shard_entries: usize,
+}
+
+impl Draft<'_> {
+    /// Returns `base` itself if nothing differs from it.
+    pub async fn write(self, files: Files<'_>, base: &Manifest) -> Result<Manifest> {
+        let edited = self.edits.iter().filter(|edit| edit.before.as_ref() != Some(&edit.after));
+        let entries: Vec<_> = edited.map(|edit| &edit.after).collect();
+        if entries.is_empty() && self.rejects == base.rejects && self.rules == base.rules {
+            return Ok(base.clone());
+        }
+        let mut manifest = Manifest {
+            key: None,
+            sequence: base.sequence + 1,
+            created: self.now,
+            replaces: base.key.clone(),
+            counts: base.counts.after(self.edits),
+            grouped_by: self.grouped_by.clone(),
+            rules: self.rules,
+            index: base.index.with(files, self.run, &entries, self.shard_entries).await?,
+            rejects: self.rejects.clone(),
+            ..base.clone()
+        };
+        let changes = self.write_changes(files).await?;
+        if !changes.is_empty() {
+            manifest.version += 1;
+            manifest.published = self.now;
+            manifest.run = Some(self.run.clone());
+            manifest.parent = base.key.clone().filter(|_| base.version > 0);
+            manifest.changes = changes;
+            manifest.marks = base.next_marks(self.now);
+        }
+        if self.resets_baseline {
+            manifest.marks.clear();
+        }
+        manifest.write(files, self.run).await
+    }
+
+    async fn write_changes(&self, files: Files<'_>) -> Result<Vec<Shard>> {
+        let noticed: Vec<_> = self.edits.iter().filter(|edit| edit.op().is_some()).collect();
+        let mut shards = Vec::new();
+        for edits in noticed.chunks(self.shard_entries) {
+            let changes: Vec<_> = edits.iter().filter_map(|edit| edit.change()).collect();
+            let first = &edits[0].after.id;
+            shards
+                .push(Shard::write(files, self.run, "changes/list.jsonl", first, &changes).await?);
+        }
+        Ok(shards)
+    }
+}

@@ -1,0 +1,68 @@
+//! The records that stand refused, each with its input.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Files, Place, hash_in};
+use crate::error::Result;
+use crate::format::encode_lines;
+use crate::hash::Hash;
+use crate::message::RunId;
+use crate::ports::Position;
+use crate::record::Problem;
+use crate::text::quote;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reject {
+    pub id: Option<String>,
+    pub problem: Problem,
+    pub position: Position,
+    /// When the first run began that refused this input for this reason.
+    pub since: Timestamp,
+    /// The hash of the input.
+    pub raw: Hash,
+    pub input: Place,
+    /// Whether the input is a whole record, which other rules might accept.
+    pub is_readable: bool,
+}
+
+impl Reject {
+    pub fn describe(&self) -> String {
+        let id = self.id.as_deref().map_or("a record without an id".to_owned(), quote);
+        let field = self.problem.field.as_deref().map(|field| format!(", field {}", quote(field)));
+        format!("{id} ({}{}): {}", self.position, field.unwrap_or_default(), self.problem.reason)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RejectsFile {
+    pub key: String,
+    pub lines: u64,
+}
+
+impl RejectsFile {
+    pub async fn read(file: Option<&Self>, files: Files<'_>) -> Result<Vec<Reject>> {
+        match file {
+            Some(file) => files.read_lines(&file.key).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Writes `rejects`, unless there are none or the `standing` file says the same.
+    pub async fn write(
+        files: Files<'_>,
+        run: &RunId,
+        rejects: &[Reject],
+        standing: Option<&Self>,
+    ) -> Result<Option<Self>> {
+        if rejects.is_empty() {
+            return Ok(None);
+        }
+        let bytes = encode_lines(rejects);
+        if standing.is_some_and(|file| hash_in(&file.key) == Some(Hash::of(&bytes))) {
+            return Ok(standing.cloned());
+        }
+        let key = files.write(run, "rejects/list.jsonl", bytes).await?;
+        Ok(Some(Self { key, lines: rejects.len() as u64 }))
+    }
+}

@@ -1,0 +1,56 @@
+//! The tick: starts the feeds that are due, and is the watchdog for all of them.
+
+use jiff::Timestamp;
+use tracing::warn;
+
+use crate::Engine;
+use crate::error::Result;
+use crate::item::Trigger;
+use crate::message::{Job, Message};
+use crate::schedule::latest_slot;
+use crate::time::{HOUR, age};
+
+impl Engine {
+    /// Each feed gets a message of its own, so that none waits for another's run.
+    pub(crate) async fn tick_all(&self, at: Timestamp) -> Result<()> {
+        let config = self.config().await?;
+        let ticks =
+            config.feeds.keys().map(|feed| Message(Job::Tick { feed: Some(feed.to_string()), at }));
+        Ok(self.parts.queue.send(ticks.collect()).await?)
+    }
+
+    pub(crate) async fn tick(
+        &self,
+        feed: &str,
+        at: Timestamp,
+        hand_over_at: Option<Timestamp>,
+    ) -> Result<()> {
+        let config = self.config().await?;
+        // The feed may have been removed since the tick was sent.
+        let Some(config) = config.feeds.get(feed) else {
+            return Ok(());
+        };
+        let now = self.now();
+        let is_collection_due = self.update(feed, |item| {
+            item.review(config, now);
+            let is_due =
+                item.runs > 0 && item.last_collected.is_none_or(|last| age(last, now) >= 6 * HOUR);
+            // Noted beforehand, so that a collection that always dies cannot keep the feed from running.
+            if is_due {
+                item.last_collected = Some(now);
+            }
+            Ok(is_due)
+        });
+        if is_collection_due.await?
+            && let Err(error) = self.collect_garbage(feed, Self::DEFAULT_GRACE).await
+        {
+            warn!(feed, "garbage collection failed: {error}");
+        }
+        // Alerts go out before a long run, and a failure here must not prevent the run.
+        if let Err(error) = self.catch_up(feed).await {
+            warn!(feed, "{error}");
+        }
+        self.start(feed, Trigger::Tick { slot: latest_slot(config, at) }, hand_over_at).await?;
+        self.catch_up(feed).await
+    }
+}

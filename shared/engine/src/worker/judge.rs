@@ -1,0 +1,248 @@
+//! Turns a batch's tasks into index entries, object files and rejects.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::batch::{BATCH_FILE, Done, Read, RecordHashes, Task};
+use crate::error::{Error, Result};
+use crate::format;
+use crate::hash::Hash;
+use crate::message::RunId;
+use crate::record::{self, Judgement, Problem, Rules};
+use crate::report::Tally;
+use crate::store::{Edit, Entry, EntryState, Files, Place, Reject};
+use crate::text::quote;
+
+/// Tasks under way at once. Most wait for the old version of their object.
+const CONCURRENCY: usize = 16;
+
+/// A batch, judged, with all that has to be written before its result may be recorded.
+pub(super) struct Worked {
+    pub files: Vec<(String, Bytes)>,
+    pub result_key: String,
+    pub tally: Tally,
+    pub uncounted: Option<String>,
+}
+
+/// What came of a task, and the bytes that go with it: the new object, or the refused input.
+struct Judged {
+    done: Done,
+    bytes: Option<Bytes>,
+}
+
+/// The published object that a record replaces.
+enum Old {
+    None,
+    Object(Value),
+    Damaged(String),
+}
+
+pub(super) struct Judge<'a> {
+    pub files: Files<'a>,
+    pub rules: &'a Rules,
+    pub run: &'a RunId,
+    pub batch: Hash,
+    /// The start of the run, so that every attempt at a batch writes the same files.
+    pub now: Timestamp,
+}
+
+impl Judge<'_> {
+    pub async fn batch(&self) -> Result<Worked> {
+        let key = self.files.key(self.run, BATCH_FILE, self.batch);
+        let tasks = Task::decode_all(&key, self.files.read(&key).await?)?;
+        let repeats: Vec<_> =
+            tasks.iter().map(|(task, _)| task.read().is_some_and(|read| read.is_repeat)).collect();
+        let judging = stream::iter(tasks).map(|(task, input)| self.task(task, input));
+        let mut judged: Vec<Judged> = judging.buffered(CONCURRENCY).boxed().try_collect().await?;
+
+        let mut files = Vec::from_iter(self.pack_refused_inputs(&mut judged));
+        let mut tally = Tally::zero(&self.rules.config);
+        for (Judged { done, bytes }, is_repeat) in judged.iter_mut().zip(repeats) {
+            let Some(edit) = &done.edit else { continue };
+            files.extend(
+                edit.after.object.as_ref().map(|place| place.key.clone()).zip(bytes.take()),
+            );
+            if !is_repeat {
+                tally.add_edit(edit);
+            }
+        }
+        let result = format::encode_lines(judged.iter().map(|judged| &judged.done));
+        let result_key = self.files.key(self.run, "work/result.jsonl", Hash::of(&result));
+        files.push((result_key.clone(), result));
+        let uncounted = judged.into_iter().find_map(|judged| judged.done.uncounted);
+        Ok(Worked { files, result_key, tally, uncounted })
+    }
+
+    /// Puts the refused inputs in one file, and tells each reject its place there.
+    fn pack_refused_inputs(&self, judged: &mut [Judged]) -> Option<(String, Bytes)> {
+        let mut file = Vec::new();
+        let mut places = Vec::new();
+        for Judged { done, bytes } in judged {
+            let Some(reject) = &mut done.reject else { continue };
+            reject.input.offset = file.len() as u64;
+            file.extend_from_slice(&bytes.take().unwrap_or_default());
+            file.push(b'\n');
+            places.push(&mut reject.input);
+        }
+        let key = self.files.key(self.run, "rejects/inputs.txt", Hash::of(&file));
+        places.iter_mut().for_each(|place| place.key.clone_from(&key));
+        (!places.is_empty()).then(|| (key, file.into()))
+    }
+
+    async fn task(&self, task: Task, input: Bytes) -> Result<Judged> {
+        match task {
+            Task::Judge { read, id, hashes, modified } => {
+                self.record(read, id, hashes, modified, input).await
+            }
+            Task::Refuse { read, id, problem } => Ok(self.refuse(read, id, problem, input, false)),
+            Task::Remove(entry) => {
+                let after = Entry::bare(&entry.id, EntryState::Gone, self.now);
+                self.take_down(None, Edit::new(Some(entry), after)).await
+            }
+            Task::Spare(entry) => {
+                let after = Entry { state: EntryState::Missing, since: self.now, ..entry.clone() };
+                let edit = Some(Edit::new(Some(entry), after));
+                Ok(Judged { done: Done { edit, ..Done::default() }, bytes: None })
+            }
+        }
+    }
+
+    async fn record(
+        &self,
+        read: Read,
+        id: String,
+        hashes: RecordHashes,
+        modified: Option<Timestamp>,
+        input: Bytes,
+    ) -> Result<Judged> {
+        let judged = record::parse(&input)
+            .map_err(|reason| Problem::new(None, reason))
+            .map(Arc::new)
+            .and_then(|record| Ok((self.rules.judge(&record)?, record)));
+        let (state, record) = match judged {
+            Ok((Judgement::Good, record)) => (EntryState::Published, record),
+            Ok((Judgement::Filtered, record)) => (EntryState::Filtered, record),
+            Ok((Judgement::Withdrawn, record)) => (EntryState::Withdrawn, record),
+            Err(problem) => return Ok(self.refuse(read, Some(id), problem, input, true)),
+        };
+        let before = read.before.as_ref();
+        let after = Entry {
+            raw: hashes.raw,
+            fingerprint: hashes.fingerprint,
+            // A withdrawal without a time of its own must still keep older records out.
+            modified: modified.or(before
+                .and_then(|entry| entry.modified)
+                .filter(|_| state == EntryState::Withdrawn)),
+            ..Entry::bare(&id, state, self.since(before, state))
+        };
+        let edit = Edit::new(read.before, after);
+        match state {
+            EntryState::Published => {
+                self.publish(read.number, edit, Arc::unwrap_or_clone(record)).await
+            }
+            _ => self.take_down(Some(read.number), edit).await,
+        }
+    }
+
+    async fn publish(&self, number: u64, mut edit: Edit, record: Value) -> Result<Judged> {
+        let old = self.old(&edit).await?;
+        let before = edit.published_before();
+        let (old_place, added) =
+            (before.and_then(|e| e.object.clone()), before.and_then(|e| e.added));
+        edit.after.added = added.or(Some(self.now));
+        edit.after.group = self.rules.group(&record);
+
+        let bytes = Bytes::from(format::to_json(&record));
+        let record = self.rules.without_ignored(record);
+        if let Old::Object(old) = &old {
+            if *old == record {
+                edit.after.object = old_place;
+                return Ok(Judged {
+                    done: Done { number: Some(number), edit: Some(edit), ..Done::default() },
+                    bytes: None,
+                });
+            }
+            edit.fields = record::changed_fields(old, &record);
+        }
+        edit.after.object =
+            Some(self.files.object_place(self.run, self.batch, &edit.after.id, &bytes));
+        edit.after.since = self.now;
+        Ok(Judged {
+            done: self.count_children(Some(number), edit, &old, Some(&record)),
+            bytes: Some(bytes),
+        })
+    }
+
+    async fn take_down(&self, number: Option<u64>, edit: Edit) -> Result<Judged> {
+        let old =
+            if self.rules.config.children.is_empty() { Old::None } else { self.old(&edit).await? };
+        Ok(Judged { done: self.count_children(number, edit, &old, None), bytes: None })
+    }
+
+    /// The entry stays as it is but for its state, so the last good version stays up.
+    fn refuse(
+        &self,
+        read: Read,
+        id: Option<String>,
+        problem: Problem,
+        input: Bytes,
+        is_readable: bool,
+    ) -> Judged {
+        let state = EntryState::Rejected;
+        let since = self.since(read.before.as_ref(), state);
+        let edit = id.as_deref().map(|id| {
+            let kept = read.before.clone().unwrap_or_else(|| Entry::bare(id, state, since));
+            Edit::new(read.before, Entry { state, since, ..kept })
+        });
+        let reject = Reject {
+            id,
+            problem,
+            position: read.position,
+            since: self.now,
+            raw: Hash::of(&input),
+            input: Place { key: String::new(), offset: 0, length: input.len() as u64 },
+            is_readable,
+        };
+        let done = Done { number: Some(read.number), edit, reject: Some(reject), uncounted: None };
+        Judged { done, bytes: Some(input) }
+    }
+
+    fn since(&self, before: Option<&Entry>, state: EntryState) -> Timestamp {
+        before.filter(|entry| entry.state == state).map_or(self.now, |entry| entry.since)
+    }
+
+    /// Without its ignored fields. A damaged one is simply replaced, which is how repair works.
+    async fn old(&self, edit: &Edit) -> Result<Old> {
+        let Some(place) = edit.before.as_ref().and_then(|entry| entry.object.as_ref()) else {
+            return Ok(Old::None);
+        };
+        match self.files.read_place(place).await {
+            Ok(bytes) => Ok(record::parse(&bytes)
+                .map_or_else(Old::Damaged, |old| Old::Object(self.rules.without_ignored(old)))),
+            Err(error @ Error::Damaged { .. }) => Ok(Old::Damaged(error.to_string())),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn count_children(
+        &self,
+        number: Option<u64>,
+        mut edit: Edit,
+        old: &Old,
+        new: Option<&Value>,
+    ) -> Done {
+        let children = &self.rules.config.children;
+        let counted = match old {
+            Old::Damaged(cause) if !children.is_empty() => Err(cause.clone()),
+            Old::Object(old) => record::count_children(children, Some(old), new),
+            _ => record::count_children(children, None, new),
+        };
+        let uncounted = counted.map(|counts| edit.children = counts).err();
+        let uncounted = uncounted.map(|cause| format!("in {}, {cause}", quote(&edit.after.id)));
+        Done { number, edit: Some(edit), reject: None, uncounted }
+    }
+}
