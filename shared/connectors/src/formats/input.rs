@@ -1,0 +1,149 @@
+//! A buffer over a source's bytes, which also gathers the records made from them.
+
+use std::io::{ErrorKind, Read};
+use std::mem;
+
+use feedflip_engine::ports::Record;
+
+use super::{Capture, Mark, Progress, Result};
+
+const BUFFER_BYTES: usize = 512 << 10;
+
+/// Records in a row, and the place after the last.
+#[derive(Debug)]
+pub(crate) struct Records {
+    pub records: Vec<Record>,
+    pub mark: Mark,
+}
+
+/// Records are delivered just before each read of the source. So a chunk is about one buffer, and
+/// none is held back while the source stalls.
+pub(crate) struct Input<'a> {
+    source: Box<dyn Read + 'a>,
+    buffer: Vec<u8>,
+    /// The unread part of `buffer`.
+    start: usize,
+    end: usize,
+    has_ended: bool,
+    /// Of `buffer[start]`, in the source.
+    offset: u64,
+    records: Vec<Record>,
+    mark: Option<Mark>,
+    /// Returns false once nobody wants any more.
+    deliver: &'a dyn Fn(Records) -> bool,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(
+        source: Box<dyn Read + 'a>,
+        offset: u64,
+        deliver: &'a dyn Fn(Records) -> bool,
+    ) -> Self {
+        let (buffer, records) = (vec![0; BUFFER_BYTES], Vec::new());
+        Self {
+            source,
+            buffer,
+            start: 0,
+            end: 0,
+            has_ended: false,
+            offset,
+            records,
+            mark: None,
+            deliver,
+        }
+    }
+
+    /// The unread bytes at hand: `wanted` or more, unless the source ends sooner.
+    pub(super) fn peek(&mut self, wanted: usize) -> Result<&[u8]> {
+        while self.end - self.start < wanted && !self.has_ended {
+            self.refill()?;
+        }
+        Ok(&self.buffer[self.start..self.end])
+    }
+
+    pub(super) fn peek_byte(&mut self) -> Result<Option<u8>> {
+        Ok(self.peek(1)?.first().copied())
+    }
+
+    pub(super) fn skip(&mut self, length: usize) {
+        self.start += length;
+        self.offset += length as u64;
+    }
+
+    /// Moves `length` of the bytes at hand into `capture`.
+    pub(super) fn take(&mut self, length: usize, capture: &mut Capture) {
+        capture.push(&self.buffer[self.start..self.start + length]);
+        self.skip(length);
+    }
+
+    /// Moves bytes into `capture` up to the one that `find` points at, and returns that byte,
+    /// unread. `None` means that the source ended first.
+    pub(super) fn take_until(
+        &mut self,
+        find: impl Fn(&[u8]) -> Option<usize>,
+        capture: &mut Capture,
+    ) -> Result<Option<u8>> {
+        loop {
+            let bytes = self.peek(1)?;
+            let (found, length) = (find(bytes), bytes.len());
+            self.take(found.unwrap_or(length), capture);
+            if found.is_some() || length == 0 {
+                return self.peek_byte();
+            }
+        }
+    }
+
+    /// Skips white space, and returns the byte after it, unread.
+    pub(super) fn skip_space(&mut self) -> Result<Option<u8>> {
+        loop {
+            match self.peek_byte()? {
+                Some(byte) if byte.is_ascii_whitespace() => self.skip(1),
+                other => return Ok(other),
+            }
+        }
+    }
+
+    /// Puts back the bytes that were read last.
+    pub(super) fn unread(&mut self, bytes: &[u8]) {
+        self.offset -= bytes.len() as u64;
+        if let Some(start) = self.start.checked_sub(bytes.len()) {
+            self.buffer[start..self.start].copy_from_slice(bytes);
+            self.start = start;
+            return;
+        }
+        self.buffer.splice(..self.start, bytes.iter().copied());
+        (self.start, self.end) = (0, self.end - self.start + bytes.len());
+    }
+
+    pub(super) fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Adds the record that ends here, if any, and marks this place.
+    pub(super) fn emit(&mut self, record: Option<Record>, progress: &Progress) {
+        self.records.extend(record);
+        self.mark = Some(Mark { offset: self.offset, progress: progress.clone() });
+    }
+
+    pub(super) fn deliver(&mut self) -> Result<()> {
+        let Some(mark) = self.mark.take() else {
+            return Ok(());
+        };
+        let is_wanted = (self.deliver)(Records { records: mem::take(&mut self.records), mark });
+        is_wanted.then_some(()).ok_or_else(|| "the scan was abandoned".to_owned())
+    }
+
+    fn refill(&mut self) -> Result<()> {
+        self.deliver()?;
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+        }
+        match self.source.read(&mut self.buffer[self.end..]) {
+            Ok(length) => (self.end, self.has_ended) = (self.end + length, length == 0),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error.to_string()),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,218 @@
+//! XML: finds the record elements.
+//!
+//! This only finds where each record begins and ends, and [`xml_tree`](super::xml_tree) parses it.
+//! So one bad record spoils no other, and nothing a DOCTYPE names is ever fetched or expanded.
+
+use feedflip_engine::ports::{MAX_DEPTH, Position, Record};
+use serde::{Deserialize, Serialize};
+
+use super::{Capture, Input, Result, excerpt, flawed, step, too_long, xml_tree};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Reader {
+    /// The open elements on the way to the records, each with the length of the path left in it.
+    open: Vec<(String, usize)>,
+    has_root: bool,
+    has_found_parent: bool,
+    /// The last element that stood where a record might, and whether it came twice in a row.
+    bystander: Option<(String, bool)>,
+    records: u64,
+}
+
+enum Tag {
+    Start(String),
+    Empty(String),
+    End(String),
+}
+
+impl Reader {
+    pub(super) fn next(&mut self, input: &mut Input, path: &str) -> Result<Option<Record>> {
+        loop {
+            let mut text = Capture::default();
+            let Some((tag, start)) = next_tag(input, &mut text)? else {
+                return self.check_end(path, &text.bytes).map(|()| None);
+            };
+            let (name, is_empty) = match tag {
+                Tag::Start(name) => (name, false),
+                Tag::Empty(name) => (name, true),
+                Tag::End(name) => {
+                    self.open
+                        .pop_if(|(open, _)| *open == name)
+                        .ok_or_else(|| self.misplaced(&name))?;
+                    continue;
+                }
+            };
+            text.bytes.drain(..start.min(text.bytes.len()));
+            let rest = self.rest_after(&name, path)?;
+            if let Some(rest) = rest.filter(|rest| !rest.is_empty()) {
+                self.has_found_parent |= !rest.contains('.');
+                self.open.extend((!is_empty).then_some((name, rest.len())));
+                continue;
+            }
+            if !is_empty {
+                rest_of_element(input, &name, &mut text)?;
+            }
+            if rest.is_some() {
+                self.records += 1;
+                return Ok(Some(record(text, Position::Record(self.records), path.ends_with('*'))));
+            }
+            if self.records == 0 && !matches!(self.bystander, Some((_, true))) {
+                let is_repeated = self.bystander.as_ref().is_some_and(|(last, _)| *last == name);
+                self.bystander = Some((name, is_repeated));
+            }
+        }
+    }
+
+    /// What is left of `path` inside the element `name`, if the path leads through it.
+    fn rest_after<'a>(&mut self, name: &str, path: &'a str) -> Result<Option<&'a str>> {
+        if self.open.len() == MAX_DEPTH {
+            return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
+        }
+        if let Some((_, left)) = self.open.last() {
+            return Ok(step(
+                path.get(path.len().saturating_sub(*left)..).unwrap_or_default(),
+                name,
+            ));
+        }
+        if std::mem::replace(&mut self.has_root, true) {
+            return Err(format!("it goes on with <{name}> after its root element has ended"));
+        }
+        step(path, name).map(Some).ok_or_else(|| match path {
+            "" => format!(
+                "it is XML: set `records` to the path of the record elements, like \"{name}.item\""
+            ),
+            _ => format!("its root element is <{name}>, but `records` is \"{path}\""),
+        })
+    }
+
+    fn misplaced(&self, name: &str) -> String {
+        format!(
+            "it is not well-formed XML: </{name}> closes nothing, after record {}",
+            self.records
+        )
+    }
+
+    fn check_end(&self, path: &str, tail: &[u8]) -> Result<()> {
+        if let Some((name, _)) = self.open.last() {
+            return Err(cut(name));
+        }
+        if !self.has_root {
+            return Err(format!("it is not XML: it begins {}", excerpt(tail)));
+        }
+        match &self.bystander {
+            _ if self.records > 0 => Ok(()),
+            Some((name, true)) => {
+                Err(format!("it has nothing at `{path}`, but several <{name}>: check `records`"))
+            }
+            _ if !self.has_found_parent => {
+                Err(format!("it has no list at `{path}`: check `records`"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn record(text: Capture, position: Position, keeps_name: bool) -> Record {
+    let (json, problem) = xml_tree::to_json(&text.bytes, keeps_name);
+    match problem {
+        _ if text.is_too_long => flawed(text.bytes.into(), position, too_long(), json, false),
+        Some(reason) => flawed(text.bytes.into(), position, reason, json, false),
+        None => Record { text: json, position, flaw: None },
+    }
+}
+
+/// Counts only tags of this name, so that a wrong tag inside does not hide the element's end.
+fn rest_of_element(input: &mut Input, name: &str, text: &mut Capture) -> Result<()> {
+    let mut depth = 1_u64;
+    while depth > 0 {
+        match next_tag(input, text)?.ok_or_else(|| cut(name))?.0 {
+            Tag::Start(other) if other == name => depth += 1,
+            Tag::End(other) if other == name => depth -= 1,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Moves all up to the end of the next tag into `text`. Returns the tag and where it begins there.
+fn next_tag(input: &mut Input, text: &mut Capture) -> Result<Option<(Tag, usize)>> {
+    while input.take_until(|bytes| memchr::memchr(b'<', bytes), text)?.is_some() {
+        let start = text.bytes.len();
+        match input.peek(9)? {
+            [b'<', b'!', b'-', b'-', ..] => take_through(input, b"-->", text)?,
+            [b'<', b'!', b'[', ..] => take_through(input, b"]]>", text)?,
+            [b'<', b'?', ..] => take_through(input, b"?>", text)?,
+            // A DOCTYPE up to its subset, or a declaration in that subset.
+            [b'<', b'!', ..] => drop(take_markup(input, b"[>", text)?),
+            [b'<', b'/' | b'_' | b':' | b'A'..=b'Z' | b'a'..=b'z' | 0x80.., ..] => {
+                if let Some(tag) = take_tag(input, text)? {
+                    return Ok(Some((tag, start)));
+                }
+            }
+            _ => input.take(1, text),
+        }
+    }
+    Ok(None)
+}
+
+/// Takes a tag, or returns `None` if this `<` turns out to begin none.
+fn take_tag(input: &mut Input, text: &mut Capture) -> Result<Option<Tag>> {
+    const MAX_NAME_BYTES: usize = 256;
+    let head = input.peek(MAX_NAME_BYTES)?;
+    let is_end = head[1] == b'/';
+    let name = &head[1 + usize::from(is_end)..head.len().min(MAX_NAME_BYTES)];
+    let name = name.split(|byte| b"/<>".contains(byte) || byte.is_ascii_whitespace()).next();
+    let name = String::from_utf8_lossy(name.unwrap_or_default()).into_owned();
+    Ok(take_markup(input, b">", text)?.map(|last| match last {
+        _ if is_end => Tag::End(name),
+        b'/' => Tag::Empty(name),
+        _ => Tag::Start(name),
+    }))
+}
+
+/// Takes a `<` and all up to one of `ends` outside quotes, and returns the byte before that end.
+/// A tag stops short at another `<`, which cannot be part of it.
+fn take_markup(input: &mut Input, ends: &[u8], text: &mut Capture) -> Result<Option<u8>> {
+    let is_tag = ends == b">";
+    let (mut quote, mut last) = (None, b'<');
+    input.take(1, text);
+    loop {
+        let bytes = input.peek(1)?;
+        let stop = bytes.iter().position(|&byte| {
+            if (is_tag && byte == b'<') || (quote.is_none() && ends.contains(&byte)) {
+                return true;
+            }
+            match quote {
+                None if byte == b'"' || byte == b'\'' => quote = Some(byte),
+                Some(open) if byte == open => quote = None,
+                _ => {}
+            }
+            last = byte;
+            false
+        });
+        match (stop.map(|at| (at, bytes[at])), bytes.len()) {
+            (_, 0) => return Ok(None),
+            (None, length) => input.take(length, text),
+            (Some((at, byte)), _) => {
+                input.take(at + usize::from(byte != b'<'), text);
+                return Ok((byte != b'<').then_some(last));
+            }
+        }
+    }
+}
+
+fn take_through(input: &mut Input, end: &[u8], text: &mut Capture) -> Result<()> {
+    input.take(2, text);
+    while input.take_until(|bytes| memchr::memchr(end[0], bytes), text)?.is_some() {
+        if input.peek(end.len())?.starts_with(end) {
+            input.take(end.len(), text);
+            break;
+        }
+        input.take(1, text);
+    }
+    Ok(())
+}
+
+fn cut(name: &str) -> String {
+    format!("it ends inside <{name}>, so it has been cut off or lacks an end tag")
+}

@@ -1,0 +1,145 @@
+//! Turns one XML element into JSON.
+//!
+//! An element with only text is that text, trimmed. Any other is an object, with attributes as
+//! `@name` and text as `#text`. A repeated element is a list.
+
+use bytes::Bytes;
+use feedflip_engine::ports::MAX_DEPTH;
+use quick_xml::XmlVersion;
+use quick_xml::escape::resolve_xml_entity;
+use quick_xml::events::{BytesRef, BytesStart, Event};
+use serde_json::map::Entry;
+use serde_json::{Map, Value};
+
+use super::Result;
+
+#[derive(Default)]
+struct Element {
+    name: String,
+    fields: Map<String, Value>,
+    text: String,
+}
+
+/// The record as JSON, and what is wrong with it, if anything. The JSON then has what could be
+/// made out, in which the id may be found.
+pub(super) fn to_json(xml: &[u8], keeps_name: bool) -> (Bytes, Option<String>) {
+    let text = String::from_utf8_lossy(xml);
+    let mut tree = Tree { open: Vec::new(), problem: None };
+    if matches!(text, std::borrow::Cow::Owned(_)) {
+        tree.problem = Some("it is not UTF-8".to_owned());
+    }
+    if let Err(problem) = tree.read(&text) {
+        tree.problem.get_or_insert(problem);
+        // The text of the element that was being read may be only part of it.
+        tree.open.last_mut().into_iter().for_each(|element| element.text.clear());
+    }
+    while tree.open.len() > 1 {
+        tree.close();
+    }
+    let mut record = tree.open.pop().unwrap_or_default();
+    if keeps_name {
+        record.fields.shift_insert(0, "#name".to_owned(), record.name.clone().into());
+    }
+    (record.into_object().to_string().into(), tree.problem)
+}
+
+struct Tree {
+    open: Vec<Element>,
+    problem: Option<String>,
+}
+
+impl Tree {
+    /// Reads up to the record's end tag, and leaves its element open.
+    fn read(&mut self, xml: &str) -> Result<()> {
+        let mut reader = quick_xml::Reader::from_str(xml);
+        reader.config_mut().expand_empty_elements = true;
+        reader.config_mut().allow_dangling_amp = true;
+        loop {
+            match reader.read_event().map_err(malformed)? {
+                Event::Start(start) => self.open(&start)?,
+                Event::End(_) if self.open.len() == 1 => return Ok(()),
+                Event::End(_) => self.close(),
+                Event::Text(text) => self.push(&text.xml10_content()),
+                Event::CData(text) => self.push(&text.xml10_content()),
+                Event::GeneralRef(reference) => self.push_reference(&reference),
+                Event::Eof => return Err(malformed("an element is not closed")),
+                _ => {}
+            }
+        }
+    }
+
+    fn open(&mut self, start: &BytesStart) -> Result<()> {
+        if self.open.len() == MAX_DEPTH {
+            return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
+        }
+        let mut element = Element { name: start.name().0.to_owned(), ..Element::default() };
+        // The parser's own check for repeats takes quadratic time.
+        for attribute in start.attributes().with_checks(false) {
+            let attribute = attribute.map_err(malformed)?;
+            match attribute.normalized_value(XmlVersion::Implicit1_0) {
+                Ok(value) => {
+                    drop(element.fields.insert(format!("@{}", attribute.key.0), value.into()))
+                }
+                Err(error) => drop(self.problem.get_or_insert_with(|| malformed(error))),
+            }
+        }
+        self.open.push(element);
+        Ok(())
+    }
+
+    fn close(&mut self) {
+        let (Some(mut element), Some(parent)) = (self.open.pop(), self.open.last_mut()) else {
+            return;
+        };
+        let name = std::mem::take(&mut element.name);
+        let value = if element.fields.is_empty() {
+            element.trimmed().into()
+        } else {
+            element.into_object()
+        };
+        match parent.fields.entry(name) {
+            Entry::Vacant(first) => drop(first.insert(value)),
+            Entry::Occupied(mut earlier) => match earlier.get_mut() {
+                Value::Array(list) => list.push(value),
+                one => *one = Value::Array(vec![one.take(), value]),
+            },
+        }
+    }
+
+    fn push(&mut self, text: &str) {
+        if let Some(element) = self.open.last_mut() {
+            element.text.push_str(text);
+        }
+    }
+
+    fn push_reference(&mut self, reference: &BytesRef) {
+        let name = reference.xml10_content();
+        match (reference.resolve_char_ref(), resolve_xml_entity(&name)) {
+            (Ok(Some(character)), _) => self.push(character.encode_utf8(&mut [0; 4])),
+            (_, Some(text)) => self.push(text),
+            _ => {
+                self.problem.get_or_insert_with(|| {
+                    format!("it uses &{name:.40};, which XML does not define")
+                });
+                self.push(&format!("&{name};"));
+            }
+        }
+    }
+}
+
+impl Element {
+    fn trimmed(&self) -> &str {
+        self.text.trim_ascii()
+    }
+
+    fn into_object(mut self) -> Value {
+        if !self.trimmed().is_empty() {
+            self.fields.insert("#text".to_owned(), self.trimmed().into());
+        }
+        Value::Object(self.fields)
+    }
+}
+
+fn malformed(error: impl ToString) -> String {
+    format!("it is not well-formed XML: {}", error.to_string())
+}
