@@ -1,0 +1,141 @@
+//! The blob store, in an S3 bucket.
+
+use async_trait::async_trait;
+use aws_sdk_s3::Client;
+use aws_sdk_s3::operation::get_object::GetObjectError;
+use aws_sdk_s3::operation::put_object::builders::PutObjectFluentBuilder;
+use aws_sdk_s3::types::{Delete, ObjectIdentifier};
+use bytes::Bytes;
+use feedflip_engine::StoreError;
+use feedflip_engine::ports::{Blobs, StoreResult, Tagged, Write};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::client::{Aws, causes, failed, may_have_applied, status};
+
+const CONCURRENT_PUTS: usize = 32;
+const KEYS_PER_DELETE: usize = 1000;
+
+/// The SDK retries a request, but not a reply that breaks off in its body.
+const DOWNLOAD_ATTEMPTS: u32 = 3;
+
+pub struct Bucket {
+    client: Client,
+    name: String,
+}
+
+impl Bucket {
+    pub fn new(aws: &Aws, name: &str) -> Self {
+        Self { client: aws.s3(), name: name.to_owned() }
+    }
+
+    fn action(&self, verb: &str, key: &str) -> String {
+        format!("{verb} s3://{}/{key}", self.name)
+    }
+
+    fn put_object(&self, key: &str, bytes: Bytes) -> PutObjectFluentBuilder {
+        let content_type =
+            if key.ends_with(".json") { "application/json" } else { "text/plain; charset=utf-8" };
+        self.client
+            .put_object()
+            .bucket(&self.name)
+            .key(key)
+            .content_type(content_type)
+            .body(bytes.into())
+    }
+
+    async fn delete_some(&self, keys: &[String]) -> StoreResult<()> {
+        let action = || self.action("delete from", "");
+        let objects = keys.iter().map(|key| ObjectIdentifier::builder().key(key).build());
+        let delete = objects
+            .collect::<Result<_, _>>()
+            .and_then(|objects| Delete::builder().set_objects(Some(objects)).quiet(true).build());
+        let delete = delete.map_err(|error| StoreError::new(action(), error))?;
+        let reply = self.client.delete_objects().bucket(&self.name).delete(delete).send().await;
+        // A successful reply lists the keys that failed.
+        match reply.map_err(failed(action()))?.errors() {
+            [] => Ok(()),
+            [first, ..] => {
+                let cause = first.message().or(first.code()).unwrap_or_default();
+                Err(StoreError::new(self.action("delete", first.key().unwrap_or_default()), cause))
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Blobs for Bucket {
+    async fn get(&self, key: &str) -> StoreResult<Option<Bytes>> {
+        Ok(self.get_tagged(key).await?.map(|tagged| tagged.bytes))
+    }
+
+    async fn put(&self, files: Vec<(String, Bytes)>) -> StoreResult<()> {
+        let put = |(key, bytes): (String, Bytes)| async move {
+            self.put_object(&key, bytes)
+                .send()
+                .await
+                .map(drop)
+                .map_err(failed(self.action("write", &key)))
+        };
+        stream::iter(files).map(put).buffer_unordered(CONCURRENT_PUTS).try_collect().await
+    }
+
+    async fn get_tagged(&self, key: &str) -> StoreResult<Option<Tagged>> {
+        let mut attempt = 1;
+        loop {
+            let reply = match self.client.get_object().bucket(&self.name).key(key).send().await {
+                Err(error)
+                    if error.as_service_error().is_some_and(GetObjectError::is_no_such_key) =>
+                {
+                    return Ok(None);
+                }
+                other => other.map_err(failed(self.action("read", key)))?,
+            };
+            match reply.body.collect().await {
+                Ok(body) => {
+                    return Ok(Some(Tagged {
+                        bytes: body.into_bytes(),
+                        tag: reply.e_tag.unwrap_or_default(),
+                    }));
+                }
+                Err(_) if attempt < DOWNLOAD_ATTEMPTS => attempt += 1,
+                Err(error) => {
+                    return Err(StoreError::new(self.action("read", key), causes(&error)));
+                }
+            }
+        }
+    }
+
+    async fn replace(&self, key: &str, tag: Option<&str>, bytes: Bytes) -> StoreResult<Write> {
+        let put = self.put_object(key, bytes).cache_control("no-cache");
+        let put = match tag {
+            Some(tag) => put.if_match(tag),
+            None => put.if_none_match("*"),
+        };
+        match put.send().await {
+            Ok(_) => Ok(Write::Applied),
+            // 404 is `If-Match` on a key that is gone, and 409 a race with another such write.
+            Err(error) if matches!(status(&error), Some(404 | 409 | 412)) => Ok(Write::Refused),
+            Err(error) if may_have_applied(&error) => Ok(Write::Unknown),
+            Err(error) => Err(failed(self.action("write", key))(error)),
+        }
+    }
+
+    async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
+        let mut pages =
+            self.client.list_objects_v2().bucket(&self.name).prefix(folder).into_paginator().send();
+        let mut keys = Vec::new();
+        while let Some(page) =
+            pages.try_next().await.map_err(failed(self.action("list", folder)))?
+        {
+            keys.extend(page.contents.into_iter().flatten().filter_map(|object| object.key));
+        }
+        Ok(keys)
+    }
+
+    async fn delete(&self, keys: Vec<String>) -> StoreResult<()> {
+        for keys in keys.chunks(KEYS_PER_DELETE) {
+            self.delete_some(keys).await?;
+        }
+        Ok(())
+    }
+}

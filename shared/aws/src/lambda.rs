@@ -1,0 +1,106 @@
+//! The Lambda handler that all functions share: decode, call the engine, encode.
+
+use std::time::Duration;
+
+use aws_lambda_events::sqs::{SqsBatchResponse, SqsMessage};
+pub use feedflip_engine::Role;
+use feedflip_engine::{Engine, Error, Message};
+use jiff::Timestamp;
+use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
+use serde::Deserialize;
+use tracing::{error, warn};
+
+use crate::queues::Queues;
+use crate::{Aws, Resources};
+
+/// The most time that a coordinator sets aside for its last checkpoint and the hand-over.
+const HAND_OVER_MARGIN: Duration = Duration::from_secs(120);
+
+/// An invocation by SQS has records, and one by the schedule has its time.
+#[derive(Deserialize)]
+struct Event {
+    #[serde(rename = "Records", default)]
+    records: Vec<SqsMessage>,
+    tick: Option<Timestamp>,
+}
+
+struct Function {
+    role: Role,
+    engine: Engine,
+    queues: Queues,
+}
+
+/// Serves the invocations of the function that has `role`, for as long as Lambda sends any.
+pub async fn serve(role: Role) -> Result<(), lambda_runtime::Error> {
+    tracing_subscriber::fmt()
+        .json()
+        .flatten_event(true)
+        .with_current_span(false)
+        .with_span_list(false)
+        .with_target(false)
+        .with_file(true)
+        .with_line_number(true)
+        .init();
+    let (aws, resources) = (Aws::from_env().await, Resources::from_env()?);
+    let function = Function {
+        role,
+        engine: Engine::new(resources.parts(&aws)),
+        queues: Queues::new(&aws, &resources),
+    };
+    lambda_runtime::run(service_fn(|event| function.invoke(event))).await
+}
+
+impl Function {
+    async fn invoke(&self, event: LambdaEvent<Event>) -> Result<SqsBatchResponse, Diagnostic> {
+        let hand_over_at = hand_over_at(event.context.deadline);
+        if let Some(at) = event.payload.tick {
+            let ticked = self.engine.handle(&Message::tick(at), hand_over_at).await;
+            ticked.map_err(|error| Diagnostic {
+                error_type: "TickFailed".to_owned(),
+                error_message: error.to_string(),
+            })?;
+        }
+        let mut response = SqsBatchResponse::default();
+        for record in event.payload.records {
+            if !self.handle(record.body.as_deref().unwrap_or_default(), hand_over_at).await {
+                self.retry_soon(&record).await;
+                response.add_failure(record.message_id.unwrap_or_default());
+            }
+        }
+        Ok(response)
+    }
+
+    /// Returns whether the message is dealt with.
+    async fn handle(&self, body: &str, hand_over_at: Option<Timestamp>) -> bool {
+        let Ok(message) = Message::decode(body).inspect_err(|error| error!("{error}")) else {
+            return false;
+        };
+        match self.engine.handle(&message, hand_over_at).await {
+            Ok(()) => {}
+            Err(lost @ Error::LostLock) => warn!(feed = message.feed(), "{lost}"),
+            Err(error) => {
+                error!(feed = message.feed(), "{error}");
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The queue's own timeout allows for a function that hangs, which this one did not.
+    async fn retry_soon(&self, record: &SqsMessage) {
+        let receives =
+            record.attributes.get("ApproximateReceiveCount").and_then(|count| count.parse().ok());
+        let delay = Duration::from_secs(3_u64.pow(receives.unwrap_or(1).min(5)));
+        let receipt = record.receipt_handle.as_deref().unwrap_or_default();
+        if let Err(error) = self.queues.retry_after(self.role, receipt, delay).await {
+            warn!("{error}");
+        }
+    }
+}
+
+/// Leaves a third of the time at most, so that even a short timeout lets a scan get somewhere.
+fn hand_over_at(deadline_millis: u64) -> Option<Timestamp> {
+    let deadline = Timestamp::from_millisecond(deadline_millis.try_into().ok()?).ok()?;
+    let left = Duration::try_from(deadline.duration_since(Timestamp::now())).unwrap_or_default();
+    deadline.checked_sub(HAND_OVER_MARGIN.min(left / 3)).ok()
+}

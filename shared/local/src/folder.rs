@@ -1,0 +1,185 @@
+//! The blob store, in a folder.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write as _};
+use std::path::{Component, Path, PathBuf};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use feedflip_engine::StoreError;
+use feedflip_engine::ports::{Blobs, StoreResult, Tagged, Write};
+use walkdir::WalkDir;
+
+use crate::blocking;
+
+/// Past this many files, one flush of the file system is much faster than one for each.
+const MANY_FILES: usize = 16;
+
+#[derive(Clone)]
+pub struct Folder {
+    root: PathBuf,
+}
+
+impl Folder {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.to_owned() }
+    }
+
+    /// A key comes from a stored file, which may have been tampered with.
+    fn path(&self, key: &str) -> StoreResult<PathBuf> {
+        if !Path::new(key).components().all(|part| matches!(part, Component::Normal(_))) {
+            return Err(StoreError::new(
+                format!("use the key {key:?}"),
+                "it leads out of the state folder",
+            ));
+        }
+        Ok(self.root.join(key))
+    }
+
+    /// The folders that `path` lies in, from the nearest up to the root.
+    fn folders_of<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
+        path.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.root))
+    }
+
+    fn write_all(&self, files: &[(String, Bytes)]) -> StoreResult<()> {
+        let syncs_each = files.len() < MANY_FILES || !cfg!(target_os = "linux");
+        let mut folders = BTreeSet::new();
+        for (key, bytes) in files {
+            let path = self.path(key)?;
+            let file = write_in_place(&path, bytes).map_err(failed("write", &path))?;
+            if syncs_each {
+                file.sync_all().map_err(failed("write", &path))?;
+                folders.extend(self.folders_of(&path).map(Path::to_owned));
+            }
+        }
+        #[cfg(target_os = "linux")]
+        if !syncs_each {
+            let sync = || Ok(rustix::fs::syncfs(File::open(&self.root)?)?);
+            return sync().map_err(failed("write to", &self.root));
+        }
+        folders
+            .iter()
+            .try_for_each(|folder| sync_folder(folder).map_err(failed("write to", folder)))
+    }
+
+    fn swap(&self, path: &Path, tag: Option<&str>, bytes: &[u8]) -> io::Result<Write> {
+        let folder = path.parent().unwrap_or(&self.root);
+        fs::create_dir_all(folder)?;
+        let turn = File::open(folder)?;
+        turn.lock()?;
+        if read(path)?.map(|bytes| tag_of(&bytes)).as_deref() != tag {
+            return Ok(Write::Refused);
+        }
+        let next = path.with_added_extension("next");
+        let mut file = File::create(&next)?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(next, path)?;
+        self.folders_of(path).try_for_each(sync_folder)?;
+        Ok(Write::Applied)
+    }
+
+    fn keys_under(&self, folder: &Path) -> io::Result<Vec<String>> {
+        let mut keys = Vec::new();
+        for entry in WalkDir::new(folder) {
+            let entry = match entry {
+                // Another process is clearing away.
+                Err(error) if error.io_error().is_some_and(is_absent) => continue,
+                other => other?,
+            };
+            let key = entry.path().strip_prefix(&self.root).ok().and_then(Path::to_str);
+            keys.extend(key.filter(|_| entry.file_type().is_file()).map(str::to_owned));
+        }
+        keys.sort_unstable();
+        Ok(keys)
+    }
+
+    fn remove_all(&self, keys: &[String]) -> StoreResult<()> {
+        let mut folders = BTreeSet::new();
+        for key in keys {
+            let path = self.path(key)?;
+            match fs::remove_file(&path) {
+                Err(error) if !is_absent(&error) => return Err(failed("remove", &path)(error)),
+                _ => folders.extend(self.folders_of(&path).map(Path::to_owned)),
+            }
+        }
+        // Deepest first. Only those that are now empty go.
+        for folder in folders.iter().rev().filter(|folder| **folder != self.root) {
+            let _ = fs::remove_dir(folder);
+        }
+        Ok(())
+    }
+}
+
+/// A key only ever gets the same bytes, so this needs no rename. It must not truncate either:
+/// a second writer would then empty a file that is being read.
+fn write_in_place(path: &Path, bytes: &[u8]) -> io::Result<File> {
+    let open = || File::options().write(true).create(true).truncate(false).open(path);
+    let mut file = match (open(), path.parent()) {
+        (Err(error), Some(folder)) if is_absent(&error) => {
+            fs::create_dir_all(folder).and_then(|()| open())?
+        }
+        (opened, _) => opened?,
+    };
+    file.write_all(bytes)?;
+    Ok(file)
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+fn read(path: &Path) -> io::Result<Option<Bytes>> {
+    match fs::read(path) {
+        Err(error) if is_absent(&error) => Ok(None),
+        other => other.map(|bytes| Some(bytes.into())),
+    }
+}
+
+fn tag_of(bytes: &[u8]) -> String {
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(bytes))
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::NotFound
+}
+
+fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> StoreError {
+    move |error| StoreError::new(format!("{verb} {}", path.display()), error)
+}
+
+#[async_trait]
+impl Blobs for Folder {
+    async fn get(&self, key: &str) -> StoreResult<Option<Bytes>> {
+        let path = self.path(key)?;
+        blocking(move || read(&path).map_err(failed("read", &path))).await
+    }
+
+    async fn put(&self, files: Vec<(String, Bytes)>) -> StoreResult<()> {
+        let folder = self.clone();
+        blocking(move || folder.write_all(&files)).await
+    }
+
+    async fn get_tagged(&self, key: &str) -> StoreResult<Option<Tagged>> {
+        Ok(self.get(key).await?.map(|bytes| Tagged { tag: tag_of(&bytes), bytes }))
+    }
+
+    async fn replace(&self, key: &str, tag: Option<&str>, bytes: Bytes) -> StoreResult<Write> {
+        let (folder, path, tag) = (self.clone(), self.path(key)?, tag.map(str::to_owned));
+        blocking(move || {
+            folder.swap(&path, tag.as_deref(), &bytes).map_err(failed("replace", &path))
+        })
+        .await
+    }
+
+    async fn list(&self, prefix: &str) -> StoreResult<Vec<String>> {
+        let (folder, path) = (self.clone(), self.path(prefix)?);
+        blocking(move || folder.keys_under(&path).map_err(failed("list", &path))).await
+    }
+
+    async fn delete(&self, keys: Vec<String>) -> StoreResult<()> {
+        let folder = self.clone();
+        blocking(move || folder.remove_all(&keys)).await
+    }
+}

@@ -1,0 +1,25 @@
+//! The embedded back end: state in SQLite, files in a folder, and workers in this process.
+//!
+//! Any number of processes may share one state folder.
+
+mod folder;
+mod holder;
+mod queue;
+mod rehearsal;
+mod sqlite;
+
+pub use self::folder::Folder;
+pub use self::queue::{Dispatcher, Failure, dispatcher};
+pub use self::rehearsal::rehearse;
+pub use self::sqlite::Sqlite;
+
+use feedflip_engine::StoreError;
+use feedflip_engine::ports::StoreResult;
+
+/// Runs file or database work off the runtime's threads, which also have leases to renew.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> StoreResult<T> + Send + 'static,
+) -> StoreResult<T> {
+    let finished = tokio::task::spawn_blocking(work).await;
+    finished.map_err(|error| StoreError::new("finish a storage task", error))?
+}

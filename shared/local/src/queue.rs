@@ -1,0 +1,107 @@
+//! The queue, in this process: what SQS and Lambda do on AWS.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use feedflip_engine::ports::{Queue, StoreResult};
+use feedflip_engine::{Engine, Error, Message, Role, StoreError};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinSet;
+use tracing::warn;
+
+const WORKER_RETRIES: u32 = 2;
+
+/// Feeds being read at once. Each holds its index in memory.
+const COORDINATORS: usize = 4;
+
+/// A queue to build an engine with, and the dispatcher that delivers its messages.
+pub fn dispatcher() -> (Arc<dyn Queue>, Dispatcher) {
+    // Messages are only references, so it is the workers that need a bound.
+    let (sender, messages) = mpsc::unbounded_channel();
+    let cores = std::thread::available_parallelism().map_or(2, usize::from);
+    let (coordinators, workers) =
+        (Arc::new(Semaphore::new(COORDINATORS)), Arc::new(Semaphore::new(cores.clamp(2, 8))));
+    (Arc::new(Sender(sender)), Dispatcher { messages, coordinators, workers })
+}
+
+struct Sender(mpsc::UnboundedSender<Message>);
+
+#[async_trait]
+impl Queue for Sender {
+    async fn send(&self, messages: Vec<Message>) -> StoreResult<()> {
+        let closed = |_| StoreError::new("queue a message", "nothing delivers them any more");
+        messages.into_iter().try_for_each(|message| self.0.send(message).map_err(closed))
+    }
+}
+
+/// Why a feed's work in this process did not finish.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Failure {
+    /// Another process took over the run, or ended it.
+    LostLock,
+    Error(String),
+}
+
+pub struct Dispatcher {
+    messages: mpsc::UnboundedReceiver<Message>,
+    coordinators: Arc<Semaphore>,
+    workers: Arc<Semaphore>,
+}
+
+impl Dispatcher {
+    /// Delivers messages until none is left and none is being handled. A run that cannot finish
+    /// is failed. Returns the first failure of each feed.
+    pub async fn drain(&mut self, engine: &Engine) -> BTreeMap<String, Failure> {
+        let mut failures = BTreeMap::new();
+        let (mut tasks, mut feeds) = (JoinSet::new(), HashMap::new());
+        while !(tasks.is_empty() && self.messages.is_empty()) {
+            tokio::select! {
+                Some(message) = self.messages.recv() => {
+                    let feed = message.feed().unwrap_or_default().to_owned();
+                    let turns = match message.role() {
+                        Role::Coordinator => &self.coordinators,
+                        Role::Worker | Role::Finalizer => &self.workers,
+                    };
+                    feeds.insert(tasks.spawn(deliver(engine.clone(), message, Arc::clone(turns))).id(), feed);
+                }
+                Some(joined) = tasks.join_next_with_id() => {
+                    let (task, delivered) = joined.unwrap_or_else(|panic| (panic.id(), Err(Failure::Error(panic.to_string()))));
+                    if let (Some(feed), Err(failure)) = (feeds.remove(&task), delivered) {
+                        give_up(engine, &feed, &failure).await;
+                        failures.entry(feed).or_insert(failure);
+                    }
+                }
+            }
+        }
+        failures
+    }
+}
+
+/// Only a worker's message is tried again. The others are spent once their epoch is claimed, and
+/// the engine retries their steps itself.
+async fn deliver(engine: Engine, message: Message, turns: Arc<Semaphore>) -> Result<(), Failure> {
+    let _turn = turns.acquire().await;
+    let mut retries = if message.role() == Role::Worker { WORKER_RETRIES } else { 0 };
+    loop {
+        match engine.handle(&message, None).await {
+            Ok(()) => return Ok(()),
+            Err(Error::LostLock) => return Err(Failure::LostLock),
+            Err(Error::Store(error)) if retries > 0 => {
+                warn!(feed = message.feed(), "{error}; trying again")
+            }
+            Err(error) => return Err(Failure::Error(error.to_string())),
+        }
+        retries -= 1;
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+async fn give_up(engine: &Engine, feed: &str, failure: &Failure) {
+    if let Failure::Error(reason) = failure
+        && let Err(error) = engine.give_up(feed, reason).await
+    {
+        warn!(feed, "{error}");
+    }
+}

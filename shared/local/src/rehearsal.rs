@@ -1,0 +1,83 @@
+//! Dry runs: the real engine, on stores that read through to the real ones and write nowhere.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use feedflip_engine::config::AlertsConfig;
+use feedflip_engine::ports::{Alerts, Blobs, StoreResult, Tagged, Write};
+use feedflip_engine::{Alert, Engine, Error, Parts, StoreError};
+use tempfile::TempDir;
+
+use crate::{Dispatcher, Folder, Sqlite, dispatcher};
+
+/// An engine that starts from what `feeds` have published in `real`, and changes none of it.
+pub async fn rehearse(real: &Parts, feeds: &[String]) -> Result<(Engine, Dispatcher), Error> {
+    let scratch =
+        TempDir::new().map_err(|error| StoreError::new("create a temporary folder", error))?;
+    let blobs = Overlay {
+        real: Arc::clone(&real.blobs),
+        own: Folder::new(scratch.path()),
+        _scratch: scratch,
+    };
+    let (queue, dispatcher) = dispatcher();
+    let state = Arc::new(Sqlite::in_memory()?);
+    let engine = Engine::new(Parts {
+        state,
+        blobs: Arc::new(blobs),
+        queue,
+        alerts: Arc::new(Silence),
+        ..real.clone()
+    });
+    for feed in feeds {
+        engine.adopt(&Engine::new(real.clone()), feed).await?;
+    }
+    Ok((engine, dispatcher))
+}
+
+struct Overlay {
+    real: Arc<dyn Blobs>,
+    own: Folder,
+    _scratch: TempDir,
+}
+
+#[async_trait]
+impl Blobs for Overlay {
+    async fn get(&self, key: &str) -> StoreResult<Option<Bytes>> {
+        match self.own.get(key).await? {
+            Some(bytes) => Ok(Some(bytes)),
+            None => self.real.get(key).await,
+        }
+    }
+
+    async fn put(&self, mut files: Vec<(String, Bytes)>) -> StoreResult<()> {
+        // A run never reads back the objects that it writes, and they are most of its files.
+        files.retain(|(key, _)| key.split('/').nth(4) != Some("objects"));
+        self.own.put(files).await
+    }
+
+    async fn get_tagged(&self, key: &str) -> StoreResult<Option<Tagged>> {
+        self.own.get_tagged(key).await
+    }
+
+    async fn replace(&self, key: &str, tag: Option<&str>, bytes: Bytes) -> StoreResult<Write> {
+        self.own.replace(key, tag, bytes).await
+    }
+
+    async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
+        self.own.list(folder).await
+    }
+
+    async fn delete(&self, keys: Vec<String>) -> StoreResult<()> {
+        self.own.delete(keys).await
+    }
+}
+
+struct Silence;
+
+#[async_trait]
+impl Alerts for Silence {
+    async fn send(&self, _: &AlertsConfig, _: &Alert) -> StoreResult<()> {
+        Ok(())
+    }
+}
