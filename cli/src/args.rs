@@ -1,0 +1,168 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use feedflip_engine::config::Period;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+
+const EXIT_STATUS: &str = "\
+Exit status: 0 done (rejected objects included), 1 failed, 2 wrong usage or configuration,
+3 held by the guard, 4 skipped (another run is live, or the feed is paused).";
+
+/// Keeps a published copy of a large feed in step with its source.
+#[derive(Parser)]
+#[command(name = "feedflip", version, after_help = EXIT_STATUS)]
+pub struct Args {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The configuration [default: feedflip.toml]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where the state lives [default: .feedflip beside the configuration]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+    /// Use a deployed AWS stack, and the configuration that was pushed to it
+    #[arg(long, global = true, value_name = "NAME")]
+    pub stack: Option<String>,
+    /// Print JSON, for programs
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Log only warnings and errors
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run one feed now, or all of them
+    Sync(SyncArgs),
+    /// Do what the schedule does: start due feeds, finish what was left, collect garbage
+    Tick,
+    /// Show the state of one feed, or of all
+    Status { feed: Option<String> },
+    /// List earlier runs with their counts, oldest first
+    Runs {
+        feed: String,
+        /// A time (2026-01-02, 2026-01-02T08:00Z; UTC unless it says otherwise) or an age (24h)
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        since: Option<Timestamp>,
+    },
+    /// Print one object as JSON
+    Get {
+        feed: String,
+        #[arg(allow_negative_numbers = true)]
+        id: String,
+        /// Read this version rather than the active one
+        #[arg(long, value_name = "N")]
+        at: Option<u64>,
+    },
+    /// Print a whole version
+    Export {
+        feed: String,
+        /// Read this version rather than the active one
+        #[arg(long, value_name = "N")]
+        at: Option<u64>,
+        #[arg(long, value_enum, default_value_t)]
+        format: ExportFormat,
+    },
+    /// Print the newest state of each object touched after a version, as JSON Lines
+    Changes {
+        feed: String,
+        #[arg(long, value_name = "N")]
+        since: u64,
+    },
+    /// List the records that stand refused
+    Rejects { feed: String },
+    /// Tell why an object is there or not, and what has happened to it
+    Why {
+        feed: String,
+        #[arg(allow_negative_numbers = true)]
+        id: String,
+    },
+    /// Publish the run that the guard holds
+    Approve(HeldArgs),
+    /// Drop the run that the guard holds
+    Discard(HeldArgs),
+    /// Publish an earlier version's content again, and pause the feed
+    Rollback {
+        feed: String,
+        #[arg(long, value_name = "N")]
+        to: u64,
+    },
+    /// Stop a feed from syncing
+    Pause { feed: String },
+    /// Let a paused feed sync again
+    Unpause { feed: String },
+    /// Check every kept file against its hash
+    Verify { feed: String },
+    /// Remove the files that no kept version needs
+    Gc {
+        feed: String,
+        /// How long readers get to finish with a version that has been replaced
+        #[arg(long, default_value = "1h")]
+        grace: Period,
+    },
+    /// Check, show or upload the configuration
+    #[command(subcommand)]
+    Config(ConfigCommand),
+}
+
+#[derive(clap::Args)]
+pub struct SyncArgs {
+    pub feed: Option<String>,
+    /// Take the source to hold everything, so that absence deletes even under mode = "delta"
+    #[arg(long)]
+    pub full: bool,
+    /// Report what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Compare every record with its stored file, and write again what is damaged
+    #[arg(long)]
+    pub repair: bool,
+}
+
+#[derive(clap::Args)]
+pub struct HeldArgs {
+    pub feed: String,
+    /// Only if this is the run that is held
+    #[arg(long)]
+    pub run: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum ConfigCommand {
+    /// Check the file; with --stack, also that the stack can use it
+    Check,
+    /// Print it with every default filled in; with --stack, the one that was pushed
+    Show,
+    /// Upload it, with its schemas, to the stack that --stack names
+    Push,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum ExportFormat {
+    #[default]
+    Jsonl,
+    Json,
+    Csv,
+}
+
+fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
+    text.parse()
+        .ok()
+        .or_else(in_utc)
+        .or_else(ago)
+        .ok_or("write it like 2026-01-02, 2026-01-02T08:00Z or 24h")
+}

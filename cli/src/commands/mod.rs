@@ -1,0 +1,61 @@
+//! The commands: each opens the installation, calls the engine and prints the answer.
+
+mod config;
+mod export;
+mod operate;
+mod read;
+mod sync;
+
+use anyhow::Result;
+use feedflip_engine::Engine;
+use feedflip_engine::config::ConfigError;
+
+use crate::args::{Args, Command, Global};
+use crate::exit::Exit;
+use crate::output::Output;
+use crate::site::{Access, Site};
+
+/// What a command on one feed works with.
+struct OnFeed {
+    engine: Engine,
+    feed: String,
+    output: Output,
+}
+
+impl OnFeed {
+    async fn open(global: &Global, feed: String, access: Access) -> Result<Self> {
+        let engine = Site::open(global, Some(&feed), access).await?.engine;
+        Ok(Self { engine, feed, output: Output { is_json: global.json } })
+    }
+}
+
+pub async fn run(Args { global, command }: Args) -> Result<Exit> {
+    if global.state.is_some() && global.stack.is_some() {
+        return Err(
+            ConfigError("--state and --stack name two installations: give one".to_owned()).into()
+        );
+    }
+    let output = Output { is_json: global.json };
+    let reading = |feed| OnFeed::open(&global, feed, Access::Read);
+    let writing = |feed| OnFeed::open(&global, feed, Access::Write);
+    match command {
+        Command::Sync(args) => return sync::sync(&global, &args, output).await,
+        Command::Tick => return sync::tick(&global, output).await,
+        Command::Verify { feed } => return reading(feed).await?.verify().await,
+        Command::Status { feed } => read::status(&global, feed.as_deref(), output).await,
+        Command::Runs { feed, since } => reading(feed).await?.runs(since).await,
+        Command::Get { feed, id, at } => reading(feed).await?.get(&id, at).await,
+        Command::Export { feed, at, format } => reading(feed).await?.export(at, format).await,
+        Command::Changes { feed, since } => reading(feed).await?.changes(since).await,
+        Command::Rejects { feed } => reading(feed).await?.rejects().await,
+        Command::Why { feed, id } => reading(feed).await?.why(&id).await,
+        Command::Approve(held) => writing(held.feed).await?.approve(held.run.as_deref()).await,
+        Command::Discard(held) => writing(held.feed).await?.discard(held.run.as_deref()).await,
+        Command::Rollback { feed, to } => writing(feed).await?.rollback(to).await,
+        Command::Pause { feed } => writing(feed).await?.pause().await,
+        Command::Unpause { feed } => writing(feed).await?.unpause().await,
+        Command::Gc { feed, grace } => writing(feed).await?.gc(grace.0).await,
+        Command::Config(command) => config::run(&global, command, output).await,
+    }?;
+    Ok(Exit::Done)
+}

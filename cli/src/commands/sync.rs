@@ -1,0 +1,196 @@
+//! `sync` and `tick`: the commands that run feeds.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use feedflip_engine::config::FeedConfig;
+use feedflip_engine::{Engine, Error, Following, Message, Outcome, Report, RunOptions, StoreError};
+use feedflip_local::{Dispatcher, Failure, rehearse};
+use jiff::Timestamp;
+use tracing::{error, warn};
+
+use crate::args::{Global, SyncArgs};
+use crate::exit::Exit;
+use crate::output::Output;
+use crate::progress::Bar;
+use crate::show;
+use crate::site::{Access, Site, feeds_named, local_config};
+
+const POLL_EVERY: Duration = Duration::from_millis(250);
+
+/// How long a stack may leave a run untouched before `sync` stops waiting for it.
+const PATIENCE: Duration = Duration::from_secs(15 * 60);
+
+pub async fn sync(global: &Global, args: &SyncArgs, output: Output) -> Result<Exit> {
+    let feed = args.feed.as_deref();
+    let access = if args.dry_run { Access::Read } else { Access::Write };
+    let Site { mut engine, parts, config, mut dispatcher } =
+        match Site::open(global, feed, access).await {
+            Err(error) if global.stack.is_none() && error.is::<StoreError>() => {
+                return fail_all(global, feed, &error, output);
+            }
+            other => other?,
+        };
+    let feeds = feeds_named(&config, feed)?;
+    if args.dry_run {
+        let rehearsal = rehearse(&parts, &feeds).await?;
+        (engine, dispatcher) = (rehearsal.0, Some(rehearsal.1));
+    }
+    let mut exit = Exit::Done;
+    for feed in &feeds {
+        let run =
+            Run { engine: &engine, feed, config: config.feed(feed)?, started: Timestamp::now() };
+        let report = run
+            .complete(RunOptions { full: args.full, repair: args.repair }, dispatcher.as_mut())
+            .await;
+        output.print(&report, |report| show::report(report, args.dry_run))?;
+        exit = exit.max(report.outcome.into());
+    }
+    Ok(exit)
+}
+
+/// Each feed gets its report even when the state cannot be opened.
+fn fail_all(
+    global: &Global,
+    feed: Option<&str>,
+    error: &anyhow::Error,
+    output: Output,
+) -> Result<Exit> {
+    let config = local_config(global, feed)?;
+    for feed in feeds_named(&config, feed)? {
+        let report = Report::unrecorded(
+            &feed,
+            config.feed(&feed)?,
+            Timestamp::now(),
+            Outcome::Failed,
+            error.to_string(),
+        );
+        output.print(&report, |report| show::report(report, false))?;
+    }
+    Ok(Exit::Failed)
+}
+
+struct Run<'a> {
+    engine: &'a Engine,
+    feed: &'a str,
+    config: &'a FeedConfig,
+    started: Timestamp,
+}
+
+impl Run<'_> {
+    async fn complete(&self, options: RunOptions, dispatcher: Option<&mut Dispatcher>) -> Report {
+        let bar = Bar::new(self.feed);
+        let run = async {
+            let request = self.engine.request_run(self.feed, options).await?;
+            match dispatcher {
+                Some(dispatcher) => self.work(request, dispatcher, &bar).await,
+                None => self.wait(request, &bar).await,
+            }
+        };
+        match run.await {
+            Ok(report) => report,
+            Err(error) => self.unrecorded(Outcome::Failed, error.to_string()).await,
+        }
+    }
+
+    /// Does the run's work in this process.
+    async fn work(&self, request: u64, dispatcher: &mut Dispatcher, bar: &Bar) -> Result<Report> {
+        let failure = tokio::select! {
+            mut failures = dispatcher.drain(self.engine) => failures.remove(self.feed),
+            never = self.show_progress(request, bar), if !bar.is_hidden() => match never {},
+        };
+        let report = match self.engine.follow(self.feed, request).await {
+            Ok(Following::Ended(report)) => Some(*report),
+            Err(error) if failure.is_none() => return Err(error.into()),
+            _ => None,
+        };
+        Ok(match (report, failure) {
+            (Some(report), None) => report,
+            (Some(report), Some(_))
+                if matches!(report.outcome, Outcome::Skipped | Outcome::Failed) =>
+            {
+                report
+            }
+            (Some(mut report), Some(Failure::Error(error))) => {
+                report.warnings.push(format!("{error}; the next run or tick will try again"));
+                report
+            }
+            (None, Some(Failure::Error(error))) => self.unrecorded(Outcome::Failed, error).await,
+            (_, Some(Failure::LostLock) | None) => {
+                self.unrecorded(Outcome::Skipped, Error::LostLock.to_string()).await
+            }
+        })
+    }
+
+    async fn show_progress(&self, request: u64, bar: &Bar) -> Infallible {
+        loop {
+            tokio::time::sleep(POLL_EVERY).await;
+            if let Ok(Following::Running(running)) = self.engine.follow(self.feed, request).await {
+                bar.show(&running);
+            }
+        }
+    }
+
+    /// Follows the run while a stack does its work.
+    async fn wait(&self, request: u64, bar: &Bar) -> Result<Report> {
+        let mut last_alive = Instant::now();
+        while last_alive.elapsed() < PATIENCE {
+            tokio::time::sleep(POLL_EVERY).await;
+            match self.engine.follow(self.feed, request).await {
+                Ok(Following::Ended(report)) => return Ok(*report),
+                Ok(Following::Running(running)) => {
+                    bar.show(&running);
+                    if !running.stalled {
+                        last_alive = Instant::now();
+                    }
+                }
+                Ok(Following::Queued) => {}
+                Err(Error::Store(error)) => warn!(feed = self.feed, "{error}"),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        bail!(
+            "the stack has not worked on the run for 15 minutes: see `status`, and the functions' logs"
+        )
+    }
+
+    async fn unrecorded(&self, outcome: Outcome, reason: String) -> Report {
+        let mut report = Report::unrecorded(self.feed, self.config, self.started, outcome, reason);
+        if let Ok(status) = self.engine.status(self.feed).await {
+            (report.version, report.counts.total) = (status.version, status.total);
+        }
+        report
+    }
+}
+
+pub async fn tick(global: &Global, output: Output) -> Result<Exit> {
+    let Site { engine, config, dispatcher, .. } = Site::open(global, None, Access::Write).await?;
+    let mut last_runs = Vec::new();
+    for feed in feeds_named(&config, None)? {
+        // A feed whose state cannot be read is reported below, and must not stop the others.
+        let last_run = engine.status(&feed).await.ok().and_then(|status| status.last_run);
+        last_runs.push((feed, last_run));
+    }
+    engine.handle(&Message::tick(Timestamp::now()), None).await?;
+    let Some(mut dispatcher) = dispatcher else {
+        output
+            .say(["The stack has been sent a tick. `status` and `runs` show what comes of it."])?;
+        return Ok(Exit::Done);
+    };
+    let failures = dispatcher.drain(&engine).await;
+    let mut exit = Exit::Done;
+    for (feed, before) in last_runs {
+        if let Some(Failure::Error(error)) = failures.get(&feed) {
+            error!(feed, "{error}");
+            exit = Exit::Failed;
+            continue;
+        }
+        let last_run = engine.status(&feed).await?.last_run;
+        if let Some(report) = last_run.filter(|report| Some(report) != before.as_ref()) {
+            output.print(&report, |report| show::report(report, false))?;
+            exit = exit.max(report.outcome.into());
+        }
+    }
+    Ok(exit)
+}

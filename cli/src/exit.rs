@@ -1,0 +1,59 @@
+//! Exit statuses.
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use feedflip_engine::config::ConfigError;
+use feedflip_engine::{Error, Outcome};
+
+use crate::output::printable;
+
+/// In rising order of rank: of several feeds' statuses the highest is the command's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Done,
+    Skipped,
+    Held,
+    Failed,
+    Usage,
+}
+
+impl Exit {
+    /// Prints the error that ended a command.
+    pub fn report(error: &anyhow::Error) -> Self {
+        // Whoever reads the output, such as `head`, has had enough.
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+        {
+            return Self::Done;
+        }
+        let _ = writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")));
+        let is_config =
+            error.is::<ConfigError>() || matches!(error.downcast_ref(), Some(Error::Config(_)));
+        if is_config { Self::Usage } else { Self::Failed }
+    }
+}
+
+impl From<Outcome> for Exit {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Published | Outcome::Unchanged => Self::Done,
+            Outcome::Skipped => Self::Skipped,
+            Outcome::Held => Self::Held,
+            Outcome::Failed => Self::Failed,
+        }
+    }
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(match exit {
+            Exit::Done => 0,
+            Exit::Failed => 1,
+            Exit::Usage => 2,
+            Exit::Held => 3,
+            Exit::Skipped => 4,
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! Standard output, for people or for programs.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub is_json: bool,
+}
+
+impl Output {
+    /// Prints `value` as one line of JSON, or else the lines that `describe` makes of it.
+    pub fn print<T: Serialize>(
+        self,
+        value: &T,
+        describe: impl FnOnce(&T) -> Vec<String>,
+    ) -> anyhow::Result<()> {
+        if self.is_json {
+            return Ok(writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?);
+        }
+        self.say(describe(value))
+    }
+
+    /// Prints lines that only people need.
+    pub fn say(self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> anyhow::Result<()> {
+        for line in lines.into_iter().filter(|_| !self.is_json) {
+            writeln!(io::stdout(), "{}", printable(line.as_ref()))?;
+        }
+        Ok(())
+    }
+}
+
+/// Text from a feed must not be able to steer a terminal, or to forge a line of the log.
+pub fn printable(text: &str) -> String {
+    let mut printable = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character.is_control() {
+            true => printable.extend(character.escape_default()),
+            false => printable.push(character),
+        }
+    }
+    printable
+}

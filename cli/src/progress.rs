@@ -1,0 +1,37 @@
+//! The progress bar of a run. It is drawn only on a terminal.
+
+use std::sync::LazyLock;
+
+use feedflip_engine::{Running, Stage};
+use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+
+/// Log lines go through this too, so that they do not tear a bar.
+pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub struct Bar(ProgressBar);
+
+impl Bar {
+    pub fn new(feed: &str) -> Self {
+        let style = ProgressStyle::with_template("{prefix} [{bar:30}] {elapsed} {wide_msg}");
+        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
+        let bar = ProgressBar::new(100).with_style(style).with_finish(ProgressFinish::AndClear);
+        Self(BARS.add(bar.with_prefix(feed.to_owned()).with_message("starting")))
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.0.is_hidden()
+    }
+
+    pub fn show(&self, run: &Running) {
+        let (percent, message) = match run.stage {
+            _ if run.stalled => {
+                (run.percent, "waiting for the next tick to take the run over".to_owned())
+            }
+            Stage::Reading => (run.percent, format!("{} records read", HumanCount(run.seen))),
+            Stage::Writing => (Some(100), "writing objects".to_owned()),
+            Stage::Publishing => (Some(100), "publishing".to_owned()),
+        };
+        self.0.set_position(percent.unwrap_or_default().into());
+        self.0.set_message(message);
+    }
+}

@@ -1,0 +1,231 @@
+//! The engine's answers, in words for people.
+
+use feedflip_engine::{
+    AlertKind, Collected, Counts, Event, Op, Outcome, Rejected, Report, RunId, RunKind, Stage,
+    Standing, Status, Story, Verified,
+};
+use indicatif::HumanCount;
+use jiff::Timestamp;
+
+pub fn report(report: &Report, is_dry: bool) -> Vec<String> {
+    let Report { feed, counts, .. } = report;
+    let active = report
+        .version
+        .map_or("nothing is published".to_owned(), |version| format!("version {version} stays"));
+    let what = match (report.outcome, report.version) {
+        (Outcome::Published, Some(version)) if is_dry => format!("would publish version {version}"),
+        (Outcome::Published, Some(version)) => format!("published version {version}"),
+        (Outcome::Held, _) if is_dry => "would be held".to_owned(),
+        (Outcome::Held, Some(version)) => format!("held, version {version} is active"),
+        (outcome, _) => format!("{}, {active}", outcome.as_str()),
+    };
+    let resumed = if report.resumed { ", resumed" } else { "" };
+    let mut lines = vec![format!("{feed}: {what} ({:.1} s{resumed})", report.seconds)];
+    if !matches!(report.outcome, Outcome::Skipped | Outcome::Failed) {
+        lines.push(format!("  {}", tally(counts)));
+        for (child, counts) in &report.children {
+            let [inserted, updated, deleted] =
+                [counts.inserted, counts.updated, counts.deleted].map(HumanCount);
+            lines.push(format!(
+                "  {child}: {inserted} inserted, {updated} updated, {deleted} deleted"
+            ));
+        }
+    }
+    if counts.rejected > 0 && !is_dry && report.outcome != Outcome::Held {
+        lines.push(format!("  `rejects {feed}` lists what was rejected, and why."));
+    }
+    lines.extend(report.reason.iter().map(|reason| format!("  {reason}")));
+    lines.extend(report.warnings.iter().map(|warning| format!("  warning: {warning}")));
+    lines
+}
+
+fn tally(counts: &Counts) -> String {
+    let parts = [
+        (counts.inserted, "inserted"),
+        (counts.updated, "updated"),
+        (counts.unchanged, "unchanged"),
+        (counts.rejected, "rejected"),
+        (counts.duplicates, "duplicate"),
+        (counts.filtered, "filtered"),
+    ];
+    let parts: Vec<_> = parts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, name)| format!("{} {name}", HumanCount(*count)))
+        .collect();
+    let read = if parts.is_empty() {
+        String::new()
+    } else {
+        format!("{} seen: {}; ", HumanCount(counts.seen), parts.join(", "))
+    };
+    format!("{read}{} deleted; {} in total", HumanCount(counts.deleted), HumanCount(counts.total))
+}
+
+const RUN_COLUMNS: [&str; 8] =
+    ["version", "seen", "inserted", "updated", "deleted", "rejected", "total", "seconds"];
+
+pub fn runs_heading() -> String {
+    row("run", "outcome", RUN_COLUMNS.map(str::to_owned), "")
+}
+
+pub fn run_row(report: &Report) -> Vec<String> {
+    let Counts { seen, inserted, updated, deleted, rejected, total, .. } = report.counts;
+    let [seen, inserted, updated, deleted, rejected, total] =
+        [seen, inserted, updated, deleted, rejected, total].map(|count| count.to_string());
+    let version = report.version.map_or("-".to_owned(), |version| version.to_string());
+    let cells = [
+        version,
+        seen,
+        inserted,
+        updated,
+        deleted,
+        rejected,
+        total,
+        format!("{:.1}", report.seconds),
+    ];
+    let note = report.reason.as_deref().unwrap_or(match report.kind {
+        RunKind::Sync => "",
+        RunKind::Approve => "approval",
+        RunKind::Rollback => "rollback",
+    });
+    vec![row(report.run.as_ref().map_or("-", RunId::as_str), report.outcome.as_str(), cells, note)]
+}
+
+fn row(run: &str, outcome: &str, cells: [String; 8], note: &str) -> String {
+    let cells = cells.map(|cell| format!("{cell:>9}")).concat();
+    format!("{run:24} {outcome:9}{cells}  {note}").trim_end().to_owned()
+}
+
+pub fn status(status: &Status) -> Vec<String> {
+    let mut lines = vec![match (status.version, status.published) {
+        (Some(version), Some(at)) => {
+            format!(
+                "{}: version {version} of {}, {} in total",
+                status.feed,
+                time(at),
+                HumanCount(status.total)
+            )
+        }
+        _ => format!("{}: nothing is published yet", status.feed),
+    }];
+    if status.paused {
+        lines.push("  paused".to_owned());
+    }
+    if let Some(run) = &status.running {
+        let doing = match run.stage {
+            _ if run.stalled => "interrupted; the next sync or tick goes on with it".to_owned(),
+            Stage::Reading => format!("reading, {} records so far", HumanCount(run.seen)),
+            Stage::Writing => "writing objects".to_owned(),
+            Stage::Publishing => "publishing".to_owned(),
+        };
+        lines.push(format!("  run {}: {doing}", run.run));
+    }
+    if let Some(report) = &status.last_run {
+        lines.push(format!("  last run: {} at {}", report.outcome.as_str(), time(report.started)));
+    }
+    lines.extend(status.last_success.map(|at| format!("  last success: {}", time(at))));
+    if status.skipped > 0 {
+        lines.push(format!("  runs skipped so far: {}", status.skipped));
+    }
+    for (kind, condition) in &status.conditions {
+        lines.push(format!(
+            "  ! {} since {}: {}",
+            kind_name(*kind),
+            time(condition.since),
+            condition.text
+        ));
+    }
+    if status.unsent_alerts > 0 {
+        lines.push(format!("  ! alerts not sent yet: {}", status.unsent_alerts));
+    }
+    lines
+}
+
+/// As it is spelled in JSON, and so in the docs.
+fn kind_name(kind: AlertKind) -> String {
+    serde_json::json!(kind).as_str().unwrap_or_default().to_owned()
+}
+
+pub fn reject(reject: &Rejected) -> String {
+    let field = reject.field.as_ref().map(|field| format!(", field {field}")).unwrap_or_default();
+    format!(
+        "{} ({}{field}): {}",
+        reject.id.as_deref().unwrap_or("no id"),
+        reject.position,
+        reject.reason
+    )
+}
+
+pub fn story(story: &Story) -> Vec<String> {
+    let state = match story.state {
+        Standing::Published => "is published",
+        Standing::Rejected if story.published => {
+            "is rejected, and its last good version stays published"
+        }
+        Standing::Rejected => "is rejected, and not published",
+        Standing::Filtered => "is not published: it fails `where`",
+        Standing::Withdrawn => "is not published: it meets `deleted_when`",
+        Standing::Missing => {
+            "is missing from the source, but stays published while an unreadable record may be to blame"
+        }
+        _ if story.history.is_empty() => {
+            "is in no kept version. `rejects` lists the records whose id could not be read"
+        }
+        _ => "is not published: it is no longer in the source",
+    };
+    let mut lines = vec![format!("{} {state}", story.id)];
+    lines.extend(story.added.map(|at| format!("  came: {}", time(at))));
+    lines.extend(
+        story
+            .since
+            .filter(|_| story.since != story.added)
+            .map(|at| format!("  as it is now since: {}", time(at))),
+    );
+    lines.extend(
+        story.rejection.iter().map(|rejection| format!("  rejected: {}", reject(rejection))),
+    );
+    if story.oldest_kept > 1 {
+        lines.push(format!("  versions before {} are no longer kept", story.oldest_kept));
+    }
+    lines.extend(story.history.iter().map(event));
+    lines.extend(story.held.map(|op| format!("  approving the held run would {} it", op.as_str())));
+    lines
+}
+
+fn event(event: &Event) -> String {
+    let what = match (event.op, event.state) {
+        (Op::Insert, _) => "inserted".to_owned(),
+        (Op::Update, _) if event.fields.is_empty() => {
+            "updated by a rollback or a repair".to_owned()
+        }
+        (Op::Update, _) => format!("updated: {}", event.fields.join(", ")),
+        (Op::Delete, Standing::Filtered) => "deleted: it failed `where`".to_owned(),
+        (Op::Delete, Standing::Withdrawn) => "deleted: it was withdrawn".to_owned(),
+        (Op::Delete, _) => "deleted: it was absent".to_owned(),
+    };
+    format!("  version {} of {}: {what}", event.version, time(event.at))
+}
+
+pub fn verified(feed: &str, verified: &Verified) -> Vec<String> {
+    let mut lines = vec![format!(
+        "{feed}: {} files checked, {} damaged",
+        HumanCount(verified.checked),
+        verified.damage.len()
+    )];
+    lines.extend(verified.damage.iter().map(|damage| format!("  {damage}")));
+    if !verified.damage.is_empty() {
+        lines.push(format!(
+            "  `sync {feed} --repair` writes damaged objects again from the source."
+        ));
+    }
+    lines
+}
+
+pub fn collected(feed: &str, collected: &Collected) -> String {
+    let kept = collected.oldest_kept.map(|oldest| format!("; versions from {oldest} on are kept"));
+    format!("{feed}: {} files removed{}", HumanCount(collected.removed), kept.unwrap_or_default())
+}
+
+fn time(at: Timestamp) -> String {
+    format!("{at:.0}")
+}

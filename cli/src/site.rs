@@ -1,0 +1,145 @@
+//! The installation that a command works on: a state folder, or a deployed stack.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use feedflip_connectors::{Connectors, ObjectStore, SystemClock, SystemRandom, Webhook};
+use feedflip_engine::config::{Bundle, Config, ConfigError};
+use feedflip_engine::{ConfigSource, Engine, Parts, Tuning};
+use feedflip_local::{Dispatcher, Folder, Sqlite, dispatcher};
+
+use crate::args::Global;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+pub struct Site {
+    pub engine: Engine,
+    pub parts: Parts,
+    pub config: Arc<Config>,
+    /// Does the work of runs in this process. On a stack, Lambda does it.
+    pub dispatcher: Option<Dispatcher>,
+}
+
+impl Site {
+    /// Opens the installation, and checks that it has `feed`.
+    pub async fn open(global: &Global, feed: Option<&str>, access: Access) -> Result<Self> {
+        let Some(stack) = &global.stack else {
+            return Self::embedded(global, local_config(global, feed)?, access);
+        };
+        let parts = stack_parts(stack).await?;
+        let engine = Engine::new(parts.clone());
+        let config = engine.config().await?;
+        feeds_named(&config, feed)?;
+        Ok(Self { engine, parts, config, dispatcher: None })
+    }
+
+    pub fn embedded(global: &Global, config: Arc<Config>, access: Access) -> Result<Self> {
+        let folder = config_folder(global);
+        let state_folder = global.state.clone().unwrap_or_else(|| folder.join(".feedflip"));
+        let state = match access {
+            Access::Read => Sqlite::open_to_read(&state_folder)?,
+            Access::Write => Sqlite::open(&state_folder)?,
+        };
+        let (queue, dispatcher) = dispatcher();
+        let parts = Parts {
+            state: Arc::new(state),
+            blobs: Arc::new(Folder::new(&state_folder)),
+            queue,
+            sources: Arc::new(Connectors::new(folder, s3_sources())),
+            alerts: Arc::new(Webhook::default()),
+            clock: Arc::new(SystemClock),
+            random: Arc::new(SystemRandom),
+            config: ConfigSource::Fixed(Arc::clone(&config)),
+            command: command(global),
+            tuning: Tuning::default(),
+        };
+        Ok(Self { engine: Engine::new(parts.clone()), parts, config, dispatcher: Some(dispatcher) })
+    }
+}
+
+/// The one feed that is named, or else all.
+pub fn feeds_named(config: &Config, feed: Option<&str>) -> Result<Vec<String>, ConfigError> {
+    match feed {
+        Some(feed) => config.feed(feed).map(|_| vec![feed.to_owned()]),
+        None => Ok(config.feeds.keys().map(ToString::to_string).collect()),
+    }
+}
+
+/// The configuration file, checked to have `feed`.
+pub fn local_config(global: &Global, feed: Option<&str>) -> Result<Arc<Config>, ConfigError> {
+    let config = read_bundle(global)?.config()?;
+    feeds_named(&config, feed)?;
+    Ok(Arc::new(config))
+}
+
+pub fn read_bundle(global: &Global) -> Result<Bundle, ConfigError> {
+    let (path, folder) = (config_path(global), config_folder(global));
+    let name = path.display().to_string();
+    let text = read_text(path).map_err(|cause| {
+        ConfigError(format!(
+            "cannot read {name}: {cause}. Name the configuration with --config, or write one: a \
+             [feeds.NAME] table with `source` and `id` is enough"
+        ))
+    })?;
+    Bundle::gather(&name, &text, |file| read_text(&folder.join(file)))
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path)
+        .and_then(|file| file.take(Bundle::MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| error.to_string())? as u64 > Bundle::MAX_FILE_BYTES {
+        return Err(format!("it is larger than {} MiB", Bundle::MAX_FILE_BYTES >> 20));
+    }
+    String::from_utf8(bytes).map_err(|_| "it is not saved as UTF-8".to_owned())
+}
+
+fn config_path(global: &Global) -> &Path {
+    global.config.as_deref().unwrap_or(Path::new("feedflip.toml"))
+}
+
+fn config_folder(global: &Global) -> PathBuf {
+    config_path(global).parent().map(Path::to_owned).unwrap_or_default()
+}
+
+/// How to call this installation from any folder, since advice reaches people by alert too.
+fn command(global: &Global) -> String {
+    let mut command = "feedflip".to_owned();
+    for (option, path) in [("--config", &global.config), ("--state", &global.state)] {
+        let Some(path) = path else { continue };
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.clone()).display().to_string();
+        let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+        let word = if is_plain { path } else { format!("'{}'", path.replace('\'', r"'\''")) };
+        command = format!("{command} {option} {word}");
+    }
+    command
+}
+
+#[cfg(feature = "aws")]
+pub async fn stack_parts(stack: &str) -> Result<Parts> {
+    let aws = feedflip_aws::Aws::from_env().await;
+    Ok(feedflip_aws::Resources::of_stack(&aws, stack).await?.parts(&aws))
+}
+
+#[cfg(not(feature = "aws"))]
+pub async fn stack_parts(_: &str) -> Result<Parts> {
+    Err(ConfigError("--stack needs a feedflip that is built with its `aws` feature".to_owned())
+        .into())
+}
+
+#[cfg(feature = "aws")]
+fn s3_sources() -> Option<Arc<dyn ObjectStore>> {
+    Some(Arc::new(feedflip_aws::S3Sources::default()))
+}
+
+#[cfg(not(feature = "aws"))]
+fn s3_sources() -> Option<Arc<dyn ObjectStore>> {
+    None
+}
