@@ -21,11 +21,12 @@ const HAND_OVER_MARGIN: Duration = Duration::from_secs(120);
 struct Event {
     #[serde(rename = "Records", default)]
     records: Vec<SqsMessage>,
-    tick: Option<Timestamp>,
+    /// Anything but a time means now, as in `{"tick": "now"}` sent by hand.
+    tick: Option<String>,
 }
 
 struct Function {
-    role: Role,
+    own_queue: String,
     engine: Engine,
     queues: Queues,
 }
@@ -43,7 +44,7 @@ pub async fn serve(role: Role) -> Result<(), lambda_runtime::Error> {
         .init();
     let (aws, resources) = (Aws::from_env().await, Resources::from_env()?);
     let function = Function {
-        role,
+        own_queue: resources.queue(role).to_owned(),
         engine: Engine::new(resources.parts(&aws)),
         queues: Queues::new(&aws, &resources),
     };
@@ -54,6 +55,7 @@ impl Function {
     async fn invoke(&self, event: LambdaEvent<Event>) -> Result<SqsBatchResponse, Diagnostic> {
         let hand_over_at = hand_over_at(event.context.deadline);
         if let Some(at) = event.payload.tick {
+            let at = at.parse().unwrap_or_else(|_| Timestamp::now());
             let ticked = self.engine.handle(&Message::tick(at), hand_over_at).await;
             ticked.map_err(|error| Diagnostic {
                 error_type: "TickFailed".to_owned(),
@@ -90,9 +92,9 @@ impl Function {
     async fn retry_soon(&self, record: &SqsMessage) {
         let receives =
             record.attributes.get("ApproximateReceiveCount").and_then(|count| count.parse().ok());
-        let delay = Duration::from_secs(3_u64.pow(receives.unwrap_or(1).min(5)));
+        let seconds = 3_i32.pow(receives.unwrap_or(1).min(5));
         let receipt = record.receipt_handle.as_deref().unwrap_or_default();
-        if let Err(error) = self.queues.retry_after(self.role, receipt, delay).await {
+        if let Err(error) = self.queues.retry_after(&self.own_queue, receipt, seconds).await {
             warn!("{error}");
         }
     }

@@ -1,0 +1,343 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: feedflip keeps a published copy of a large feed in step with its source
+
+Parameters:
+  TickSchedule:
+    Description: How often due feeds are started and stalled runs taken over
+    Type: String
+    Default: rate(5 minutes)
+  CoordinatorTimeout:
+    Description: Seconds. A coordinator hands its scan over to the next before they are up
+    Type: Number
+    Default: 300
+    MinValue: 3
+    MaxValue: 300
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 7, 14, 30, 60, 90, 180, 365, 731, 1827, 3653]
+
+Globals:
+  Function:
+    Runtime: provided.al2023
+    Handler: bootstrap
+    # A long scan is a chain of hand-overs, which Lambda would cut at the 16th. The engine has a
+    # limit of its own.
+    RecursiveLoop: Allow
+    Environment:
+      Variables:
+        FEEDFLIP_STACK: !Ref AWS::StackName
+        FEEDFLIP_TABLE: !Ref Table
+        FEEDFLIP_BUCKET: !Ref Bucket
+        FEEDFLIP_COORDINATOR_QUEUE: !Ref CoordinatorQueue
+        FEEDFLIP_WORKER_QUEUE: !Ref WorkerQueue
+        FEEDFLIP_FINALIZER_QUEUE: !Ref FinalizerQueue
+
+Resources:
+  Table:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - { AttributeName: pk, AttributeType: S }
+        - { AttributeName: sk, AttributeType: S }
+      KeySchema:
+        - { AttributeName: pk, KeyType: HASH }
+        - { AttributeName: sk, KeyType: RANGE }
+      TimeToLiveSpecification: { AttributeName: expires, Enabled: true }
+      PointInTimeRecoverySpecification: { PointInTimeRecoveryEnabled: true }
+
+  # Nothing here may expire by age: a version refers to files that older runs wrote.
+  Bucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: { SSEAlgorithm: AES256 }
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+
+  CoordinatorQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 1800 # six times the function's timeout, as AWS advises
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt CoordinatorDeadLetters.Arn
+        maxReceiveCount: 5
+
+  CoordinatorDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  CoordinatorLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-coordinator
+      RetentionInDays: !Ref LogRetentionDays
+
+  CoordinatorRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: coordinator
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt CoordinatorLogs.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:ReceiveMessage
+                  - sqs:DeleteMessage
+                  - sqs:ChangeMessageVisibility
+                  - sqs:GetQueueAttributes
+                Resource: !GetAtt CoordinatorQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource:
+                  - !GetAtt CoordinatorQueue.Arn
+                  - !GetAtt WorkerQueue.Arn
+                  - !GetAtt FinalizerQueue.Arn
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource:
+                  - !Sub ${Bucket.Arn}/feeds/*
+                  - !Sub ${Bucket.Arn}/config.json
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource:
+                  - !Sub ${Bucket.Arn}/feeds/*/versions/*/work/*
+                  - !Sub ${Bucket.Arn}/feeds/*/current.json
+              - Effect: Allow
+                Action: s3:DeleteObject
+                Resource: !Sub ${Bucket.Arn}/feeds/*/versions/*
+              # A place for s3:// sources that needs no further grant.
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub ${Bucket.Arn}/incoming/*
+
+  Coordinator:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-coordinator
+      Description: Takes the lock, reads the source and fans the changes out
+      CodeUri: ../target/lambda/feedflip-coordinator/bootstrap.zip
+      Role: !GetAtt CoordinatorRole.Arn
+      Timeout: !Ref CoordinatorTimeout
+      MemorySize: 1769 # one whole vCPU
+      Events:
+        Messages:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt CoordinatorQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: 10
+        Tick:
+          Type: ScheduleV2
+          Properties:
+            Name: !Sub ${AWS::StackName}-tick
+            ScheduleExpression: !Ref TickSchedule
+            Input: '{"tick": "<aws.scheduler.scheduled-time>"}'
+
+  WorkerQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 360 # six times the function's timeout, as AWS advises
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt WorkerDeadLetters.Arn
+        maxReceiveCount: 5
+
+  WorkerDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  WorkerLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-worker
+      RetentionInDays: !Ref LogRetentionDays
+
+  WorkerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: worker
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt WorkerLogs.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:ReceiveMessage
+                  - sqs:DeleteMessage
+                  - sqs:ChangeMessageVisibility
+                  - sqs:GetQueueAttributes
+                Resource: !GetAtt WorkerQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt FinalizerQueue.Arn
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:DeleteItem, dynamodb:Query]
+                Resource: !GetAtt Table.Arn
+              # Without this a missing key answers 403 rather than 404.
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource: !Sub ${Bucket.Arn}/feeds/*/versions/*
+
+  Worker:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-worker
+      Description: Validates a batch of records and writes the good ones
+      CodeUri: ../target/lambda/feedflip-worker/bootstrap.zip
+      Role: !GetAtt WorkerRole.Arn
+      Timeout: 60
+      MemorySize: 512
+      Events:
+        Messages:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt WorkerQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: 20
+
+  FinalizerQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 1800 # six times the function's timeout, as AWS advises
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt FinalizerDeadLetters.Arn
+        maxReceiveCount: 5
+
+  FinalizerDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  FinalizerLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-finalizer
+      RetentionInDays: !Ref LogRetentionDays
+
+  FinalizerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: finalizer
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt FinalizerLogs.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:ReceiveMessage
+                  - sqs:DeleteMessage
+                  - sqs:ChangeMessageVisibility
+                  - sqs:GetQueueAttributes
+                Resource: !GetAtt FinalizerQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource:
+                  - !GetAtt CoordinatorQueue.Arn
+                  - !GetAtt WorkerQueue.Arn
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource:
+                  - !Sub ${Bucket.Arn}/feeds/*
+                  - !Sub ${Bucket.Arn}/config.json
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource: !Sub ${Bucket.Arn}/feeds/*
+              - Effect: Allow
+                Action: s3:DeleteObject
+                Resource: !Sub ${Bucket.Arn}/feeds/*/versions/*/work/*
+
+  Finalizer:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-finalizer
+      Description: Builds the new version, asks the guard and flips the pointer
+      CodeUri: ../target/lambda/feedflip-finalizer/bootstrap.zip
+      Role: !GetAtt FinalizerRole.Arn
+      Timeout: 300
+      MemorySize: 1769
+      Events:
+        Messages:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt FinalizerQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: 5
+
+Outputs:
+  Table:
+    Value: !Ref Table
+  Bucket:
+    Value: !Ref Bucket
+  CoordinatorQueue:
+    Value: !Ref CoordinatorQueue
+  WorkerQueue:
+    Value: !Ref WorkerQueue
+  FinalizerQueue:
+    Value: !Ref FinalizerQueue

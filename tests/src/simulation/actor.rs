@@ -1,0 +1,305 @@
+//! One invocation's view of the world: every port, with faults in front of it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use feedflip_engine::config::AlertsConfig;
+use feedflip_engine::ports::{
+    Alerts, Batches, Blobs, Clock, Item, Queue, Random, State, StoreResult, Tagged, Write,
+};
+use feedflip_engine::{Alert, ConfigSource, Engine, Message, Parts, StoreError, Tuning};
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::Notify;
+
+use super::world::{Sight, World};
+
+pub struct Actor {
+    pub world: Arc<World>,
+    pub id: u64,
+    skew: SignedDuration,
+    /// The number of a call at which it stalls in any case.
+    stalls_at: Option<u64>,
+    calls: AtomicU64,
+    death: Notify,
+}
+
+impl Actor {
+    pub fn new(world: &Arc<World>, task: &str, stalls_at: Option<u64>) -> Arc<Self> {
+        world.shared().actors += 1;
+        let id = world.shared().actors;
+        world.trace(format_args!("#{id} begins {task}"));
+        let skew = SignedDuration::from_secs(if world.has_fault(5.0) {
+            world.pick(0..90) as i64 - 45
+        } else {
+            0
+        });
+        Arc::new(Self {
+            world: Arc::clone(world),
+            id,
+            skew,
+            stalls_at,
+            calls: AtomicU64::new(0),
+            death: Notify::new(),
+        })
+    }
+
+    /// Often soon, so that most scans take several invocations.
+    pub fn deadline(&self) -> Timestamp {
+        self.now() + Duration::from_millis(self.world.pick(200..4000))
+    }
+
+    /// Its sizes differ from other actors', so a successor cuts its batches elsewhere.
+    pub fn parts(self: &Arc<Self>) -> Parts {
+        let size = |range| self.world.pick(range) as usize;
+        Parts {
+            state: self.clone(),
+            blobs: self.clone(),
+            queue: self.clone(),
+            sources: self.clone(),
+            alerts: self.clone(),
+            clock: self.clone(),
+            random: self.clone(),
+            config: ConfigSource::Pushed,
+            command: "feedflip".to_owned(),
+            tuning: Tuning {
+                batch_records: size(2..12),
+                shard_entries: size(4..20),
+                ..Tuning::default()
+            },
+        }
+    }
+
+    /// Returns `None` if the actor dies on the way.
+    pub async fn act<T>(self: Arc<Self>, work: impl AsyncFnOnce(Engine) -> T) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.death.notified() => None,
+            result = work(Engine::new(self.parts())) => Some(result),
+        }
+    }
+
+    async fn read<T>(
+        &self,
+        name: &str,
+        call: impl Future<Output = StoreResult<T>>,
+    ) -> StoreResult<T> {
+        self.travel(name).await;
+        if self.world.has_fault(0.2) {
+            return Err(StoreError::new(name, "it was throttled"));
+        }
+        let result = call.await;
+        self.travel("the reply").await;
+        result
+    }
+
+    async fn write<T>(
+        &self,
+        name: &str,
+        call: impl Future<Output = StoreResult<T>>,
+    ) -> StoreResult<T> {
+        self.may_die(Sight::CrashBeforeWrite).await;
+        let result = self.read(name, call).await?;
+        self.may_die(Sight::CrashAfterWrite).await;
+        if self.world.has_fault(1.0) {
+            self.world.see(Sight::LostReply);
+            return Err(StoreError::new(name, "its reply was lost"));
+        }
+        Ok(result)
+    }
+
+    /// A conditional write whose reply is lost looks unknown, or refused when the client resends it.
+    async fn write_if(
+        &self,
+        name: &str,
+        call: impl Future<Output = StoreResult<Write>>,
+    ) -> StoreResult<Write> {
+        match (self.write(name, call).await, self.world.pick(0..4)) {
+            (Err(_), 0) => Ok(Write::Refused),
+            (Err(_), 1 | 2) => Ok(Write::Unknown),
+            (result, _) => result,
+        }
+    }
+
+    async fn travel(&self, what: &str) {
+        let call = self.calls.fetch_add(1, Ordering::Relaxed);
+        let stalls = self.stalls_at == Some(call) || self.world.has_fault(0.1);
+        self.world.pause(if stalls { 20_000..120_000 } else { 1..20 }).await;
+        self.world.trace(format_args!("#{} {what}", self.id));
+    }
+
+    async fn may_die(&self, sight: Sight) {
+        if self.world.has_fault(0.4) {
+            self.world.see(sight);
+            self.world.trace(format_args!("#{} dies", self.id));
+            self.death.notify_one();
+            std::future::pending::<()>().await;
+        }
+    }
+}
+
+#[async_trait]
+impl State for Actor {
+    async fn load(&self, feed: &str) -> StoreResult<Option<Item>> {
+        self.read("load", self.world.memory.load(feed)).await
+    }
+
+    async fn swap(&self, feed: &str, revision: u64, body: &str) -> StoreResult<Write> {
+        self.write_if("swap", async {
+            let write = self.world.memory.swap(feed, revision, body).await?;
+            if write == Write::Applied {
+                self.world.audit().item_written(&self.world, self.id);
+            }
+            Ok(write)
+        })
+        .await
+    }
+
+    async fn add_pending(&self, feed: &str, run: u64, batch: &str) -> StoreResult<()> {
+        self.write("add pending", self.world.memory.add_pending(feed, run, batch)).await
+    }
+
+    async fn finish_batch(
+        &self,
+        feed: &str,
+        run: u64,
+        batch: &str,
+        result: &str,
+    ) -> StoreResult<String> {
+        self.write("finish batch", self.world.memory.finish_batch(feed, run, batch, result)).await
+    }
+
+    async fn batch_result(&self, feed: &str, run: u64, batch: &str) -> StoreResult<Option<String>> {
+        self.read("batch result", self.world.memory.batch_result(feed, run, batch)).await
+    }
+
+    async fn any_pending(&self, feed: &str, run: u64) -> StoreResult<bool> {
+        self.read("any pending", self.world.memory.any_pending(feed, run)).await
+    }
+
+    async fn batches(&self, feed: &str, run: u64) -> StoreResult<Batches> {
+        if self.world.has_fault(1.0) {
+            // As by DynamoDB's TTL, in a run that has been stalled for days.
+            let expired = self
+                .world
+                .memory
+                .contents()
+                .results
+                .entry((feed.to_owned(), run))
+                .or_default()
+                .pop_first();
+            expired.into_iter().for_each(|(batch, _)| self.world.audit().result_expired(batch));
+        }
+        self.read("batches", self.world.memory.batches(feed, run)).await
+    }
+
+    async fn forget_batches(&self, feed: &str, run: u64) -> StoreResult<()> {
+        self.write("forget batches", self.world.memory.forget_batches(feed, run)).await
+    }
+
+    async fn put_report(
+        &self,
+        feed: &str,
+        run: u64,
+        ended: Timestamp,
+        report: &str,
+    ) -> StoreResult<()> {
+        self.write("put report", self.world.memory.put_report(feed, run, ended, report)).await
+    }
+
+    async fn reports(&self, feed: &str, before: u64, limit: usize) -> StoreResult<Vec<String>> {
+        self.read("reports", self.world.memory.reports(feed, before, limit)).await
+    }
+}
+
+#[async_trait]
+impl Blobs for Actor {
+    async fn get(&self, key: &str) -> StoreResult<Option<Bytes>> {
+        self.read(&format!("get {key}"), self.world.memory.get(key)).await
+    }
+
+    /// One by one, so that it can stop halfway.
+    async fn put(&self, files: Vec<(String, Bytes)>) -> StoreResult<()> {
+        for (key, bytes) in files {
+            let stored = self.world.memory.contents().files.get(&key).cloned();
+            assert!(stored.is_none_or(|stored| stored == bytes), "{key} is given other bytes");
+            self.write(&format!("put {key}"), self.world.memory.put(vec![(key, bytes)])).await?;
+        }
+        Ok(())
+    }
+
+    async fn get_tagged(&self, key: &str) -> StoreResult<Option<Tagged>> {
+        self.read(&format!("get {key}"), self.world.memory.get_tagged(key)).await
+    }
+
+    async fn replace(&self, key: &str, tag: Option<&str>, bytes: Bytes) -> StoreResult<Write> {
+        self.write_if(&format!("replace {key}"), async {
+            let write = self.world.memory.replace(key, tag, bytes).await;
+            self.world.audit().check_mirror(&self.world);
+            write
+        })
+        .await
+    }
+
+    async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
+        self.read(&format!("list {folder}"), self.world.memory.list(folder)).await
+    }
+
+    async fn delete(&self, keys: Vec<String>) -> StoreResult<()> {
+        self.write(&format!("delete {} files", keys.len()), async {
+            let is_of_versions = keys.iter().any(|key| !key.contains("/work/"));
+            self.world.memory.delete(keys).await?;
+            if is_of_versions {
+                self.world.audit().check_files(&self.world);
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Queue for Actor {
+    async fn send(&self, messages: Vec<Message>) -> StoreResult<()> {
+        for message in &messages {
+            let post = async {
+                self.world.post(message);
+                Ok(())
+            };
+            self.write("send", post).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Alerts for Actor {
+    async fn send(&self, _: &AlertsConfig, alert: &Alert) -> StoreResult<()> {
+        self.write("alert", async { Ok(self.world.shared().alerts.insert(alert.number)) })
+            .await
+            .map(drop)
+    }
+}
+
+#[async_trait]
+impl Clock for Actor {
+    fn now(&self) -> Timestamp {
+        self.world.now() + self.skew
+    }
+
+    /// An actor that is stalled does not renew its lease either.
+    async fn sleep(&self, duration: Duration) {
+        tokio::time::sleep(duration).await;
+        if self.stalls_at.is_some() || self.world.has_fault(30.0) {
+            self.world.pause(0..120_000).await;
+        }
+    }
+}
+
+impl Random for Actor {
+    fn next(&self) -> u64 {
+        self.world.pick(0..u64::MAX)
+    }
+}

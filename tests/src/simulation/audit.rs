@@ -1,0 +1,253 @@
+//! Checks the promises after each write, from the stored form alone.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::model::Model;
+use super::script::{MAX_DROP, MIN_LOST};
+use super::source::parse_bookmark;
+use super::world::{FEED, Sight, World};
+
+type Objects = BTreeMap<String, Value>;
+
+#[derive(Default)]
+pub struct Audit {
+    /// The item as it was last written.
+    item: Value,
+    /// The actor that made the current epoch.
+    holder: u64,
+    pub model: Model,
+    /// Each version's last state, and what approving the held run has to give.
+    versions: BTreeMap<u64, Model>,
+    held: Model,
+    /// The version that each actor rolling back has asked for.
+    pub rollbacks: BTreeMap<u64, u64>,
+    mirror: u64,
+    /// For each batch, its summary lines less the times that its result has expired.
+    summaries: BTreeMap<String, i32>,
+}
+
+fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_default()
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A stored file's lines of JSON.
+fn read(world: &World, key: &Value) -> Vec<Value> {
+    let file = key.as_str().and_then(|key| world.memory.contents().files.get(key).cloned());
+    let file = file.unwrap_or_else(|| panic!("{key} is needed, but is not there"));
+    serde_json::Deserializer::from_slice(&file).into_iter().flatten().collect()
+}
+
+/// Reads a version as a website would.
+fn objects_of(world: &World, manifest: &Value) -> Objects {
+    let mut places = BTreeMap::new();
+    for file in
+        [&manifest["index"]["base"], &manifest["index"]["patches"]].into_iter().flat_map(list)
+    {
+        for mut entry in read(world, &file["key"]).into_iter().skip(1) {
+            places.insert(
+                entry["id"].as_str().unwrap_or_default().to_owned(),
+                entry["object"].take(),
+            );
+        }
+    }
+    places.retain(|_, place| !place.is_null());
+    places.into_iter().map(|(id, place)| (id, read(world, &place["key"]).remove(0))).collect()
+}
+
+fn manifest(world: &World, key: &Value) -> Value {
+    if key.is_null() { Value::Null } else { read(world, key).remove(0) }
+}
+
+impl Audit {
+    pub fn item_written(&mut self, world: &World, actor: u64) {
+        let (old, new) = (std::mem::replace(&mut self.item, world.item()), world.item());
+        let is_same_epoch =
+            ["run", "epoch"].iter().all(|field| old["lock"][field] == new["lock"][field]);
+        let reports = list(&new["ended"]).iter().skip(list(&old["ended"]).len());
+        let concluded = reports
+            .clone()
+            .find(|report| report["outcome"] != "skipped" && report["outcome"] != "failed");
+        if concluded.is_some() || (is_same_epoch && old["lock"]["phase"] != new["lock"]["phase"]) {
+            assert_eq!(actor, self.holder, "an actor that had lost the lock moved the run on");
+        }
+        if !is_same_epoch {
+            self.holder = actor;
+        }
+        if reports.clone().any(|report| report["outcome"] == "failed" && report["kind"] == "sync") {
+            assert!(new["watch"]["conditions"]["failed"].is_object(), "a run failed silently");
+        }
+        assert_eq!(
+            new["held"].is_object(),
+            new["watch"]["conditions"]["held"].is_object(),
+            "a hold and its alert differ"
+        );
+        match concluded {
+            Some(report) => self.check_flip(world, actor, &old, report),
+            None => assert_eq!(old["head"], new["head"], "the pointer moved without a run"),
+        }
+    }
+
+    fn check_flip(&mut self, world: &World, actor: u64, old: &Value, report: &Value) {
+        let active = manifest(world, &self.item["head"]["manifest"]);
+        let published = objects_of(world, &active);
+        let expected = match report["kind"].as_str() {
+            Some("approve") => {
+                world.see(Sight::Approved);
+                self.held.clone()
+            }
+            Some("rollback") => self.versions[&self.rollbacks[&actor]].clone(),
+            _ => self.check_sync(world, old, report, &published),
+        };
+        assert_eq!(published, expected.objects, "the version is not the model's, after {report}");
+        assert_eq!(
+            number(&active["counts"]["total"]),
+            published.len() as u64,
+            "the total is wrong"
+        );
+        let rejects = expected.rejects.len() + expected.rubbish.len();
+        assert_eq!(
+            number(&active["rejects"]["lines"]),
+            rejects as u64,
+            "the standing rejects are wrong"
+        );
+        let version = number(&old["head"]["version"]) + u64::from(published != self.model.objects);
+        assert_eq!(
+            number(&active["version"]),
+            version,
+            "a version rises with content, and only then"
+        );
+        self.versions.insert(version, expected.clone());
+        self.model = expected;
+    }
+
+    /// Checks a sync's counts and its guard, and returns what has to be live after it.
+    fn check_sync(
+        &mut self,
+        world: &World,
+        old: &Value,
+        report: &Value,
+        published: &Objects,
+    ) -> Model {
+        let lock = &old["lock"];
+        let seal = manifest(world, &lock["phase"]["finalizing"]["seal"]);
+        let pinned =
+            format!("feeds/{FEED}/versions/{}/work/config.{}.json", lock["run"], lock["config"])
+                .replace('"', "");
+        let config = manifest(world, &pinned.into())["config"].take();
+        let is_full = config["mode"] == "full" || lock["options"]["full"] == true;
+        let min_price = config["rules"][0]["check"]
+            .as_str()
+            .and_then(|check| check.rsplit(' ').next()?.parse().ok());
+        let (edition, read) = parse_bookmark(seal["bookmark"].as_str().unwrap_or_default());
+        let lines = world.shared().editions[edition].clone();
+        assert_eq!(read, lines.len(), "an incomplete scan was sealed");
+
+        let (mut next, counts) = self.model.after(&lines, is_full, min_price.unwrap_or_default());
+        assert_eq!(report["counts"], counts, "the counts are not the model's, in {report}");
+        self.note_sights(world, report, list(&seal["batches"]).len());
+        let keeps_hold = old["held"]["is_full"] == true && !is_full;
+        if keeps_hold {
+            world.see(Sight::DeltaWhileFullScanHeld);
+            assert_eq!(old["held"], self.item["held"], "a delta cleared a full scan's hold");
+        }
+        if report["outcome"] == "held" {
+            assert!(number(&counts["deleted"]) > 0, "a run that deletes nothing was held");
+            if !keeps_hold {
+                self.held = next.clone();
+            }
+            match config["guard"]["action"].as_str() {
+                Some("hold_deletes") => next.withhold(&self.model, published),
+                _ => next = self.model.clone(),
+            }
+        }
+        let before = &self.model.objects;
+        let lost = before.keys().filter(|id| !published.contains_key(*id)).count();
+        let is_suspicious = lost >= MIN_LOST && lost as f64 > MAX_DROP * before.len() as f64;
+        assert!(
+            !is_suspicious || config["guard"]["action"] == "warn",
+            "a suspicious drop went live"
+        );
+        next
+    }
+
+    fn note_sights(&self, world: &World, report: &Value, sealed_batches: usize) {
+        let run = report["run"]
+            .as_str()
+            .and_then(|run| run.split('-').next()?.parse().ok())
+            .unwrap_or_default();
+        let finished =
+            world.memory.contents().results.get(&(FEED.to_owned(), run)).map_or(0, BTreeMap::len);
+        if finished > sealed_batches {
+            world.see(Sight::SuccessorCutBatchesDifferently);
+        }
+        if report["resumed"] == true && report["outcome"] == "published" {
+            world.see(Sight::ResumedRunPublished);
+        }
+    }
+
+    /// Every version that is said to be kept has to read whole.
+    pub fn check_files(&mut self, world: &World) {
+        let mut key = self.item["head"]["manifest"].clone();
+        for version in
+            (number(&self.item["oldest_kept"]).max(1)..=number(&self.item["head"]["version"])).rev()
+        {
+            let mut manifest = manifest(world, &key);
+            assert_eq!(
+                objects_of(world, &manifest),
+                self.versions[&version].objects,
+                "version {version} has changed"
+            );
+            key = manifest["parent"].take();
+        }
+        self.check_mirror(world);
+    }
+
+    pub fn check_mirror(&mut self, world: &World) {
+        let key = format!("feeds/{FEED}/current.json");
+        if !world.memory.contents().files.contains_key(&key) {
+            return;
+        }
+        let mirror = manifest(world, &key.into());
+        let sequence = number(&mirror["sequence"]);
+        assert!(
+            (self.mirror..=number(&self.item["head"]["sequence"])).contains(&sequence),
+            "the mirror went astray"
+        );
+        self.mirror = sequence;
+        let objects = objects_of(world, &manifest(world, &mirror["manifest"]));
+        assert_eq!(
+            objects,
+            self.versions[&number(&mirror["version"])].objects,
+            "the mirror's version is not whole"
+        );
+    }
+
+    pub fn mirror_is_current(&self) -> bool {
+        self.item["head"]["version"] == 0 || self.mirror == number(&self.item["head"]["sequence"])
+    }
+
+    pub fn scan_begins_at_the_start(&self, actor: u64) {
+        let has_checkpoint = self.item["lock"]["phase"]["scanning"]["checkpoint"].is_string();
+        assert!(actor != self.holder || !has_checkpoint, "finished work is done again");
+    }
+
+    /// The summary lines of a live run's batches have to add up, so each may have only one.
+    pub fn batch_summarised(&mut self, run: &str, batch: &str) {
+        if self.item["lock"]["run"] == run {
+            let lines = self.summaries.entry(format!("{run} {batch}")).or_default();
+            *lines += 1;
+            assert!(*lines <= 1, "batch {batch} of run {run} is counted twice");
+        }
+    }
+
+    pub fn result_expired(&mut self, batch: String) {
+        let run = self.item["lock"]["run"].as_str().unwrap_or_default();
+        *self.summaries.entry(format!("{run} {batch}")).or_default() -= 1;
+    }
+}

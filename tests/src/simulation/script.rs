@@ -1,0 +1,267 @@
+//! What the source, the schedule and the operator do, and what must hold once all is calm.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use feedflip_engine::config::Bundle;
+use feedflip_engine::{Engine, Error, Message, RunOptions};
+use serde_json::{Value, json};
+
+use super::actor::Actor;
+use super::world::{FEED, Sight, World};
+
+pub const MAX_DROP: f64 = 0.2;
+pub const MIN_LOST: usize = 3;
+const STEPS: u64 = 30;
+const IDS: u64 = 24;
+
+pub async fn play(world: &Arc<World>) {
+    let mut script =
+        Script { world: Arc::clone(world), homes: BTreeMap::new(), rubbish: None, clock: 0 };
+    (0..IDS).for_each(|id| script.edit(id));
+    script.publish_edition();
+    script.calmly(async |engine| engine.push_config(&config(world, "full", 1)).await).await;
+
+    let fault_rate = [0.002, 0.01, 0.02, 0.04][world.pick(0..4) as usize];
+    world.shared().fault_rate = fault_rate;
+    for _ in 0..STEPS {
+        script.step();
+        let longest = [500, 4000, 15_000, 60_000, 60_000, 36_000_000][world.pick(0..6) as usize];
+        world.pause(0..longest).await;
+    }
+    world.shared().fault_rate = 0.0;
+    world.settle().await;
+    script.converge().await;
+}
+
+fn config(world: &World, mode: &str, min_price: u64) -> Bundle {
+    let action = ["hold", "hold", "hold_deletes", "warn"][world.pick(0..4) as usize];
+    let text = format!(
+        "[feeds.{FEED}]
+         source = 'simulated'
+         id = 'id'
+         modified = 'at'
+         mode = '{mode}'
+         every = '10m'
+         lease = '30s'
+         unidentified_grace = '365d'
+         deleted_when = 'has(record.gone)'
+         rules = [{{ check = 'price >= {min_price}' }}]
+         keep = {{ versions = 2, age = '0s' }}
+         guard = {{ action = '{action}', by = 'office', max_drop = {MAX_DROP}, min_lost = {MIN_LOST} }}"
+    );
+    Bundle::gather("simulated", &text, |_| Err(String::new())).expect("the configuration is valid")
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Command {
+    Sync(RunOptions),
+    Approve,
+    Discard,
+    Rollback(u64),
+    Pause,
+    Unpause,
+    Collect,
+    Push { mode: &'static str, min_price: u64 },
+}
+
+struct Script {
+    world: Arc<World>,
+    /// What the source holds.
+    homes: BTreeMap<u64, Value>,
+    rubbish: Option<String>,
+    clock: u64,
+}
+
+impl Script {
+    fn step(&mut self) {
+        let world = Arc::clone(&self.world);
+        let item = world.item();
+        let [oldest, active] = [&item["oldest_kept"], &item["head"]["version"]]
+            .map(|n| n.as_u64().unwrap_or(1).max(1));
+        match world.pick(0..24) {
+            _ if item["is_paused"] == true && !world.one_in(3) => {
+                self.command(Command::Unpause, None)
+            }
+            _ if item["held"].is_object() && world.one_in(5) => {
+                self.command(Command::Approve, None)
+            }
+            _ if item["lock"].is_object() && world.one_in(2) => {
+                world.post(&Message::tick(world.now()))
+            }
+            0..=10 => {
+                self.change_source();
+                self.command(
+                    Command::Sync(RunOptions { full: world.one_in(8), repair: world.one_in(12) }),
+                    None,
+                );
+            }
+            11 | 12 => self.change_source(),
+            13..=15 => world.post(&Message::tick(world.now())),
+            16..=18 => {
+                let mode = if world.one_in(2) { "full" } else { "delta" };
+                self.command(Command::Push { mode, min_price: 1 + world.pick(0..2) }, None);
+            }
+            19 => {
+                self.command(if world.one_in(2) { Command::Pause } else { Command::Discard }, None)
+            }
+            20 => self.command(Command::Collect, None),
+            21 => self.command(Command::Rollback(world.pick(1..active + 2)), None),
+            // The two race for the oldest version, and one of them stalls somewhere.
+            _ => {
+                let (stall, is_gc) = (Some(world.pick(0..40)), world.one_in(2));
+                self.command(Command::Collect, stall.filter(|_| is_gc));
+                self.command(Command::Rollback(oldest), stall.filter(|_| !is_gc));
+            }
+        }
+    }
+
+    fn edit(&mut self, id: u64) {
+        let world = &self.world;
+        self.clock += 1;
+        // Few prices and times, so that objects change back, and that times tie and go backwards.
+        let at = (1_700_000_000 + self.clock / 8 - world.pick(0..3)).to_string();
+        let mut home = json!({"id": format!("h{id:02}"), "at": at, "price": world.pick(0..8), "office": id % 2});
+        if world.one_in(10) {
+            home["gone"] = true.into();
+        }
+        self.homes.insert(id, home);
+    }
+
+    fn change_source(&mut self) {
+        let world = Arc::clone(&self.world);
+        let old = self.homes.clone();
+        for _ in 0..[0, 1, 1, 2, 4, 12][world.pick(0..6) as usize] {
+            match world.pick(0..IDS) {
+                id if world.one_in(5) => drop(self.homes.remove(&id)),
+                id => self.edit(id),
+            }
+        }
+        match world.pick(0..10) {
+            0 => self.rubbish = Some(format!("rubbish {}", self.clock)),
+            1..=3 => self.rubbish = None,
+            _ => {}
+        }
+        let mut lines = self.lines(world.one_in(6));
+        // Earlier forms of some objects come along, before or after the current ones.
+        for home in old.values().filter(|_| world.one_in(12)) {
+            lines.insert(world.pick(0..lines.len() as u64 + 1) as usize, home.to_string());
+        }
+        world.shared().editions.push(lines.into());
+    }
+
+    fn lines(&self, is_cut: bool) -> Vec<String> {
+        let homes = self.homes.values().take(if is_cut { 8 } else { usize::MAX });
+        // One good record is always there, since a scan of nothing but rejects fails by design.
+        let anchor = json!({"id": "anchor", "at": "1700000000", "price": 9, "office": 0});
+        [&anchor]
+            .into_iter()
+            .chain(homes)
+            .map(Value::to_string)
+            .chain(self.rubbish.clone())
+            .collect()
+    }
+
+    fn publish_edition(&self) {
+        let lines = self.lines(false);
+        self.world.shared().editions.push(lines.into());
+    }
+
+    fn command(&self, command: Command, stalls_at: Option<u64>) {
+        let world = Arc::clone(&self.world);
+        let actor = Actor::new(&world, &format!("{command:?}"), stalls_at);
+        if let Command::Rollback(version) = command {
+            world.audit().rollbacks.insert(actor.id, version);
+        }
+        let collection = u32::from(matches!(command, Command::Collect));
+        self.world.spawn(async move {
+            world.shared().collections += collection;
+            let result = actor.act(async |engine| carry_out(&engine, command, &world).await).await;
+            world.shared().collections -= collection;
+            // What a collection removes, another collection or a rollback may be about to read.
+            let may_miss_files =
+                matches!(command, Command::Collect | Command::Rollback(_) | Command::Approve);
+            match result {
+                None
+                | Some(Ok(()) | Err(Error::Store(_) | Error::Refused(_) | Error::LostLock)) => {}
+                Some(Err(Error::Damaged { .. })) if may_miss_files => {}
+                Some(Err(error)) => panic!("{command:?} failed: {error}"),
+            }
+        });
+    }
+
+    async fn calmly<T>(&self, work: impl AsyncFnOnce(Engine) -> Result<T, Error>) -> T {
+        let result = Actor::new(&self.world, "a calm command", None).act(work).await;
+        result
+            .expect("nothing dies in a calm")
+            .unwrap_or_else(|error| panic!("a calm command failed: {error}"))
+    }
+
+    /// With no faults, ticks alone have to finish all that was left, and publish the source.
+    async fn converge(&mut self) {
+        let world = Arc::clone(&self.world);
+        self.rubbish = None;
+        self.homes.values_mut().for_each(|home| home["price"] = 20.into());
+        self.publish_edition();
+        self.calmly(async |engine| engine.push_config(&config(&world, "full", 1)).await).await;
+        self.calmly(async |engine| engine.unpause(FEED).await).await;
+        for _ in 0..3 {
+            tokio::time::sleep(Duration::from_secs(600)).await;
+            world.post(&Message::tick(world.now()));
+            world.settle().await;
+        }
+        if world.item()["held"].is_object() {
+            self.calmly(async |engine| engine.approve(FEED, None).await).await;
+        }
+
+        let item = world.item();
+        assert!(item["lock"].is_null() && item["ended"] == json!([]), "work is left: {item}");
+        let source: BTreeSet<_> =
+            self.lines(false).into_iter().filter(|line| !line.contains("gone")).collect();
+        let published: BTreeSet<_> =
+            world.audit().model.objects.values().map(Value::to_string).collect();
+        assert_eq!(published, source, "the feed has not converged");
+        assert!(world.audit().mirror_is_current(), "the mirror is behind");
+        assert_eq!(item["watch"]["raised"], world.shared().alerts.len(), "an alert is lost");
+        let reports = self.calmly(async |engine| engine.runs(FEED, None).await).await;
+        assert_eq!(item["runs"], reports.len(), "a run has no report");
+
+        self.calmly(async |engine| engine.collect_garbage(FEED, Duration::ZERO).await).await;
+        let verified = self.calmly(async |engine| engine.verify(FEED).await).await;
+        let stored =
+            world.memory.contents().files.keys().filter(|key| key.contains("/versions/")).count();
+        assert_eq!(
+            (verified.damage, verified.checked),
+            (Vec::new(), stored as u64),
+            "garbage is left, or too little"
+        );
+    }
+}
+
+async fn carry_out(engine: &Engine, command: Command, world: &World) -> Result<(), Error> {
+    match command {
+        Command::Sync(options) => engine.request_run(FEED, options).await.map(drop),
+        Command::Approve => engine.approve(FEED, None).await.map(drop),
+        Command::Discard => engine.discard(FEED, None).await.map(drop),
+        Command::Pause => engine.pause(FEED).await,
+        Command::Unpause => engine.unpause(FEED).await,
+        Command::Collect => engine.collect_garbage(FEED, Duration::ZERO).await.map(drop),
+        Command::Push { mode, min_price } => {
+            engine.push_config(&config(world, mode, min_price)).await
+        }
+        Command::Rollback(version) => {
+            let was_kept = world.item()["oldest_kept"].as_u64() <= Some(version);
+            let result = engine.rollback(FEED, version).await;
+            let is_collecting = world.shared().collections > 0;
+            match &result {
+                Ok(_) if is_collecting => world.see(Sight::RollbackWhileGcStalls),
+                Err(error) if was_kept && error.to_string().contains("no longer kept") => {
+                    world.see(Sight::RollbackFencedByGc)
+                }
+                _ => {}
+            }
+            result.map(drop)
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The simulated source: slow, cut into chunks anew each time, and liable to change.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use feedflip_engine::SourceError;
+use feedflip_engine::ports::{Chunk, Position, Record, Scan, ScanRequest, Sources};
+
+use super::actor::Actor;
+use super::world::{Sight, World};
+
+/// A bookmark is the edition's number and the number of lines read.
+pub fn parse_bookmark(text: &str) -> (usize, usize) {
+    serde_json::from_str(text).expect("the engine keeps a bookmark as it is")
+}
+
+#[async_trait]
+impl Sources for Actor {
+    async fn open(&self, request: ScanRequest<'_>) -> Result<Option<Box<dyn Scan>>, SourceError> {
+        let world = Arc::clone(&self.world);
+        if request.bookmark.is_none() {
+            world.audit().scan_begins_at_the_start(self.id);
+        }
+        let current = world.shared().editions.len() - 1;
+        let (edition, read) = request.bookmark.map_or((current, 0), parse_bookmark);
+        Ok((edition == current).then(|| Box::new(Lines { world, edition, read }) as Box<dyn Scan>))
+    }
+}
+
+struct Lines {
+    world: Arc<World>,
+    edition: usize,
+    read: usize,
+}
+
+#[async_trait]
+impl Scan for Lines {
+    async fn next(&mut self) -> Result<Option<Chunk>, SourceError> {
+        let world = &self.world;
+        world.pause(0..500).await;
+        if world.shared().editions.len() - 1 != self.edition {
+            world.see(Sight::SourceChangedMidScan);
+            // A file that is overwritten cannot be read on. One that is replaced can.
+            if world.one_in(3) {
+                return Err(SourceError("it changed while it was read".to_owned()));
+            }
+        }
+        if world.has_fault(0.5) {
+            return Err(SourceError("it was cut off".to_owned()));
+        }
+        let lines = Arc::clone(&world.shared().editions[self.edition]);
+        let end = lines.len().min(self.read + world.pick(1..10) as usize);
+        let record = |at: usize| Record {
+            text: lines[at].clone().into(),
+            position: Position::Line(at as u64 + 1),
+            flaw: None,
+        };
+        let records: Vec<_> = (self.read..end).map(record).collect();
+        self.read = end;
+        let bookmark = format!("[{}, {end}]", self.edition);
+        Ok((!records.is_empty()).then(|| Chunk { records, bookmark, ..Chunk::default() }))
+    }
+}

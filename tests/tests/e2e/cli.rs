@@ -1,0 +1,170 @@
+//! The command line on one machine: its messages, its output and its processes.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::{
+    Background, Gate, Reply, Site, assert_has, assert_like, binary, gzip, homes, jsonl, repository,
+    wait_for,
+};
+
+fn with_file(name: &str, content: impl AsRef<[u8]>) -> Site {
+    let site = Site::embedded();
+    site.configure_source(name, "");
+    site.write(name, content);
+    site
+}
+
+#[test]
+fn the_demo_shows_every_kind_of_change() {
+    let mut demo = Command::new(repository().join("examples/homes/demo"));
+    let output = Site::embedded().run(0, demo.env("FEEDFLIP", binary("feedflip")));
+    assert_has(
+        &output,
+        "25 seen: 3 inserted, 3 updated, 18 unchanged, 1 rejected; 2 deleted; 25 in total",
+    );
+    assert_has(&output, "h005 (line 5, field price): price must be positive");
+}
+
+#[test]
+fn mistakes_name_their_cause_and_their_fix() {
+    let site = Site::embedded();
+    assert_has(site.fails(2, "sync"), "cannot read feedflip.toml");
+    site.configure_source("absent.csv", "requierd = ['a']");
+    assert_has(
+        site.fails(2, "config check"),
+        "feedflip.toml, line 4: unknown key `requierd`; the nearest valid key is `required`",
+    );
+    site.configure_source("absent.csv", "");
+    assert_has(site.fails(2, "sync home"), "the nearest is \"homes\"");
+    assert_has(site.fails(2, "config push"), "--stack");
+    assert_has(site.fails(1, "export homes"), "has published nothing yet");
+    assert!(!site.path(".feedflip").exists(), "nothing so far had anything to store");
+    assert_has(site.fails(1, "sync"), "cannot read absent.csv: there is no such file");
+    site.write("absent.csv", "id\n1\n");
+    site.ok("sync");
+    assert_has(site.fails(1, "get homes 2"), "has no object \"2\"");
+    assert_has(
+        site.fails(1, "export homes --at 2"),
+        "version 2 does not exist: homes has versions 1 to 1",
+    );
+}
+
+#[test]
+fn of_several_feeds_the_worst_outcome_is_the_exit_status() {
+    let site = with_file("a.csv", "id\n1\n");
+    site.configure_source("a.csv", "[feeds.broken]\nsource = 'b.csv'\nid = 'id'");
+    site.ok("pause homes");
+    let reports = site.run(1, &mut site.command("sync --json"));
+    assert_eq!(reports.lines().count(), 2);
+    site.write("b.csv", "id\n1\n");
+    assert_has(site.fails(4, "sync"), "the feed is paused");
+}
+
+#[test]
+fn files_and_state_are_found_from_any_folder() {
+    let (site, elsewhere) = (with_file("a.csv", "id\n1\n"), Site::embedded());
+    let config = site.path("feedflip.toml").display().to_string();
+    elsewhere.ok(&format!("-c {config} sync"));
+    elsewhere.ok(&format!("sync --config {config} --state other"));
+    assert!(site.path(".feedflip/feeds/homes/current.json").exists());
+    assert!(elsewhere.path("other/feeds/homes/current.json").exists());
+    assert_eq!(site.json("runs homes --since 1h").as_array().unwrap().len(), 1);
+    assert_eq!(site.json("runs homes --since 2999-01-01"), json!([]));
+}
+
+#[test]
+fn exports_keep_digits_and_text_stays_text() {
+    let lines = "{\"id\":\"a\",\"n\":1.10,\"at\":{\"x\":\"=1+1\"},\"at.x\":\"-5\"}\n{\"id\":\"b\\u001b\",\"@tags\":[\"x\",\"y\"]}\n";
+    let site = with_file("a.jsonl", lines);
+    site.ok("sync");
+    assert_eq!(site.ok("export homes"), lines);
+    assert_eq!(
+        site.ok("export homes --format json"),
+        format!("[\n{}\n]\n", lines.trim_end().replace('\n', ",\n"))
+    );
+    let csv = "id,n,at.x,at.x_,'@tags\na,1.10,'=1+1,-5,\nb\u{1b},,,,\"[\"\"x\"\",\"\"y\"\"]\"\n";
+    assert_eq!(site.ok("export homes --format csv"), csv);
+    assert_has(site.ok("why homes b\u{1b}"), "b\\u{1b} is published");
+}
+
+#[test]
+fn a_log_line_has_time_level_process_feed_and_place() {
+    let site = with_file("a.csv", "id\n1\n");
+    site.ok("sync");
+    let log = site.log();
+    let words: Vec<_> = log.lines().last().unwrap().split_whitespace().collect();
+    assert!(
+        words[0].parse::<jiff::Timestamp>().is_ok() && words[2].parse::<u32>().is_ok(),
+        "{log}"
+    );
+    assert!(words[1] == "INFO" && words[3] == "homes" && words[4].contains(".rs:"), "{log}");
+    assert_eq!(words[5..].join(" "), "[total summary] object insert=1 update=0");
+}
+
+#[test]
+fn a_secret_reaches_no_output_and_no_file() {
+    let site = Site::embedded();
+    site.configure_source(&format!("{}/${{TOKEN}}/feed?key=${{TOKEN}}", site.source.url), "");
+    assert_has(site.fails(1, "sync"), "the environment variable TOKEN is not set");
+    site.source.respond(|request| Reply::status(403, format!("no access to {}", request.path)));
+    let output = site.run(1, site.command("sync").env("TOKEN", "s3cr3t"))
+        + &site.log()
+        + &site.ok("config show");
+    assert_eq!(site.source.requests()[0].path, "/s3cr3t/feed?key=s3cr3t");
+    assert_has(&output, "no access to /***/feed");
+    assert!(!output.contains("s3cr3t"), "{output}");
+    site.run(1, Command::new("grep").args(["-r", "s3cr3t"]).arg(site.folder.path()));
+}
+
+/// Starts a sync of `body` that stalls after two thirds, and returns once it has a checkpoint.
+fn stall_midway(site: &Site, body: &[u8], gate: &Gate) -> Background {
+    let (body, gate) = (body.to_vec(), gate.clone());
+    site.source.respond(move |request| Reply {
+        stall_at: Some((body.len() * 2 / 3, gate.clone())),
+        ..Reply::file(request, &body, "\"v1\"")
+    });
+    let run = site.start("sync");
+    wait_for("a checkpoint", || site.status()["running"]["seen"].as_u64() > Some(0));
+    run
+}
+
+#[test]
+fn a_killed_run_goes_on_from_its_checkpoint() {
+    let records = homes(0..6000);
+    for (body, asks_for_range) in
+        [(jsonl(&records).into_bytes(), true), (gzip(jsonl(&records)), false)]
+    {
+        let site = Site::embedded();
+        site.configure("where = 'price < 1100'");
+        drop(stall_midway(&site, &body, &Gate::default()));
+        assert_eq!(site.status()["running"]["stalled"], true);
+        site.source.respond(move |request| Reply::file(request, &body, "\"v1\""));
+        assert_eq!(
+            site.sync("published", json!({"seen": 6000, "inserted": 100, "duplicates": 0}))["resumed"],
+            true
+        );
+        assert_eq!(site.source.requests()[1].headers.contains_key("range"), asks_for_range);
+    }
+}
+
+#[test]
+fn a_run_that_lost_its_lock_changes_nothing_and_a_changed_source_starts_anew() {
+    let (site, gate) = (Site::embedded(), Gate::default());
+    site.configure("lease = '1s'\nwhere = 'price < 1100'");
+    let stopped = stall_midway(&site, jsonl(&homes(0..6000)).as_bytes(), &gate);
+    // Its checkpoint is made, so it is unlikely to be stopped inside a write.
+    stopped.signal("STOP");
+    wait_for("the lease to run out", || site.status()["running"]["stalled"] == true);
+    site.source.respond(|request| Reply::file(request, jsonl(&homes(50..60)).as_bytes(), "\"v2\""));
+    assert_eq!(site.sync("published", json!({"seen": 10}))["resumed"], false);
+    gate.open();
+    stopped.signal("CONT");
+    assert_eq!(stopped.wait(), Some(4));
+    site.assert_published(&homes(50..60));
+    assert_like(
+        &site.json("runs homes"),
+        json!([{"outcome": "skipped"}, {"outcome": "published"}]),
+    );
+}

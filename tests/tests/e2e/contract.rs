@@ -1,0 +1,188 @@
+//! What the engine relies on in a back end, races included. One suite runs against all three.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use feedflip_aws::{Bucket, Table};
+use feedflip_engine::ports::{Batches, Blobs, Item, State, Write};
+use feedflip_local::{Folder, Sqlite};
+use feedflip_tests::memory::Memory;
+use jiff::Timestamp;
+use tokio::task::JoinSet;
+
+use crate::support::Emulator;
+
+const RACERS: usize = 6;
+
+/// Each call is a new client of the same store, as another process would be.
+type Connect<'a> = &'a dyn Fn() -> (Arc<dyn State>, Arc<dyn Blobs>);
+
+#[tokio::test(flavor = "multi_thread")]
+async fn memory() {
+    let memory = Arc::new(Memory::default());
+    suite(&|| (memory.clone(), memory.clone())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn embedded() {
+    let folder = tempfile::tempdir().unwrap();
+    suite(&|| {
+        (Arc::new(Sqlite::open(folder.path()).unwrap()), Arc::new(Folder::new(folder.path())))
+    })
+    .await;
+}
+
+#[test]
+fn aws() {
+    let emulator = Emulator::with_stack(&[]);
+    let (aws, stack) = (emulator.aws(), emulator.resources());
+    emulator.runtime.block_on(suite(&|| {
+        (Arc::new(Table::new(&aws, &stack.table)), Arc::new(Bucket::new(&aws, &stack.bucket)))
+    }));
+}
+
+async fn suite(connect: Connect<'_>) {
+    let (state, blobs) = connect();
+    an_item_changes_only_from_the_revision_that_was_read(&*state).await;
+    a_batch_keeps_its_first_result(&*state).await;
+    reports_come_newest_first(&*state).await;
+    files_are_put_listed_and_deleted(&*blobs).await;
+    a_file_is_replaced_only_from_the_edition_that_was_read(&*blobs).await;
+    racing_writers_lose_no_update(connect).await;
+    racing_workers_agree_on_one_result(connect).await;
+}
+
+async fn an_item_changes_only_from_the_revision_that_was_read(state: &dyn State) {
+    assert_eq!(state.load("a").await.unwrap(), None);
+    for (revision, body, expected) in [
+        (1, "absent", Write::Refused),
+        (0, "one", Write::Applied),
+        (0, "again", Write::Refused),
+        (2, "early", Write::Refused),
+        (1, "twö", Write::Applied),
+        (1, "late", Write::Refused),
+    ] {
+        assert_eq!(state.swap("a", revision, body).await.unwrap(), expected, "{body}");
+    }
+    assert_eq!(state.load("a").await.unwrap(), Some(Item { revision: 2, body: "twö".to_owned() }));
+    assert_eq!(state.load("A").await.unwrap(), None);
+}
+
+async fn a_batch_keeps_its_first_result(state: &dyn State) {
+    for (feed, run, batch) in
+        [("a", 2, "y"), ("a", 2, "x"), ("a", 2, "x"), ("a", 21, "z"), ("b", 2, "z")]
+    {
+        state.add_pending(feed, run, batch).await.unwrap();
+    }
+    assert_eq!(state.batches("a", 2).await.unwrap().pending, ["x", "y"]);
+    assert_eq!(state.batch_result("a", 2, "x").await.unwrap(), None);
+    assert_eq!(state.finish_batch("a", 2, "x", "first").await.unwrap(), "first");
+    state.add_pending("a", 2, "x").await.unwrap();
+    assert_eq!(state.finish_batch("a", 2, "x", "second").await.unwrap(), "first");
+    assert_eq!(state.batch_result("a", 2, "x").await.unwrap().as_deref(), Some("first"));
+
+    state.forget_batches("a", 2).await.unwrap();
+    let expected =
+        Batches { pending: vec!["y".into()], results: [("x".into(), "first".into())].into() };
+    assert_eq!(state.batches("a", 2).await.unwrap(), expected);
+    assert!(state.any_pending("a", 2).await.unwrap());
+    state.finish_batch("a", 2, "y", "done").await.unwrap();
+    assert!(!state.any_pending("a", 2).await.unwrap());
+    state.forget_batches("a", 21).await.unwrap();
+    assert!(state.any_pending("a", 21).await.unwrap() && state.any_pending("b", 2).await.unwrap());
+}
+
+async fn reports_come_newest_first(state: &dyn State) {
+    // Together they are more than one DynamoDB reply holds.
+    let report = |run: u64| format!("{run}{}", " ".repeat(100_000));
+    for run in (1..=12).chain([9]) {
+        state.put_report("a", run, Timestamp::now(), &report(run)).await.unwrap();
+    }
+    state.put_report("b", 5, Timestamp::now(), "other").await.unwrap();
+    assert!(
+        state.reports("a", u64::MAX, 50).await.unwrap()
+            == Vec::from_iter((1..=12).rev().map(report))
+    );
+    assert!(state.reports("a", 11, 2).await.unwrap() == [report(10), report(9)]);
+    assert!(state.reports("a", 1, 2).await.unwrap().is_empty());
+}
+
+async fn files_are_put_listed_and_deleted(blobs: &dyn Blobs) {
+    // More than one S3 listing or deletion holds.
+    let keys: Vec<_> = (0..1010).map(|n| format!("x/many/{}/~{n:04}.json", n / 500)).collect();
+    let files =
+        |keys: &[String]| keys.iter().map(|key| (key.clone(), Bytes::from(key.clone()))).collect();
+    blobs.put(files(&keys)).await.unwrap();
+    blobs.put(files(&[keys[7].clone(), "x/many-more/a".to_owned()])).await.unwrap();
+    assert_eq!(blobs.get(&keys[7]).await.unwrap().unwrap(), keys[7]);
+    assert_eq!(blobs.get("x/absent").await.unwrap(), None);
+    assert_eq!(blobs.list("x/many/").await.unwrap(), keys);
+    assert!(blobs.list("x/absent/").await.unwrap().is_empty());
+
+    blobs.delete(Vec::new()).await.unwrap();
+    blobs.delete(keys[1..].iter().cloned().chain(["x/absent".to_owned()]).collect()).await.unwrap();
+    assert_eq!(blobs.list("x/").await.unwrap(), ["x/many-more/a", &keys[0]]);
+}
+
+async fn a_file_is_replaced_only_from_the_edition_that_was_read(blobs: &dyn Blobs) {
+    let replace =
+        async |tag, text: &'static str| blobs.replace("x/pointer", tag, text.into()).await.unwrap();
+    assert_eq!(replace(Some("\"absent\""), "zero").await, Write::Refused);
+    assert_eq!(replace(None, "one").await, Write::Applied);
+    assert_eq!(replace(None, "again").await, Write::Refused);
+    let tag = blobs.get_tagged("x/pointer").await.unwrap().unwrap().tag;
+    assert_eq!(replace(Some(&tag), "two").await, Write::Applied);
+    assert_eq!(replace(Some(&tag), "late").await, Write::Refused);
+    assert_eq!(blobs.get("x/pointer").await.unwrap().unwrap(), "two");
+}
+
+async fn racing_writers_lose_no_update(connect: Connect<'_>) {
+    const ROUNDS: usize = 8;
+    let mut racers = JoinSet::new();
+    for (state, blobs) in (0..RACERS).map(|_| connect()) {
+        racers.spawn(async move {
+            for _ in 0..ROUNDS {
+                while add_to_item(&*state).await != Write::Applied {}
+                while add_to_file(&*blobs).await != Write::Applied {}
+            }
+        });
+    }
+    racers.join_all().await;
+    let (state, blobs) = connect();
+    assert_eq!(state.load("race").await.unwrap().unwrap().body.len(), RACERS * ROUNDS);
+    assert_eq!(blobs.get("x/race").await.unwrap().unwrap().len(), RACERS * ROUNDS);
+}
+
+async fn add_to_item(state: &dyn State) -> Write {
+    let (revision, body) = state
+        .load("race")
+        .await
+        .unwrap()
+        .map(|item| (item.revision, item.body))
+        .unwrap_or_default();
+    tokio::task::yield_now().await;
+    state.swap("race", revision, &(body + "+")).await.unwrap()
+}
+
+async fn add_to_file(blobs: &dyn Blobs) -> Write {
+    let (tag, bytes) =
+        blobs.get_tagged("x/race").await.unwrap().map(|file| (file.tag, file.bytes)).unzip();
+    tokio::task::yield_now().await;
+    blobs
+        .replace("x/race", tag.as_deref(), [&bytes.unwrap_or_default()[..], b"+"].concat().into())
+        .await
+        .unwrap()
+}
+
+async fn racing_workers_agree_on_one_result(connect: Connect<'_>) {
+    for run in 1..=10 {
+        let mut racers = JoinSet::new();
+        for (racer, (state, _)) in (0..RACERS).map(|racer| (racer, connect())) {
+            racers.spawn(async move {
+                state.finish_batch("race", run, "batch", &racer.to_string()).await.unwrap()
+            });
+        }
+        let standing = racers.join_all().await;
+        assert!(standing.iter().all(|result| *result == standing[0]), "{standing:?}");
+    }
+}

@@ -1,0 +1,23 @@
+//! Tests through the real binaries and the real back ends. They share one executable, since each
+//! would link the AWS SDK again.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
+
+/// Runs each scenario on a state folder, and as Lambda functions on emulated AWS.
+macro_rules! on_both_back_ends {
+    ($($scenario:ident),+ $(,)?) => {
+        mod embedded {
+            $(#[test] fn $scenario() { super::$scenario(&crate::support::Site::embedded()) })+
+        }
+        mod lambda {
+            $(#[test] fn $scenario() { super::$scenario(&crate::support::Site::on_aws(&[])) })+
+        }
+    };
+}
+
+mod cli;
+mod contract;
+mod safety;
+mod stack;
+mod support;
+mod sync;

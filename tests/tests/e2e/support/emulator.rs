@@ -1,0 +1,167 @@
+//! Emulated AWS: ministack on a loopback port, with IAM enforced.
+
+use std::fs::{self, File};
+use std::io::{Cursor, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command};
+
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_sdk_cloudformation::types::{Capability, Parameter, StackStatus};
+use aws_sdk_s3::config::Credentials;
+use feedflip_aws::{Aws, Resources};
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+use zip::write::SimpleFileOptions;
+
+use super::{binary, repository, signal, wait_for};
+
+pub const STACK: &str = "shop";
+const FUNCTIONS: [&str; 3] = ["coordinator", "worker", "finalizer"];
+
+pub struct Emulator {
+    pub url: String,
+    pub runtime: Runtime,
+    pub sdk: SdkConfig,
+    process: Child,
+    folder: TempDir,
+}
+
+impl Emulator {
+    /// Starts it, and creates a stack from the real template with these parameters.
+    pub fn with_stack(parameters: &[(&str, &str)]) -> Self {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let (url, folder) = (format!("http://127.0.0.1:{port}"), TempDir::new().unwrap());
+        let log = File::create(folder.path().join("emulator.log")).unwrap();
+        let mut command = Command::new(repository().join(".tools/venv/bin/ministack"));
+        // Functions inherit their endpoint from this environment.
+        aim_at(&url, &mut command)
+            .envs([("AUTH", "true"), ("BIND_HOST", "127.0.0.1"), ("MINISTACK_HOST", "127.0.0.1")])
+            .envs([
+                ("IOT_MTLS_ENABLED", "0"),
+                ("SFTP_ENABLED", "0"),
+                ("DOCKER_HOST", "unix:///nonexistent"),
+            ])
+            .env("GATEWAY_PORT", port.to_string())
+            .env("TMPDIR", folder.path())
+            .current_dir(&folder)
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        let process =
+            command.spawn().expect("ministack is not installed: run the tests with ./test");
+        let runtime = Runtime::new().unwrap();
+        let sdk = runtime
+            .block_on(settings(&url, aws_config::defaults(BehaviorVersion::latest())).load());
+        let emulator = Self { url, runtime, sdk, process, folder };
+        wait_for("the emulator", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        emulator.create_stack(parameters);
+        emulator
+    }
+
+    pub fn aws(&self) -> Aws {
+        self.runtime.block_on(Aws::load(|loader| settings(&self.url, loader)))
+    }
+
+    pub fn resources(&self) -> Resources {
+        self.runtime.block_on(Resources::of_stack(&self.aws(), STACK)).unwrap()
+    }
+
+    pub fn upload(&self, bucket: &str, key: &str, bytes: Vec<u8>) {
+        let put = aws_sdk_s3::Client::new(&self.sdk)
+            .put_object()
+            .bucket(bucket)
+            .key(key)
+            .body(bytes.into());
+        self.runtime.block_on(put.send()).unwrap();
+    }
+
+    /// All that the functions have printed.
+    pub fn function_log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("functions.log")).unwrap_or_default()
+    }
+
+    fn create_stack(&self, parameters: &[(&str, &str)]) {
+        let s3 = aws_sdk_s3::Client::new(&self.sdk);
+        self.runtime.block_on(s3.create_bucket().bucket("code").send()).unwrap();
+        // As `sam package` does: upload each function's code, and point the template at it.
+        let mut template = fs::read_to_string(repository().join("infra/template.yaml")).unwrap();
+        for name in FUNCTIONS {
+            self.upload("code", name, self.code(name));
+            template = template.replace(
+                &format!("../target/lambda/feedflip-{name}/bootstrap.zip"),
+                &format!("s3://code/{name}"),
+            );
+        }
+        let client = aws_sdk_cloudformation::Client::new(&self.sdk);
+        let mut create = client.create_stack().stack_name(STACK).template_body(template);
+        // Unless a test asks for the schedule, it must not tick in between.
+        let quiet = parameters
+            .iter()
+            .all(|(key, _)| *key != "TickSchedule")
+            .then_some(("TickSchedule", "rate(1 day)"));
+        for (key, value) in parameters.iter().copied().chain(quiet) {
+            create = create
+                .parameters(Parameter::builder().parameter_key(key).parameter_value(value).build());
+        }
+        let create = create
+            .capabilities(Capability::CapabilityIam)
+            .capabilities(Capability::CapabilityAutoExpand);
+        self.runtime.block_on(create.send()).unwrap();
+        wait_for("the stack", || {
+            let stacks =
+                self.runtime.block_on(client.describe_stacks().stack_name(STACK).send()).unwrap();
+            let status = stacks.stacks()[0].stack_status().cloned();
+            assert!(
+                matches!(status, Some(StackStatus::CreateInProgress | StackStatus::CreateComplete)),
+                "{stacks:?}"
+            );
+            status == Some(StackStatus::CreateComplete)
+        });
+    }
+
+    /// A zip whose `bootstrap` runs the real binary where it was built, which spares every test
+    /// from copying it three times.
+    fn code(&self, name: &str) -> Vec<u8> {
+        let (binary, log) =
+            (binary(&format!("feedflip-{name}")), self.folder.path().join("functions.log"));
+        let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+        zip.start_file("bootstrap", SimpleFileOptions::default().unix_permissions(0o755)).unwrap();
+        write!(zip, "#!/bin/sh\nexec '{}' >> '{}' 2>&1\n", binary.display(), log.display())
+            .unwrap();
+        zip.finish().unwrap().into_inner()
+    }
+}
+
+impl Drop for Emulator {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let own =
+                fs::read_to_string(self.folder.path().join("emulator.log")).unwrap_or_default();
+            own.lines().filter(|line| line.contains("ERROR")).for_each(|line| eprintln!("{line}"));
+            eprintln!("{}", self.function_log());
+        }
+        // SIGTERM, so that it stops its functions too.
+        signal(self.process.id(), "TERM");
+        let _ = self.process.wait();
+    }
+}
+
+fn settings(url: &str, loader: aws_config::ConfigLoader) -> aws_config::ConfigLoader {
+    let credentials = Credentials::new("test", "test", None, None, "test");
+    loader.endpoint_url(url).region(Region::new("us-east-1")).credentials_provider(credentials)
+}
+
+/// Gives `command` an environment in which AWS is at `url` and nowhere else.
+pub fn aim_at<'a>(url: &str, command: &'a mut Command) -> &'a mut Command {
+    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default()).envs([
+        ("AWS_ENDPOINT_URL", url),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
+        ("AWS_ACCESS_KEY_ID", "test"),
+        ("AWS_SECRET_ACCESS_KEY", "test"),
+        ("AWS_REGION", "us-east-1"),
+        ("AWS_DEFAULT_REGION", "us-east-1"),
+        ("AWS_CONFIG_FILE", "/dev/null"),
+        ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),
+        ("SAM_CLI_TELEMETRY", "0"),
+        ("DO_NOT_TRACK", "1"),
+    ])
+}

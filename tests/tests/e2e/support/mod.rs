@@ -1,0 +1,83 @@
+mod emulator;
+mod server;
+mod site;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+pub use self::emulator::{Emulator, STACK};
+pub use self::server::{Gate, Reply, Server};
+pub use self::site::{Background, Site};
+
+/// Anything that takes this long hangs. No test measures time.
+const HANG: Duration = Duration::from_secs(120);
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+pub fn binary(name: &str) -> PathBuf {
+    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
+    assert!(path.exists(), "{name} is not built: run the tests with ./test");
+    path
+}
+
+pub fn homes(numbers: std::ops::Range<u32>) -> Vec<Value> {
+    numbers.map(|n| json!({"id": format!("h{n:05}"), "price": 1000 + n})).collect()
+}
+
+/// `records`, each with `field` set to `value`.
+pub fn with(mut records: Vec<Value>, field: &str, value: impl Into<Value>) -> Vec<Value> {
+    let value = value.into();
+    records.iter_mut().for_each(|record| record[field] = value.clone());
+    records
+}
+
+pub fn jsonl(records: &[Value]) -> String {
+    records.iter().map(|record| format!("{record}\n")).collect()
+}
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// Signals a process that the test has started.
+fn signal(id: u32, name: &str) {
+    let _ = std::process::Command::new("sh").args(["-c", &format!("kill -s {name} {id}")]).status();
+}
+
+#[track_caller]
+pub fn wait_for(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let deadline = Instant::now() + HANG;
+    while !has_happened() {
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// Checks the fields that `expected` has, at any depth, and no others.
+#[track_caller]
+pub fn assert_like(actual: &Value, expected: Value) {
+    fn is_like(actual: &Value, expected: &Value) -> bool {
+        match (actual, expected) {
+            (_, Value::Object(fields)) => {
+                fields.iter().all(|(name, value)| is_like(&actual[name], value))
+            }
+            (Value::Array(a), Value::Array(b)) => {
+                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_like(a, b))
+            }
+            _ => actual == expected,
+        }
+    }
+    assert!(is_like(actual, &expected), "expected {expected}\nin {actual}");
+}

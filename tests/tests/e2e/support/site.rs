@@ -1,0 +1,211 @@
+//! An installation with one feed, `homes`, driven through the `feedflip` binary.
+
+use std::cell::RefCell;
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, mpsc};
+
+use feedflip_aws::Bucket;
+use feedflip_engine::ports::Blobs;
+use feedflip_local::Folder;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::emulator::aim_at;
+use super::{Emulator, HANG, Reply, STACK, Server, assert_like, binary, jsonl, signal};
+
+pub struct Site {
+    pub folder: TempDir,
+    /// Serves the feed.
+    pub source: Server,
+    pub emulator: Option<Emulator>,
+    stderr: RefCell<String>,
+}
+
+impl Site {
+    pub fn embedded() -> Self {
+        Self {
+            folder: TempDir::new().unwrap(),
+            source: Server::start(),
+            emulator: None,
+            stderr: RefCell::default(),
+        }
+    }
+
+    pub fn on_aws(parameters: &[(&str, &str)]) -> Self {
+        Self { emulator: Some(Emulator::with_stack(parameters)), ..Self::embedded() }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    /// Reads the feed from `source`, with `more` keys and tables.
+    pub fn configure(&self, more: &str) {
+        self.configure_source(&format!("{}/feed", self.source.url), more);
+    }
+
+    pub fn configure_source(&self, source: &str, more: &str) {
+        self.write(
+            "feedflip.toml",
+            format!("[feeds.homes]\nsource = '{source}'\nid = 'id'\n{more}\n"),
+        );
+        if self.emulator.is_some() {
+            self.ok("config push");
+        }
+    }
+
+    pub fn feed(&self, records: &[Value]) {
+        self.source.always(Reply::ok(jsonl(records)));
+    }
+
+    /// `line` is split at spaces.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(binary("feedflip"));
+        aim_at(
+            self.emulator.as_ref().map_or("http://127.0.0.1:9", |emulator| &emulator.url),
+            &mut command,
+        );
+        command.args(line.split(' ')).args(self.emulator.iter().flat_map(|_| ["--stack", STACK]));
+        command.current_dir(&self.folder).stdin(Stdio::null());
+        command
+    }
+
+    pub fn start(&self, line: &str) -> Background {
+        Background(self.command(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+
+    /// Runs a command, checks its exit status, and returns its output.
+    #[track_caller]
+    pub fn run(&self, status: i32, command: &mut Command) -> String {
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let ((finished, watchdog), id) = (mpsc::channel::<()>(), child.id());
+        std::thread::spawn(move || {
+            if watchdog.recv_timeout(HANG) == Err(mpsc::RecvTimeoutError::Timeout) {
+                signal(id, "KILL");
+            }
+        });
+        let output = child.wait_with_output().unwrap();
+        drop(finished);
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(
+            output.status.code(),
+            Some(status),
+            "{:?}\n{stdout}{stderr}",
+            command.get_args()
+        );
+        self.stderr.replace(stderr);
+        stdout
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        self.run(0, &mut self.command(line))
+    }
+
+    /// Runs a command that has to fail, and returns all that it printed.
+    #[track_caller]
+    pub fn fails(&self, status: i32, line: &str) -> String {
+        self.run(status, &mut self.command(line)) + &self.stderr.borrow()
+    }
+
+    /// The JSON Lines that a command prints, as a list.
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        self.ok(&format!("{line} --json"))
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap())
+            .collect()
+    }
+
+    pub fn status(&self) -> Value {
+        self.json("status homes")[0].take()
+    }
+
+    /// Syncs, checks the outcome, its exit status and the given counts, and returns the report.
+    #[track_caller]
+    pub fn sync(&self, outcome: &str, counts: Value) -> Value {
+        self.sync_with("", outcome, counts)
+    }
+
+    #[track_caller]
+    pub fn sync_with(&self, flags: &str, outcome: &str, counts: Value) -> Value {
+        let status = match outcome {
+            "failed" => 1,
+            "held" => 3,
+            "skipped" => 4,
+            _ => 0,
+        };
+        let output =
+            self.run(status, &mut self.command(format!("sync homes --json {flags}").trim_end()));
+        let report: Value = serde_json::from_str(&output).unwrap();
+        assert_like(&report, serde_json::json!({"outcome": outcome, "counts": counts}));
+        let count = |name: &str| report["counts"][name].as_u64().unwrap();
+        let parts = ["inserted", "updated", "unchanged", "rejected", "duplicates", "filtered"];
+        assert_eq!(count("seen"), parts.map(count).iter().sum::<u64>(), "{report}");
+        report
+    }
+
+    /// `records` have to be in order of id.
+    #[track_caller]
+    pub fn assert_published(&self, records: &[Value]) {
+        let (actual, expected) = (self.ok("export homes"), jsonl(records));
+        let difference = actual.lines().zip(expected.lines()).find(|(a, b)| a != b);
+        assert_eq!((difference, actual.lines().count()), (None, records.len()));
+    }
+
+    /// What the last command logged or, on a stack, all that the functions have.
+    pub fn log(&self) -> String {
+        self.emulator.as_ref().map_or_else(|| self.stderr.borrow().clone(), Emulator::function_log)
+    }
+
+    pub fn keys(&self) -> Vec<String> {
+        self.on_blobs(async |blobs| blobs.list("feeds/").await.unwrap())
+    }
+
+    pub fn read(&self, key: &str) -> String {
+        String::from_utf8(
+            self.on_blobs(async |blobs| blobs.get(key).await.unwrap().unwrap().into()),
+        )
+        .unwrap()
+    }
+
+    /// Goes to the stored files behind feedflip's back.
+    pub fn on_blobs<T>(&self, work: impl AsyncFnOnce(Arc<dyn Blobs>) -> T) -> T {
+        match &self.emulator {
+            Some(emulator) => {
+                let bucket = Bucket::new(&emulator.aws(), &emulator.resources().bucket);
+                emulator.runtime.block_on(work(Arc::new(bucket)))
+            }
+            None => tokio::runtime::Runtime::new()
+                .unwrap()
+                .block_on(work(Arc::new(Folder::new(&self.path(".feedflip"))))),
+        }
+    }
+}
+
+/// A command in the background. It is killed when this is dropped.
+pub struct Background(Child);
+
+impl Background {
+    pub fn wait(mut self) -> Option<i32> {
+        self.0.wait().unwrap().code()
+    }
+
+    pub fn signal(&self, name: &str) {
+        signal(self.0.id(), name);
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
