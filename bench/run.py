@@ -104,6 +104,7 @@ def main() -> None:
     if args.listings < 1000 or args.days < 1:
         parser.error("give at least 1000 listings and 1 day")
 
+    os.environ["RUNTIME__LOG_LEVEL"] = "ERROR"  # dlt warns about every batch
     commands = prepare()
     measures: dict[str, list[Measure]] = {name: [] for name in commands}
     with tempfile.TemporaryDirectory(dir=TARGET) as scratch:

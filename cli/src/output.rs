@@ -17,7 +17,7 @@ impl Output {
         describe: impl FnOnce(&T) -> Vec<String>,
     ) -> anyhow::Result<()> {
         if self.is_json {
-            return Ok(writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?);
+            return write_line(&serde_json::to_string(value)?);
         }
         self.say(describe(value))
     }
@@ -25,9 +25,17 @@ impl Output {
     /// Prints lines that only people need.
     pub fn say(self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> anyhow::Result<()> {
         for line in lines.into_iter().filter(|_| !self.is_json) {
-            writeln!(io::stdout(), "{}", printable(line.as_ref()))?;
+            write_line(&printable(line.as_ref()))?;
         }
         Ok(())
+    }
+}
+
+/// A reader that has left must not cut a command's work short, nor change its exit status.
+fn write_line(line: &str) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
     }
 }
 

@@ -27,6 +27,9 @@ pub enum AlertKind {
     Slow,
     Overdue,
     Stale,
+    DeltaDropped,
+    Mirror,
+    Gc,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,7 +72,7 @@ pub(crate) struct Watch {
     pub unsent: Vec<Alert>,
     raised: u64,
     /// Until then, someone is sending the first of `unsent`.
-    turn_ends: Option<Timestamp>,
+    pub turn_ends: Option<Timestamp>,
 }
 
 impl Watch {

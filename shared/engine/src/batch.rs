@@ -80,7 +80,8 @@ pub(crate) struct Read {
     pub number: u64,
     pub position: Position,
     pub length: usize,
-    /// Whether an earlier record with this id was sent to a worker too.
+    /// Whether an earlier record has done the counting for this id or, if this one is broken,
+    /// decides its entry.
     pub is_repeat: bool,
     /// Its entry in the base index, which workers then need not read.
     pub before: Option<Entry>,

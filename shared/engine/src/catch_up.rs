@@ -4,6 +4,7 @@
 use tracing::warn;
 
 use crate::Engine;
+use crate::alert::AlertKind;
 use crate::error::Result;
 use crate::format;
 use crate::item::FeedItem;
@@ -14,35 +15,39 @@ impl Engine {
         let item = self.item(feed).await?;
         // Each is tried whatever the others do: an alert matters most when storage is failing.
         let mirrored = self.mirror(&item).await;
-        let alerted =
-            if item.watch.unsent.is_empty() { Ok(()) } else { self.send_alerts(feed).await };
         let filed = self.file_reports(&item).await;
-        self.update(feed, |current| {
-            if let Ok(sequence) = mirrored {
+        let trouble =
+            mirrored.as_ref().err().map(|error| format!("current.json is behind: {error}"));
+        let owes_alerts = self.update(feed, |current| {
+            if let Ok(Some(sequence)) = mirrored {
                 current.mirrored = current.mirrored.max(sequence);
             }
+            current.note(AlertKind::Mirror, trouble.clone(), self.now());
             if filed.is_ok() {
                 current.ended.retain(|report| item.ended.iter().all(|done| done.run != report.run));
             }
-            Ok(())
-        })
-        .await?;
-        mirrored.and(alerted).and(filed)
+            Ok(!current.watch.unsent.is_empty())
+        });
+        if owes_alerts.await? {
+            self.send_alerts(feed).await?;
+        }
+        mirrored.and(filed)
     }
 
-    /// Brings `current.json` up to the pointer, and returns the sequence that it has reached.
-    async fn mirror(&self, item: &FeedItem) -> Result<u64> {
+    /// Brings `current.json` up to the pointer. Returns the sequence it has reached, if it was behind.
+    async fn mirror(&self, item: &FeedItem) -> Result<Option<u64>> {
         let Some(head) = item.head.as_ref().filter(|head| head.sequence > item.mirrored) else {
-            return Ok(item.mirrored);
+            return Ok(None);
         };
         let key = self.files(&item.feed).mirror_key();
-        let is_current =
-            |stored: &[u8]| Ok(format::decode::<Head>(&key, stored)?.sequence >= head.sequence);
+        let is_current = |stored: &[u8]| {
+            Ok(Head::of_mirror(&key, stored)?.is_some_and(|at| at.sequence >= head.sequence))
+        };
         // A site must never be pointed at a feed that has published nothing.
         if head.version > 0 {
             self.replace_file(&key, &format::encode(head), is_current).await?;
         }
-        Ok(head.sequence)
+        Ok(Some(head.sequence))
     }
 
     /// Sends alerts in order until one fails. Senders take turns, so that an alert goes out twice

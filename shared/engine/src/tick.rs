@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use crate::Engine;
+use crate::alert::AlertKind;
 use crate::error::Result;
 use crate::item::Trigger;
 use crate::message::{Job, Message};
@@ -41,10 +42,14 @@ impl Engine {
             }
             Ok(is_due)
         });
-        if is_collection_due.await?
-            && let Err(error) = self.collect_garbage(feed, Self::DEFAULT_GRACE).await
-        {
-            warn!(feed, "garbage collection failed: {error}");
+        if is_collection_due.await? {
+            let failure = self.collect_garbage(feed, Self::DEFAULT_GRACE).await.err();
+            let trouble = failure.map(|error| format!("garbage collection failed: {error}"));
+            self.update(feed, |item| {
+                item.note(AlertKind::Gc, trouble.clone(), now);
+                Ok(())
+            })
+            .await?;
         }
         // Alerts go out before a long run, and a failure here must not prevent the run.
         if let Err(error) = self.catch_up(feed).await {

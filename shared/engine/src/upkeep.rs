@@ -9,7 +9,6 @@ use serde::Serialize;
 use crate::Engine;
 use crate::config::Keep;
 use crate::error::{Error, Result};
-use crate::format;
 use crate::item::FeedItem;
 use crate::message::RunId;
 use crate::store::{Changed, Files, Head, Manifest, RejectsFile};
@@ -68,7 +67,8 @@ impl Engine {
     /// Checks every kept file against the hash in its name.
     pub async fn verify(&self, feed: &str) -> Result<Verified> {
         let files = self.files(feed);
-        let reached = match self.reach(&self.item(feed).await?).await {
+        let item = self.item(feed).await?;
+        let reached = match self.reach(&item).await {
             Ok(reached) => reached,
             Err(error @ Error::Damaged { .. }) => {
                 let damage = vec![format!("{error}, so what it lists could not be checked")];
@@ -84,17 +84,28 @@ impl Engine {
             }
         };
         let checks = stream::iter(reached).map(check).buffered(32).boxed();
-        let damage = checks.try_filter_map(|damage| async { Ok(damage) }).try_collect().await?;
+        let mut damage: Vec<_> =
+            checks.try_filter_map(|damage| async { Ok(damage) }).try_collect().await?;
+        let is_mirrored =
+            item.head.is_some_and(|head| head.version > 0 && head.sequence == item.mirrored);
+        if is_mirrored && self.read_mirror(files).await?.is_none() {
+            damage.push(
+                Error::damaged(&files.mirror_key(), "it is missing or unreadable").to_string(),
+            );
+        }
         Ok(Verified { checked, damage })
+    }
+
+    async fn read_mirror(&self, files: Files<'_>) -> Result<Option<Head>> {
+        let key = files.mirror_key();
+        Head::of_mirror(&key, &self.parts.blobs.get(&key).await?.unwrap_or_default())
     }
 
     /// The oldest version that has to stay, or 0 for all. A version's age counts from when it was
     /// replaced, since until then it was being read.
     async fn oldest_to_keep(&self, item: &FeedItem, keep: &Keep, grace: Duration) -> Result<u64> {
         let files = self.files(&item.feed);
-        let mirror = self.parts.blobs.get(&files.mirror_key()).await?;
-        let mirror =
-            mirror.map(|bytes| format::decode::<Head>(&files.mirror_key(), &bytes)).transpose()?;
+        let mirror = self.read_mirror(files).await?;
         let mut manifest = Manifest::read(files, item.manifest_key()).await?;
         let active = manifest.version;
         while manifest.version > item.oldest_kept.max(1) {

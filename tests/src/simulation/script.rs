@@ -87,6 +87,11 @@ impl Script {
             _ if item["held"].is_object() && world.one_in(5) => {
                 self.command(Command::Approve, None)
             }
+            _ if item["held"]["is_full"] == true && world.one_in(2) => {
+                self.command(Command::Push { mode: "delta", min_price: 1 }, None);
+                self.change_source();
+                self.command(Command::Sync(RunOptions::default()), None);
+            }
             _ if item["lock"].is_object() && world.one_in(2) => {
                 world.post(&Message::tick(world.now()))
             }

@@ -1,5 +1,7 @@
 //! The command line on one machine: its messages, its output and its processes.
 
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use serde_json::json;
@@ -58,6 +60,13 @@ fn of_several_feeds_the_worst_outcome_is_the_exit_status() {
     site.ok("pause homes");
     let reports = site.run(1, &mut site.command("sync --json"));
     assert_eq!(reports.lines().count(), 2);
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    assert_eq!(
+        site.command("sync").stdout(writer).output().unwrap().status.code(),
+        Some(1),
+        "a closed pipe hides a failure"
+    );
     site.write("b.csv", "id\n1\n");
     assert_has(site.fails(4, "sync"), "the feed is paused");
 }
@@ -167,4 +176,47 @@ fn a_run_that_lost_its_lock_changes_nothing_and_a_changed_source_starts_anew() {
         &site.json("runs homes"),
         json!([{"outcome": "skipped"}, {"outcome": "published"}]),
     );
+}
+
+#[test]
+fn a_disk_without_room_fails_the_run_and_the_version_still_reads() {
+    let site = with_file("a.jsonl", jsonl(&homes(0..10)));
+    site.ok("sync");
+    site.write("a.jsonl", jsonl(&homes(0..2000)));
+    // A limit on file size fails writes as a full disk does, and needs no privilege. The lower one
+    // stops the database too.
+    for blocks in [1, 400] {
+        let limited = |arguments: &str| {
+            let script = format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$0\" {arguments}");
+            let mut command = Command::new("sh");
+            command.arg("-c").arg(script).arg(binary("feedflip")).current_dir(&site.folder);
+            command
+        };
+        let report = site.run(1, &mut limited("sync"));
+        assert!(report.contains("homes: failed") && report.contains(".feedflip"), "{report}");
+        assert_eq!(site.run(0, &mut limited("export homes")), jsonl(&homes(0..10)));
+    }
+    site.sync("published", json!({"inserted": 1990}));
+}
+
+#[test]
+fn a_read_only_state_fails_the_run_and_the_version_still_reads() {
+    let site = with_file("a.jsonl", jsonl(&homes(0..10)));
+    site.ok("sync");
+    std::fs::copy(binary("feedflip"), site.path("feedflip")).unwrap();
+    let chmod =
+        |mode| site.run(0, Command::new("chmod").args(["-R", mode]).arg(site.folder.path()));
+    let as_reader = |arguments: &[&str]| {
+        let mut command = Command::new(site.path("feedflip"));
+        // Permissions do not bind root.
+        if site.path("feedflip").metadata().unwrap().uid() == 0 {
+            command.uid(65534);
+        }
+        command.args(arguments).current_dir(&site.folder);
+        command
+    };
+    chmod("a=rX");
+    assert_has(site.run(1, &mut as_reader(&["sync"])), "cannot write to the state folder");
+    assert_eq!(site.run(0, &mut as_reader(&["export", "homes"])), jsonl(&homes(0..10)));
+    chmod("u+w");
 }

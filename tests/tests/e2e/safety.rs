@@ -10,6 +10,7 @@ on_both_back_ends!(
     only_the_deletions_of_an_office_gone_dark_are_held,
     warnings_alert_and_hold_nothing,
     a_delta_leaves_a_full_scans_hold,
+    a_held_delta_is_never_dropped_in_silence,
     a_rollback_republishes_and_pauses,
     gc_keeps_what_is_reached_and_damage_is_found_and_repaired,
     why_tells_each_objects_story,
@@ -154,6 +155,16 @@ fn a_delta_leaves_a_full_scans_hold(site: &Site) {
     assert_has(site.fails(1, "approve homes"), "the feed has moved on");
 }
 
+fn a_held_delta_is_never_dropped_in_silence(site: &Site) {
+    let hook = publish(site, "mode = 'delta'\ndeleted_when = 'has(record.gone)'", &homes(0..20));
+    site.feed(&with(homes(0..15), "gone", true));
+    site.sync("held", json!({}));
+    let held = site.sync("held", json!({}));
+    site.feed(&homes(20..21));
+    assert_has(&site.sync("published", json!({"total": 21}))["warnings"], run_of(&held));
+    assert_like(&alerts(site, &hook), json!([{"kind": "held"}, {"kind": "delta_dropped"}]));
+}
+
 fn a_rollback_republishes_and_pauses(site: &Site) {
     publish(site, "", &homes(0..20));
     let wrong = [homes(0..5), with(homes(5..19), "price", 1), homes(20..22)].concat();
@@ -197,6 +208,22 @@ fn gc_keeps_what_is_reached_and_damage_is_found_and_repaired(site: &Site) {
     assert_has(site.fails(1, "get homes h00009"), "do not match the hash");
     site.sync_with("--repair", "published", json!({"updated": 1, "unchanged": 9}));
     site.assert_published(&version(4));
+
+    let mirror = "feeds/homes/current.json";
+    wait_for("the mirror", || site.read(mirror).contains(r#""version":5"#));
+    site.on_blobs(async |blobs| {
+        blobs.put(vec![(mirror.to_owned(), "rubbish".into())]).await.unwrap()
+    });
+    wait_for("verify to notice", || {
+        site.command("verify homes")
+            .output()
+            .unwrap()
+            .stdout
+            .windows(12)
+            .any(|name| name == b"current.json")
+    });
+    site.sync_with("--repair", "unchanged", json!({}));
+    wait_for("the mirror to heal", || site.read(mirror).starts_with('{'));
 }
 
 fn why_tells_each_objects_story(site: &Site) {

@@ -4,7 +4,7 @@ use aws_sdk_sqs::types::QueueAttributeName;
 use feedflip_engine::Role;
 use serde_json::json;
 
-use crate::support::{Site, assert_has, gzip, homes, jsonl, wait_for};
+use crate::support::{Gate, Reply, Site, assert_has, gzip, homes, jsonl, wait_for, with};
 
 #[test]
 fn a_source_on_s3_is_read_by_lambda_and_by_an_embedded_run() {
@@ -86,4 +86,36 @@ fn a_message_that_fails_is_reported_and_comes_again() {
     send(Role::Coordinator, start);
     wait_for("the queues to empty", || waiting(Role::Coordinator) + waiting(Role::Finalizer) == 0);
     assert_eq!(site.json("runs homes").as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_slow_scan_is_handed_over_more_often_than_lambda_would_allow_a_loop() {
+    let site = Site::on_aws(&[("CoordinatorTimeout", "3")]);
+    site.configure("");
+    let records = with(homes(0..245), "text", "x".repeat(1000));
+    let body = jsonl(&records);
+    // Each invocation gets a little, and then nothing more.
+    site.source.respond(move |request| {
+        let reply = Reply::file(request, body.as_bytes(), "\"v1\"");
+        let share = if reply.status == 200 { 70_000 } else { 10_000 };
+        Reply { stall_at: (reply.body.len() > share).then(|| (share, Gate::default())), ..reply }
+    });
+    site.sync("published", json!({"inserted": 245, "duplicates": 0}));
+    assert!(site.source.requests().len() > 17);
+    site.assert_published(&records);
+}
+
+#[test]
+fn a_run_whose_coordinator_died_is_finished_by_a_tick() {
+    let site = Site::on_aws(&[("CoordinatorTimeout", "3")]);
+    site.configure("lease = '1s'");
+    // Nothing arrives, so there is nothing to hand over, and Lambda's timeout strikes.
+    site.source.always(Reply { stall_at: Some((0, Gate::default())), ..Reply::ok("-") });
+    let waiting = site.start("sync");
+    wait_for("the lease to run out", || site.status()["running"]["stalled"] == true);
+    site.feed(&homes(0..20));
+    site.ok("tick");
+    assert_eq!(waiting.wait(), Some(0));
+    assert_eq!(site.status()["last_run"]["resumed"], true);
+    site.assert_published(&homes(0..20));
 }

@@ -12,6 +12,9 @@ on_both_back_ends!(
     a_source_that_is_not_whole_changes_nothing,
     duplicates_have_one_winner_however_the_batches_fall,
     an_unreadable_record_is_no_deletion,
+    a_broken_record_is_reported_and_displaces_no_good_one,
+    an_ignored_field_still_meets_the_rules,
+    a_delta_lets_no_older_record_back_in,
     children_are_counted_and_never_stop_a_run,
     a_delta_deletes_only_what_it_withdraws,
     a_site_can_read_a_version_from_the_files_alone,
@@ -153,6 +156,43 @@ fn an_unreadable_record_is_no_deletion(site: &Site) {
     site.configure("unidentified_grace = '1ms'");
     site.sync("published", json!({"rejected": 2, "deleted": 1, "total": 28}));
     site.assert_published(&[homes(0..1), homes(2..29)].concat());
+}
+
+fn a_broken_record_is_reported_and_displaces_no_good_one(site: &Site) {
+    site.configure("");
+    site.source.always(Reply::ok("id,note\n1,a,ragged\n1,good\n2,good\n2,b,ragged\n"));
+    site.sync("published", json!({"inserted": 2, "rejected": 2, "duplicates": 0}));
+    site.assert_published(&["1", "2"].map(|id| json!({"id": id, "note": "good"})));
+    assert_like(
+        &site.json("rejects homes"),
+        json!([{"position": "line 2"}, {"position": "line 5"}]),
+    );
+    site.sync("unchanged", json!({"unchanged": 2, "rejected": 2}));
+}
+
+fn an_ignored_field_still_meets_the_rules(site: &Site) {
+    site.configure("ignore = ['stock']\nwhere = 'stock > 0'");
+    let stocked = |stock: [u32; 3]| [0, 1, 2].map(|n| json!({"id": n, "stock": stock[n]}));
+    site.feed(&stocked([1, 0, 1]));
+    site.sync("published", json!({"inserted": 2}));
+    site.feed(&stocked([0, 5, 9]));
+    site.sync("published", json!({"inserted": 1, "deleted": 1, "unchanged": 1}));
+}
+
+fn a_delta_lets_no_older_record_back_in(site: &Site) {
+    site.configure(
+        "mode = 'delta'\nmodified = 'at'\nignore = ['at']\ndeleted_when = 'has(record.gone)'",
+    );
+    let dated = |range, day: u32| with(homes(range), "at", format!("2026-01-0{day}"));
+    site.feed(&dated(0..4, 2));
+    site.sync("published", json!({}));
+    site.feed(&dated(0..4, 5));
+    site.sync_with("--full", "unchanged", json!({"unchanged": 4}));
+    // Withdrawals without a time, one of them after a dated copy.
+    site.feed(&[dated(1..2, 5), with(homes(0..2), "gone", true)].concat());
+    site.sync("published", json!({"deleted": 2, "duplicates": 1}));
+    site.feed(&[dated(0..2, 5), with(dated(2..3, 3), "price", 1)].concat());
+    site.sync("unchanged", json!({"unchanged": 3, "total": 2}));
 }
 
 fn children_are_counted_and_never_stop_a_run(site: &Site) {

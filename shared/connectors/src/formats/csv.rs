@@ -91,7 +91,7 @@ impl Reader {
         let is_ragged = found < wanted || has_extra;
         let flaw = match () {
             () if row.text.is_too_long => Some(too_long()),
-            () if is_ragged => Some(format!("it has {found} fields where the header has {wanted}")),
+            () if is_ragged => Some(format!("the header has {wanted} fields, but it has {found}")),
             () if str::from_utf8(&row.text.bytes).is_err() => Some("it is not UTF-8".to_owned()),
             () => None,
         };
@@ -109,7 +109,7 @@ impl Reader {
         }
         let is_whole_row =
             |line: &[u8]| line.split(|&byte| byte == self.separator).count() == self.columns.len();
-        let mut later_lines = row.text.bytes.split(|&byte| byte == b'\n').skip(1);
+        let mut later_lines = row.text.bytes.split(|byte| b"\r\n".contains(byte)).skip(1);
         row.has_stray_quote
             || (row.ends.len() != self.columns.len() && later_lines.any(is_whole_row))
     }
@@ -120,7 +120,8 @@ impl Reader {
             return Err(unclosed(self.line));
         }
         let mut text = row.text.bytes;
-        let length = memchr::memchr(b'\n', &text).map_or(text.len(), |at| at + 1);
+        let end = memchr::memchr2(b'\r', b'\n', &text).unwrap_or(text.len());
+        let length = text.len().min(end + 1 + usize::from(text[end..].starts_with(b"\r\n")));
         input.unread(&text.split_off(length));
         let fields: Vec<_> =
             text.trim_ascii_end().split(|&byte| byte == self.separator).map(unquote).collect();
@@ -198,11 +199,13 @@ fn read_row(input: &mut Input, separator: u8, line: u64) -> Result<Option<Row>> 
 fn read_quoted(input: &mut Input, row: &mut Row, line: u64) -> Result<()> {
     input.take(1, &mut row.text);
     loop {
-        let found = input.take_until(|bytes| memchr::memchr2(b'"', b'\n', bytes), &mut row.text)?;
+        let found =
+            input.take_until(|bytes| memchr::memchr3(b'"', b'\r', b'\n', bytes), &mut row.text)?;
         let found = found.ok_or_else(|| unclosed(line))?;
         input.take(1, &mut row.text);
         match found {
-            b'\n' => row.line_breaks_within += 1,
+            b'\r' if input.peek_byte()? == Some(b'\n') => {}
+            b'\r' | b'\n' => row.line_breaks_within += 1,
             _ if input.peek_byte()? == Some(b'"') => input.take(1, &mut row.text),
             _ => return Ok(()),
         }

@@ -52,7 +52,7 @@ fn unreadable(head: &[u8]) -> Option<&'static str> {
 fn by_name(name: &str, head: &[u8], has_records: bool) -> Option<Format> {
     let name = name.split('?').next()?.to_ascii_lowercase();
     match name.trim_end_matches(".gz").rsplit_once('.')?.1 {
-        "jsonl" | "ndjson" => Some(Format::Jsonl),
+        "jsonl" | "ndjson" if !head.starts_with(b"[") => Some(Format::Jsonl),
         // JSON Lines often goes by this name too.
         "json" if !has_records && has_object_lines(head) => Some(Format::Jsonl),
         "json" => Some(Format::Json),

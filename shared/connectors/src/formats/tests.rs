@@ -94,7 +94,7 @@ fn csv_loses_no_row_to_a_bad_one() {
         ["line 4", {"id": "1", "column_2": "a", "note": "x;\"y\"\nz", "note_4": ""}],
         ["line 7", "it has a quote that is not closed", "2"],
         ["line 8", {"id": "3", "column_2": "d", "note": "e", "note_4": "f"}],
-        ["line 9", "it has 2 fields where the header has 4", "4"],
+        ["line 9", "the header has 4 fields, but it has 2", "4"],
         ["line 10", {"id": "5", "column_2": "\"6\" pipe", "note": "", "note_4": ""}],
     ]);
     assert_eq!(describe("f.csv", "", CSV), Ok(expected));
@@ -113,6 +113,33 @@ fn xml_loses_no_record_to_a_bad_one() {
     assert_eq!(found[3], json!(["record 4", {"id": "4", "h": "in"}]));
     let named = json!([["record 1", {"#name": "sale", "@id": "1"}]]);
     assert_eq!(describe("f.xml", "r.*", "<r><sale id='1'/></r>"), Ok(named));
+}
+
+#[test]
+fn an_unclosed_quote_is_noticed_with_any_line_ending() {
+    for end in ["\n", "\r\n", "\r"] {
+        let found = describe("f.csv", "", ["id,t", "1,\"a", "2,b", "3,\"c\"", ""].join(end));
+        let first = json!(["line 2", "it has a quote that is not closed", "1"]);
+        let expected =
+            json!([first, ["line 3", {"id": "2", "t": "b"}], ["line 4", {"id": "3", "t": "c"}]]);
+        assert_eq!(found, Ok(expected), "{end:?}");
+    }
+}
+
+#[test]
+fn an_xml_record_that_swallows_others_says_so() {
+    for (broken, records, hides) in
+        [("<![endif]>", 3, false), ("<![CDATA[a", 1, true), ("<!-- a", 1, true)]
+    {
+        let text =
+            format!("<r><h><t>{broken}</t></h><h/><h><t><![CDATA[b]]><!-- c --></t></h></r>");
+        let found = flatten(&chunks("f.xml", "r.h", text.as_bytes(), 0, None).unwrap());
+        assert_eq!(
+            (found.len(), found[0].flaw.as_ref().unwrap().may_hide_others),
+            (records, hides),
+            "{broken}"
+        );
+    }
 }
 
 #[test]

@@ -54,7 +54,12 @@ impl Reader {
             }
             if rest.is_some() {
                 self.records += 1;
-                return Ok(Some(record(text, Position::Record(self.records), path.ends_with('*'))));
+                return Ok(Some(record(
+                    text,
+                    &name,
+                    Position::Record(self.records),
+                    path.ends_with('*'),
+                )));
             }
             if self.records == 0 && !matches!(self.bystander, Some((_, true))) {
                 let is_repeated = self.bystander.as_ref().is_some_and(|(last, _)| *last == name);
@@ -112,11 +117,13 @@ impl Reader {
     }
 }
 
-fn record(text: Capture, position: Position, keeps_name: bool) -> Record {
+fn record(text: Capture, name: &str, position: Position, keeps_name: bool) -> Record {
     let (json, problem) = xml_tree::to_json(&text.bytes, keeps_name);
+    // A section that is not closed runs on into the records after it.
+    let ends = memchr::memmem::find_iter(&text.bytes, &format!("</{name}")).count();
     match problem {
-        _ if text.is_too_long => flawed(text.bytes.into(), position, too_long(), json, false),
-        Some(reason) => flawed(text.bytes.into(), position, reason, json, false),
+        _ if text.is_too_long => flawed(text.bytes.into(), position, too_long(), json, true),
+        Some(reason) => flawed(text.bytes.into(), position, reason, json, ends > 1),
         None => Record { text: json, position, flaw: None },
     }
 }
@@ -140,7 +147,7 @@ fn next_tag(input: &mut Input, text: &mut Capture) -> Result<Option<(Tag, usize)
         let start = text.bytes.len();
         match input.peek(9)? {
             [b'<', b'!', b'-', b'-', ..] => take_through(input, b"-->", text)?,
-            [b'<', b'!', b'[', ..] => take_through(input, b"]]>", text)?,
+            bytes if bytes.starts_with(b"<![CDATA[") => take_through(input, b"]]>", text)?,
             [b'<', b'?', ..] => take_through(input, b"?>", text)?,
             // A DOCTYPE up to its subset, or a declaration in that subset.
             [b'<', b'!', ..] => drop(take_markup(input, b"[>", text)?),

@@ -60,12 +60,24 @@ impl Tree {
                 Event::End(_) if self.open.len() == 1 => return Ok(()),
                 Event::End(_) => self.close(),
                 Event::Text(text) => self.push(&text.xml10_content()),
+                Event::CData(text) if self.runs_on(&text.xml10_content(), "<![CDATA[") => {
+                    return Err(malformed("a CDATA section is not closed"));
+                }
+                Event::Comment(text) if self.runs_on(&text.xml10_content(), "<!--") => {
+                    return Err(malformed("a comment is not closed"));
+                }
                 Event::CData(text) => self.push(&text.xml10_content()),
                 Event::GeneralRef(reference) => self.push_reference(&reference),
                 Event::Eof => return Err(malformed("an element is not closed")),
                 _ => {}
             }
         }
+    }
+
+    /// Whether a section has passed the record's end, and is closed by the end of a later one.
+    fn runs_on(&self, text: &str, opening: &str) -> bool {
+        let has_end_of = |record: &Element| text.contains(&format!("</{}>", record.name));
+        text.contains(opening) && self.open.first().is_some_and(has_end_of)
     }
 
     fn open(&mut self, start: &BytesStart) -> Result<()> {

@@ -53,6 +53,10 @@ impl Journal {
         Ok((journal, sightings))
     }
 
+    pub async fn bookmark_at(files: Files<'_>, checkpoint: &str) -> Result<Option<String>> {
+        Ok(files.read_document::<Segment>(checkpoint).await?.bookmark)
+    }
+
     /// Writes a checkpoint and returns its key.
     pub async fn write(
         &mut self,

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Read, RecordHashes, Task};
+use crate::config::Mode;
 use crate::hash::Hash;
 use crate::ports::Record;
 use crate::record::{Identity, Rules};
@@ -27,6 +28,8 @@ enum Fate {
     StillFiltered,
     /// Sent to a worker, under this number in the scan.
     Sent(u64),
+    /// The same, for a record that could not be read. It leads only while no other has its id.
+    Broken(u64),
 }
 
 /// What part of a scan added to the ledger: enough to rebuild it.
@@ -136,7 +139,7 @@ impl<'a> Ledger<'a> {
         }
         match self.rules.identify(record) {
             Identity::Readable { id, modified, fingerprint } => {
-                let read = self.contest(record, &id, modified, Some(fingerprint))?;
+                let read = self.contest(record, &id, modified, fingerprint)?;
                 Some(Task::Judge { read, id, hashes: RecordHashes { raw, fingerprint }, modified })
             }
             Identity::Broken { id, problem, may_hide_others } => {
@@ -145,7 +148,7 @@ impl<'a> Ledger<'a> {
                     self.unsaved.murky.push(hash);
                 }
                 let read = match &id {
-                    Some(id) => self.contest(record, id, None, None)?,
+                    Some(id) => self.stand_in(record, id),
                     None => self.read(record, None, false),
                 };
                 Some(Task::Refuse { read, id, problem })
@@ -173,14 +176,15 @@ impl<'a> Ledger<'a> {
         record: &Record,
         id: &str,
         modified: Option<Timestamp>,
-        fingerprint: Option<Hash>,
+        fingerprint: Hash,
     ) -> Option<Read> {
         let place = self.find(id);
-        let rival = self.winner(place.ok_or(id));
+        let rival =
+            self.winner(place.ok_or(id)).filter(|rival| !matches!(rival.fate, Fate::Broken(_)));
         if let Some(rival) = rival {
             self.counts.duplicates += 1;
             self.unsaved.duplicates += 1;
-            if modified < rival.modified {
+            if is_older(modified, rival.modified) {
                 return None;
             }
         }
@@ -192,20 +196,33 @@ impl<'a> Ledger<'a> {
         settled.is_none().then(|| self.read(record, place, is_repeat))
     }
 
+    /// Enters a broken record that shows `id`. It is no duplicate, since the id may be misread.
+    fn stand_in(&mut self, record: &Record, id: &str) -> Read {
+        let place = self.find(id);
+        let is_repeat = self.winner(place.ok_or(id)).is_some();
+        if !is_repeat {
+            self.record(
+                place.ok_or(id),
+                Winner { modified: None, fate: Fate::Broken(self.counts.seen) },
+            );
+        }
+        self.read(record, place, is_repeat)
+    }
+
     /// The fate of a record that its entry alone decides.
     fn settle(
         &self,
         entry: &Entry,
         modified: Option<Timestamp>,
-        fingerprint: Option<Hash>,
+        fingerprint: Hash,
     ) -> Option<Fate> {
-        if !self.is_full && modified.is_some() && modified < entry.modified {
+        if !self.is_full && is_older(modified, entry.modified) {
             return Some(Fate::Unchanged);
         }
-        // An ignored `modified` is no change, but a delta needs the newest to keep older ones out.
-        let is_same =
-            fingerprint == Some(entry.fingerprint) && (self.is_full || modified <= entry.modified);
-        settled_fate(entry).filter(|_| self.trusts_index && is_same)
+        // An ignored `modified` is no change, but deltas need the newest to keep older ones out.
+        let has_new_time = self.rules.config.mode == Mode::Delta && modified > entry.modified;
+        settled_fate(entry)
+            .filter(|_| self.trusts_index && fingerprint == entry.fingerprint && !has_new_time)
     }
 
     fn read(&self, record: &Record, place: Option<usize>, is_repeat: bool) -> Read {
@@ -249,19 +266,24 @@ impl<'a> Ledger<'a> {
         match loser.map(|loser| loser.fate) {
             Some(Fate::Unchanged) => self.counts.unchanged -= 1,
             Some(Fate::StillFiltered) => self.counts.filtered -= 1,
-            Some(Fate::Sent(number)) => self.beaten.push(number),
+            Some(Fate::Sent(number) | Fate::Broken(number)) => self.beaten.push(number),
             None => {}
         }
         match winner.fate {
             Fate::Unchanged => self.counts.unchanged += 1,
             Fate::StillFiltered => self.counts.filtered += 1,
-            Fate::Sent(_) => {}
+            Fate::Sent(_) | Fate::Broken(_) => {}
         }
     }
 }
 
 /// An id's place in the base index, or the id itself if it is new.
 type Slot<'a> = Result<usize, &'a str>;
+
+/// A record without a time is neither older nor newer than any other.
+fn is_older(modified: Option<Timestamp>, than: Option<Timestamp>) -> bool {
+    modified.is_some() && modified < than
+}
 
 /// The fate of a record that equals `entry`. A rejected or missing one has to be judged again.
 fn settled_fate(entry: &Entry) -> Option<Fate> {

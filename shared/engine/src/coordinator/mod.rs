@@ -8,6 +8,7 @@ mod scan;
 use jiff::Timestamp;
 use tracing::info;
 
+use self::journal::Journal;
 use self::scan::Scanner;
 use crate::Engine;
 use crate::batch::{Pinned, Seal};
@@ -156,18 +157,20 @@ impl Engine {
         if cause != Cause::HandedOver {
             Pinned::new(&rules.config).write(self.files(feed), id).await?;
         }
+        // A scan checks the source itself when it opens it, unless it is reading a copy or is over.
+        let opens_source =
+            matches!(run.lock.phase, Phase::Scanning { .. }) && hand_over_at.is_none();
+        if cause == Cause::Requested
+            && !opens_source
+            && self.source_has_changed(run, &rules.config).await?
+        {
+            return Ok(Stop::SourceChanged);
+        }
         let stop = match &run.lock.phase {
             Phase::Scanning { checkpoint } => {
                 Scanner::scan(self, run, rules, checkpoint.as_deref(), hand_over_at).await?
             }
-            Phase::Sealed { seal } | Phase::Finalizing { seal } => {
-                if cause == Cause::Requested
-                    && self.has_changed_since(feed, seal, &rules.config).await?
-                {
-                    return Ok(Stop::SourceChanged);
-                }
-                Stop::AlreadySealed
-            }
+            Phase::Sealed { .. } | Phase::Finalizing { .. } => Stop::AlreadySealed,
         };
         if matches!(cause, Cause::Recovering | Cause::Requested)
             && !matches!(stop, Stop::SourceChanged)
@@ -180,8 +183,16 @@ impl Engine {
     }
 
     /// A source that cannot be reached counts as unchanged: a complete scan is better than none.
-    async fn has_changed_since(&self, feed: &str, seal: &str, config: &FeedConfig) -> Result<bool> {
-        let Some(bookmark) = self.files(feed).read_document::<Seal>(seal).await?.bookmark else {
+    async fn source_has_changed(&self, run: &Run, config: &FeedConfig) -> Result<bool> {
+        let files = self.files(&run.lease.feed);
+        let bookmark = match &run.lock.phase {
+            Phase::Scanning { checkpoint: None } => return Ok(false),
+            Phase::Scanning { checkpoint: Some(key) } => Journal::bookmark_at(files, key).await?,
+            Phase::Sealed { seal } | Phase::Finalizing { seal } => {
+                files.read_document::<Seal>(seal).await?.bookmark
+            }
+        };
+        let Some(bookmark) = bookmark else {
             return Ok(true);
         };
         let request = ScanRequest { config, bookmark: Some(&bookmark), spool: None };

@@ -20,7 +20,7 @@ use crate::ports::{Chunk, Record, Scan, ScanRequest, Spool};
 use crate::record::Rules;
 use crate::store::{Entry, EntryState, Files, Manifest, Reject, RejectsFile};
 use crate::text::{count, sample};
-use crate::time::age;
+use crate::time::{age, later};
 
 pub(super) struct Scanner<'a> {
     engine: &'a Engine,
@@ -76,22 +76,24 @@ impl<'a> Scanner<'a> {
     ) -> Result<bool> {
         let every = self.engine.parts.tuning.checkpoint_every;
         let mut saved_at = self.engine.now();
-        let (mut has_read, mut has_unsaved) = (false, false);
+        // Handing over before anything is read would get the run nowhere.
+        let (mut leave_at, mut has_unsaved) = (None, false);
         loop {
-            let patience = every.saturating_sub(age(saved_at, self.engine.now()));
+            let save_at = has_unsaved.then(|| later(saved_at, every));
+            let wake_at = save_at.into_iter().chain(leave_at).min();
+            let patience = wake_at.map(|at| age(self.engine.now(), at)).unwrap_or_default();
             tokio::select! {
                 biased;
                 chunk = source.next() => {
                     let Some(chunk) = chunk? else { return Ok(true) };
                     self.take_in(chunk, ledger).await?;
-                    (has_read, has_unsaved) = (true, true);
+                    (leave_at, has_unsaved) = (hand_over_at, true);
                 }
-                () = self.engine.parts.clock.sleep(patience), if has_unsaved => {}
+                () = self.engine.parts.clock.sleep(patience), if wake_at.is_some() => {}
             }
             let now = self.engine.now();
-            // Handing over before anything is read would get the run nowhere.
-            let is_out_of_time = has_read && hand_over_at.is_some_and(|at| now >= at);
-            if is_out_of_time || age(saved_at, now) >= every {
+            let is_out_of_time = leave_at.is_some_and(|at| now >= at);
+            if has_unsaved && (is_out_of_time || age(saved_at, now) >= every) {
                 self.checkpoint(ledger).await?;
                 (saved_at, has_unsaved) = (self.engine.now(), false);
             }
@@ -167,15 +169,23 @@ impl<'a> Scanner<'a> {
     }
 
     /// A delta does not bring rejected records again, so new rules are tried on the stored ones.
-    async fn offer_again(&mut self, rejects: Vec<Reject>, ledger: &mut Ledger<'_>) -> Result<()> {
-        for reject in rejects.into_iter().filter(|reject| reject.is_readable) {
-            if reject.id.as_deref().is_some_and(|id| ledger.has_seen(id)) {
-                continue;
-            }
-            let text = self.files.read_place(&reject.input).await?;
-            let record = Record { text, position: reject.position, flaw: None };
-            if let Some(task) = ledger.observe(&record) {
-                self.stage(&task, &record.text).await?;
+    async fn offer_again(
+        &mut self,
+        mut rejects: Vec<Reject>,
+        ledger: &mut Ledger<'_>,
+    ) -> Result<()> {
+        rejects.retain(|reject| {
+            reject.is_readable && reject.id.as_deref().is_some_and(|id| !ledger.has_seen(id))
+        });
+        rejects.sort_by(|a, b| a.input.key.cmp(&b.input.key));
+        for rejects in rejects.chunk_by(|a, b| a.input.key == b.input.key) {
+            let inputs = self.files.read(&rejects[0].input.key).await?;
+            for Reject { input, position, .. } in rejects {
+                let record =
+                    Record { text: input.cut_from(&inputs)?, position: *position, flaw: None };
+                if let Some(task) = ledger.observe(&record) {
+                    self.stage(&task, &record.text).await?;
+                }
             }
         }
         Ok(())

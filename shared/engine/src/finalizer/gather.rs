@@ -64,6 +64,9 @@ impl Engine {
                 if done.number.is_none_or(|number| seal.beaten.binary_search(&number).is_err()) {
                     uncounted = uncounted.or(done.uncounted.take());
                     results.add(done);
+                } else if done.reject.as_ref().is_some_and(|reject| !reject.is_readable) {
+                    // A broken record is reported even when a readable one has its id.
+                    results.add(Done { edit: None, ..done });
                 }
             }
         }

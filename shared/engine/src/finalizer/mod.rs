@@ -192,7 +192,9 @@ fn tally_of(rules: &Rules, withheld: &[&Edit], whole: &Tally) -> Tally {
 /// The one write that moves the pointer, frees the lock, and queues the report and the alerts.
 fn flip(item: &mut FeedItem, lease: &Lease, verdict: &Verdict, now: Timestamp) -> Result<()> {
     // The lock has been this run's since it began, so the pointer is still on the run's base.
-    item.locked(lease)?;
+    if item.locked(lease)?.options.repair {
+        item.mirrored = 0;
+    }
     item.head.clone_from(&verdict.head);
     let mut ending = verdict.ending.clone();
     settle_hold(item, verdict, &mut ending, now);
@@ -207,25 +209,37 @@ fn flip(item: &mut FeedItem, lease: &Lease, verdict: &Verdict, now: Timestamp) -
 }
 
 /// A run supersedes the one that is held, except that a delta says nothing about a full scan.
+/// There is room for one hold, and the source may not send a delta twice, so losing one alerts.
 fn settle_hold(item: &mut FeedItem, verdict: &Verdict, ending: &mut Ending, now: Timestamp) {
-    match &item.held {
-        Some(earlier) if earlier.is_full && !verdict.is_full => {
-            if verdict.held.is_some() {
-                ending.reason = Some(format!(
-                    "it would delete too much, and cannot wait for approval while the full scan {} \
-                     does: approve or discard that run, then sync again",
-                    earlier.run
-                ));
-            }
-            return;
+    let earlier = item.held.as_ref().filter(|_| !verdict.is_full);
+    let keeps_earlier = earlier.is_some_and(|earlier| earlier.is_full);
+    let dropped = match (earlier, &verdict.held) {
+        (Some(earlier), Some(held)) if keeps_earlier => {
+            let reason = format!(
+                "the delta {} would delete too much, and cannot wait for approval while the full \
+                 scan {} does: approve or discard that, and have the delta sent again",
+                held.run, earlier.run
+            );
+            Finding::Lasting(ending.reason.insert(reason).clone())
         }
-        Some(earlier) if !verdict.is_full => {
-            ending.warnings.push(format!("this run supersedes the held delta {}", earlier.run));
+        // The same delta, read again.
+        (Some(earlier), Some(held)) if earlier.tally == held.tally => Finding::Clear,
+        (Some(earlier), _) if !keeps_earlier => {
+            let warning = format!(
+                "the held delta {} is superseded by a later one, and what it held back is not \
+                 applied: have it sent again, or sync a full export",
+                earlier.run
+            );
+            ending.warnings.push(warning.clone());
+            Finding::New(warning)
         }
-        _ => {}
+        _ => Finding::Clear,
+    };
+    item.note(AlertKind::DeltaDropped, dropped, now);
+    if !keeps_earlier {
+        item.held.clone_from(&verdict.held);
+        let text =
+            verdict.held.as_ref().map(|held| format!("run {} is held: {}", held.run, held.reason));
+        item.note(AlertKind::Held, text, now);
     }
-    item.held.clone_from(&verdict.held);
-    let text =
-        verdict.held.as_ref().map(|held| format!("run {} is held: {}", held.run, held.reason));
-    item.note(AlertKind::Held, text, now);
 }

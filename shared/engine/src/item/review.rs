@@ -5,14 +5,33 @@ use jiff::Timestamp;
 use super::FeedItem;
 use crate::alert::AlertKind;
 use crate::config::FeedConfig;
-use crate::time::{MINUTE, age, show};
+use crate::time::{HOUR, MINUTE, age, show};
 
 impl FeedItem {
     pub fn review(&mut self, config: &FeedConfig, now: Timestamp) {
+        self.forget_the_future(now);
         self.note(AlertKind::Overdue, self.overdue(config, now), now);
         self.note(AlertKind::Stale, self.stale(config, now), now);
         if let Some(text) = self.lock.as_ref().and_then(|lock| lock.slowness(now)) {
             self.note(AlertKind::Slow, Some(text), now);
+        }
+    }
+
+    /// Times that were written by a clock far ahead would stall the feed until they came.
+    fn forget_the_future(&mut self, now: Timestamp) {
+        let is_future = |at: &mut Timestamp| age(now, *at) > HOUR;
+        self.last_slot.take_if(is_future);
+        self.last_collected.take_if(is_future);
+        self.watch.turn_ends.take_if(is_future);
+        for at in self.last_success.iter_mut().chain([&mut self.created]) {
+            if is_future(at) {
+                *at = now;
+            }
+        }
+        if let Some(lock) =
+            self.lock.as_mut().filter(|lock| age(now, lock.expires) > lock.lease.0 + HOUR)
+        {
+            lock.renew(now);
         }
     }
 
@@ -30,5 +49,46 @@ impl FeedItem {
         let since = published.map_or(self.created, |head| head.published);
         let limit = config.stale_after.filter(|limit| age(since, now) > limit.0)?;
         Some(format!("nothing has changed for over {limit}, since {}", show(since)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hash::Hash;
+    use crate::item::{Applicant, Ending};
+    use crate::message::RunOptions;
+    use crate::report::{Outcome, RunKind};
+
+    #[test]
+    fn a_clock_that_was_once_far_ahead_stalls_nothing() {
+        let config = toml::from_str("source = 'a'\nid = 'id'\nevery = '1h'").unwrap();
+        let (now, future) = (Timestamp::UNIX_EPOCH, Some(Timestamp::MAX));
+        let mut item = FeedItem { last_slot: future, last_success: future, ..FeedItem::default() };
+        item.review(&config, now);
+        assert_eq!((item.last_slot, item.last_success), (None, Some(now)));
+    }
+
+    #[test]
+    fn slow_and_overdue_alert_once_each_and_clear_with_a_quick_success() {
+        let config = toml::from_str("source = 'a'\nid = 'id'\nevery = '1h'").unwrap();
+        let at = |minute: i64| Timestamp::from_second(minute * 60).unwrap();
+        let begin = |item: &mut FeedItem, now| {
+            let applicant =
+                Applicant { config: &config, pinned: Hash::default(), holder: None, now };
+            item.begin(&applicant, RunKind::Sync, RunOptions::default());
+        };
+        let success = || Ending { outcome: Outcome::Unchanged, ..Ending::skipped("") };
+        let mut item = FeedItem::default();
+        begin(&mut item, at(0));
+        (0..200).for_each(|minute| item.review(&config, at(minute)));
+        item.end(success(), at(200));
+        let alerts: Vec<_> = item.watch.unsent.iter().map(|alert| (alert.kind, alert.at)).collect();
+        assert_eq!(alerts, [(AlertKind::Slow, at(46)), (AlertKind::Overdue, at(136))]);
+        assert_eq!(Vec::from_iter(item.watch.conditions.keys()), [&AlertKind::Slow]);
+
+        begin(&mut item, at(240));
+        item.end(success(), at(285));
+        assert!(item.watch.conditions.is_empty());
     }
 }

@@ -1,9 +1,12 @@
 //! The coordinator's look at a record: which object it is, and whether it has changed.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Path, Problem, Rules, content, salvage};
+use crate::format::to_json;
 use crate::hash::Hash;
 use crate::ports::Record;
 
@@ -45,10 +48,23 @@ impl Rules {
                 id,
                 // An unreadable time is the worker's to report, since a withdrawal outranks it.
                 modified: self.modified(&value).unwrap_or_default(),
-                fingerprint: content::fingerprint(self.hash, &self.without_ignored(value)),
+                fingerprint: self.fingerprint(value),
             },
             Err(problem) => Identity::Broken { id: None, problem, may_hide_others: true },
         }
+    }
+
+    /// An ignored field is no change in itself, but what the rules make of it is one.
+    fn fingerprint(&self, record: Value) -> Hash {
+        if self.config.ignore.is_empty() {
+            return content::fingerprint(self.hash, &record);
+        }
+        let record = Arc::new(record);
+        let verdict = to_json(&(self.judge(&record).ok(), self.group(&record)));
+        content::fingerprint(
+            self.hash.and(verdict.as_bytes()),
+            &self.without_ignored(Arc::unwrap_or_clone(record)),
+        )
     }
 
     /// Builds the id from what `read` finds at each of its paths.

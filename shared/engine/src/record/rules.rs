@@ -32,7 +32,7 @@ impl Problem {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize)]
 pub(crate) enum Judgement {
     Good,
     /// It meets `deleted_when`.

@@ -27,6 +27,15 @@ pub(crate) struct Place {
 }
 
 impl Place {
+    /// These bytes of `file`, which is the one at `key`.
+    pub fn cut_from(&self, file: &Bytes) -> Result<Bytes> {
+        let range = self.offset as usize..self.offset.saturating_add(self.length) as usize;
+        if range.end > file.len() {
+            return Err(Error::damaged(&self.key, "it is shorter than the index says"));
+        }
+        Ok(file.slice(range))
+    }
+
     /// Whether both places are known to hold the same bytes.
     pub fn has_same_bytes(&self, other: &Self) -> bool {
         (hash_in(&self.key), self.offset, self.length)
@@ -98,12 +107,7 @@ impl<'a> Files<'a> {
     }
 
     pub async fn read_place(self, place: &Place) -> Result<Bytes> {
-        let bytes = self.read(&place.key).await?;
-        let range = place.offset as usize..place.offset.saturating_add(place.length) as usize;
-        if range.end > bytes.len() {
-            return Err(Error::damaged(&place.key, "it is shorter than the index says"));
-        }
-        Ok(bytes.slice(range))
+        place.cut_from(&self.read(&place.key).await?)
     }
 
     pub async fn read_document<T: DeserializeOwned>(self, key: &str) -> Result<T> {

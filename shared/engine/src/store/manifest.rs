@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::index::Index;
 use super::shards::Shard;
 use super::{Changed, Edit, Entry, Files, RejectsFile};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format;
 use crate::hash::Hash;
 use crate::message::RunId;
@@ -100,6 +100,16 @@ pub(crate) struct Head {
     pub published: Timestamp,
     pub total: u64,
     pub rejects: u64,
+}
+
+impl Head {
+    /// Reads `current.json`. A damaged one is as good as none, since it can be written again.
+    pub fn of_mirror(key: &str, bytes: &[u8]) -> Result<Option<Self>> {
+        match format::decode(key, bytes) {
+            Err(Error::Damaged { .. }) => Ok(None),
+            other => other.map(Some),
+        }
+    }
 }
 
 impl Manifest {

@@ -1,6 +1,7 @@
 //! Turns a batch's tasks into index entries, object files and rejects.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -16,6 +17,7 @@ use crate::record::{self, Judgement, Problem, Rules};
 use crate::report::Tally;
 use crate::store::{Edit, Entry, EntryState, Files, Place, Reject};
 use crate::text::quote;
+use crate::time::later;
 
 /// Tasks under way at once. Most wait for the old version of their object.
 const CONCURRENCY: usize = 16;
@@ -130,13 +132,13 @@ impl Judge<'_> {
             Err(problem) => return Ok(self.refuse(read, Some(id), problem, input, true)),
         };
         let before = read.before.as_ref();
+        // A withdrawal without a time of its own must still keep out the record that it withdraws.
+        let last_time =
+            before.and_then(|entry| entry.modified).filter(|_| state == EntryState::Withdrawn);
         let after = Entry {
             raw: hashes.raw,
             fingerprint: hashes.fingerprint,
-            // A withdrawal without a time of its own must still keep older records out.
-            modified: modified.or(before
-                .and_then(|entry| entry.modified)
-                .filter(|_| state == EntryState::Withdrawn)),
+            modified: modified.or(last_time.map(|at| later(at, Duration::from_nanos(1)))),
             ..Entry::bare(&id, state, self.since(before, state))
         };
         let edit = Edit::new(read.before, after);
@@ -194,7 +196,7 @@ impl Judge<'_> {
     ) -> Judged {
         let state = EntryState::Rejected;
         let since = self.since(read.before.as_ref(), state);
-        let edit = id.as_deref().map(|id| {
+        let edit = id.as_deref().filter(|_| is_readable || !read.is_repeat).map(|id| {
             let kept = read.before.clone().unwrap_or_else(|| Entry::bare(id, state, since));
             Edit::new(read.before, Entry { state, since, ..kept })
         });
