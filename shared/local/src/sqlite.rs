@@ -63,8 +63,7 @@ impl Sqlite {
         if !path.try_exists().map_err(|error| unreadable(folder, error))? {
             return Self::in_memory();
         }
-        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY);
-        let connection = connection.map_err(|error| unreadable(folder, error))?;
+        let connection = connect_to_read(&path).map_err(|error| unreadable(folder, error))?;
         if schema_version(&connection, folder)? == 0 {
             return Self::in_memory();
         }
@@ -103,6 +102,19 @@ impl Sqlite {
         })
         .await
     }
+}
+
+/// SQLite rebuilds the log's index file when it is the first to open it, which a full disk would
+/// prevent. `readonly_shm` has it use memory instead, but needs that file to exist.
+fn connect_to_read(path: &Path) -> rusqlite::Result<Connection> {
+    let has_index = path.with_extension("db-shm").exists();
+    let Some(text) = path.to_str().filter(|_| has_index) else {
+        return Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY);
+    };
+    let escaped =
+        text.replace('%', "%25").replace('?', "%3f").replace('#', "%23").replace("//", "/");
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    Connection::open_with_flags(format!("file:{escaped}?readonly_shm=1"), flags)
 }
 
 fn unreadable(folder: &Path, cause: impl ToString) -> StoreError {
