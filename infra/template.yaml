@@ -132,13 +132,19 @@ Resources:
                 Resource:
                   - !Sub ${Bucket.Arn}/feeds/*/versions/*/work/*
                   - !Sub ${Bucket.Arn}/feeds/*/current.json
+                  - !Sub ${Bucket.Arn}/feeds/*/downloads/*
               - Effect: Allow
                 Action: s3:DeleteObject
-                Resource: !Sub ${Bucket.Arn}/feeds/*/versions/*
+                Resource:
+                  - !Sub ${Bucket.Arn}/feeds/*/versions/*
+                  - !Sub ${Bucket.Arn}/feeds/*/downloads/*
               # A place for s3:// sources that needs no further grant.
               - Effect: Allow
                 Action: s3:GetObject
                 Resource: !Sub ${Bucket.Arn}/incoming/*
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/feedflip/${AWS::StackName}/*
 
   Coordinator:
     Type: AWS::Serverless::Function
@@ -169,7 +175,7 @@ Resources:
     Type: AWS::SQS::Queue
     Properties:
       SqsManagedSseEnabled: true
-      VisibilityTimeout: 360 # six times the function's timeout, as AWS advises
+      VisibilityTimeout: 1440 # six times the function's timeout, as AWS advises
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt WorkerDeadLetters.Arn
         maxReceiveCount: 5
@@ -212,7 +218,9 @@ Resources:
                 Resource: !GetAtt WorkerQueue.Arn
               - Effect: Allow
                 Action: sqs:SendMessage
-                Resource: !GetAtt FinalizerQueue.Arn
+                Resource:
+                  - !GetAtt WorkerQueue.Arn
+                  - !GetAtt FinalizerQueue.Arn
               - Effect: Allow
                 Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:DeleteItem, dynamodb:Query]
                 Resource: !GetAtt Table.Arn
@@ -223,6 +231,9 @@ Resources:
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
                 Resource: !Sub ${Bucket.Arn}/feeds/*/versions/*
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/feedflip/${AWS::StackName}/*
 
   Worker:
     Type: AWS::Serverless::Function
@@ -231,7 +242,7 @@ Resources:
       Description: Validates a batch of records and writes the good ones
       CodeUri: ../target/lambda/feedflip-worker/bootstrap.zip
       Role: !GetAtt WorkerRole.Arn
-      Timeout: 60
+      Timeout: 240
       MemorySize: 512
       Events:
         Messages:
@@ -310,6 +321,9 @@ Resources:
               - Effect: Allow
                 Action: s3:DeleteObject
                 Resource: !Sub ${Bucket.Arn}/feeds/*/versions/*/work/*
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/feedflip/${AWS::StackName}/*
 
   Finalizer:
     Type: AWS::Serverless::Function

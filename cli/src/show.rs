@@ -114,6 +114,9 @@ pub fn status(status: &Status) -> Vec<String> {
     if let Some(run) = &status.running {
         let doing = match run.stage {
             _ if run.stalled => "interrupted; the next sync or tick goes on with it".to_owned(),
+            _ if let Some(until) = run.put_off_until => {
+                format!("waiting for its source until {}", time(until))
+            }
             Stage::Reading => format!("reading, {} records so far", HumanCount(run.seen)),
             Stage::Writing => "writing objects".to_owned(),
             Stage::Publishing => "publishing".to_owned(),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use feedflip_connectors::{Connectors, ObjectStore, SystemClock, SystemRandom, Webhook};
+use feedflip_connectors::{Cloud, Connectors, SystemClock, SystemRandom, Webhook};
 use feedflip_engine::config::{Bundle, Config, ConfigError};
 use feedflip_engine::{ConfigSource, Engine, Parts, Tuning};
 use feedflip_local::{Dispatcher, Folder, Sqlite, dispatcher};
@@ -48,12 +48,13 @@ impl Site {
             Access::Write => Sqlite::open(&state_folder)?,
         };
         let (queue, dispatcher) = dispatcher();
+        let cloud = cloud();
         let parts = Parts {
             state: Arc::new(state),
             blobs: Arc::new(Folder::new(&state_folder)),
             queue,
-            sources: Arc::new(Connectors::new(folder, s3_sources())),
-            alerts: Arc::new(Webhook::default()),
+            sources: Arc::new(Connectors::new(folder, cloud.clone())),
+            alerts: Arc::new(Webhook::new(cloud)),
             clock: Arc::new(SystemClock),
             random: Arc::new(SystemRandom),
             config: ConfigSource::Fixed(Arc::clone(&config)),
@@ -135,11 +136,11 @@ pub async fn stack_parts(_: &str) -> Result<Parts> {
 }
 
 #[cfg(feature = "aws")]
-fn s3_sources() -> Option<Arc<dyn ObjectStore>> {
-    Some(Arc::new(feedflip_aws::S3Sources::default()))
+fn cloud() -> Option<Arc<dyn Cloud>> {
+    Some(Arc::new(feedflip_aws::Account::default()))
 }
 
 #[cfg(not(feature = "aws"))]
-fn s3_sources() -> Option<Arc<dyn ObjectStore>> {
+fn cloud() -> Option<Arc<dyn Cloud>> {
     None
 }

@@ -1,5 +1,7 @@
 //! The queue: one SQS queue for each function.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use aws_sdk_sqs::Client;
 use feedflip_engine::Message;
@@ -39,11 +41,14 @@ impl Queues {
 impl Queue for Queues {
     /// Nearly all messages come one at a time, so a batch call would save nothing.
     async fn send(&self, messages: Vec<Message>) -> StoreResult<()> {
-        let send = |message: Message| async move {
-            let url = self.resources.queue(message.role());
-            let request = self.client.send_message().queue_url(url).message_body(message.encode());
-            request.send().await.map(drop).map_err(failed(format!("send to {url}")))
-        };
-        stream::iter(messages).map(send).buffer_unordered(CONCURRENT_SENDS).try_collect().await
+        let sends = stream::iter(messages).map(|message| self.send_after(message, Duration::ZERO));
+        sends.buffer_unordered(CONCURRENT_SENDS).try_collect().await
+    }
+
+    async fn send_after(&self, message: Message, delay: Duration) -> StoreResult<()> {
+        let url = self.resources.queue(message.role());
+        let request = self.client.send_message().queue_url(url).message_body(message.encode());
+        let request = request.delay_seconds(delay.as_secs_f64().ceil() as i32);
+        request.send().await.map(drop).map_err(failed(format!("send to {url}")))
     }
 }

@@ -7,7 +7,7 @@ use feedflip_connectors::{Connectors, SystemClock, SystemRandom, Webhook};
 use feedflip_engine::{ConfigSource, Parts, Role, StoreError, Tuning};
 
 use crate::queues::Queues;
-use crate::{Aws, Bucket, S3Sources, Table};
+use crate::{Account, Aws, Bucket, Table};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -81,12 +81,13 @@ impl Resources {
     }
 
     pub fn parts(&self, aws: &Aws) -> Parts {
+        let account = Arc::new(Account::new(aws));
         Parts {
             state: Arc::new(Table::new(aws, &self.table)),
             blobs: Arc::new(Bucket::new(aws, &self.bucket)),
             queue: Arc::new(Queues::new(aws, self)),
-            sources: Arc::new(Connectors::new(PathBuf::new(), Some(Arc::new(S3Sources::new(aws))))),
-            alerts: Arc::new(Webhook::default()),
+            sources: Arc::new(Connectors::new(PathBuf::new(), Some(account.clone()))),
+            alerts: Arc::new(Webhook::new(Some(account))),
             clock: Arc::new(SystemClock),
             random: Arc::new(SystemRandom),
             config: ConfigSource::Pushed,

@@ -19,6 +19,12 @@ pub(crate) struct Pipe {
 /// The task that downloads. It stops when this is dropped.
 pub(crate) struct Pump(tokio::task::JoinHandle<()>);
 
+impl Pump {
+    pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(task))
+    }
+}
+
 impl Drop for Pump {
     fn drop(&mut self) {
         self.0.abort();
@@ -27,7 +33,7 @@ impl Drop for Pump {
 
 pub(crate) fn pipe(mut body: Body) -> (Pipe, Pump) {
     let (sender, pieces) = mpsc::channel(4);
-    let pump = tokio::spawn(async move {
+    let pump = Pump::spawn(async move {
         loop {
             let piece = body.next().await;
             let is_last = !matches!(piece, Some(Ok(_)));
@@ -36,7 +42,7 @@ pub(crate) fn pipe(mut body: Body) -> (Pipe, Pump) {
             }
         }
     });
-    (Pipe { pieces, piece: Bytes::new(), has_ended: false }, Pump(pump))
+    (Pipe { pieces, piece: Bytes::new(), has_ended: false }, pump)
 }
 
 impl Read for Pipe {

@@ -1,8 +1,8 @@
 //! Runs a format's reader on a thread of its own, and hands its records over in chunks.
 
 use std::io::{self, Read};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use feedflip_engine::SourceError;
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use crate::formats::{self, Input, Mark, Progress, Records};
+use crate::gzip::unpack;
 use crate::origin::Download;
 use crate::pipe::Pump;
 
@@ -28,32 +29,44 @@ pub(crate) struct Bookmark {
     pub progress: Option<Progress>,
 }
 
-/// Turns the cause of a failure into an error that names the source and holds no secret.
-pub(crate) type Blame = Box<dyn Fn(String) -> SourceError + Send>;
-
 /// A source that is ready to be read.
 pub(crate) struct Reading {
     download: Download,
     bookmark: Bookmark,
-    /// How much of the download has been taken, before any unpacking.
-    taken: Arc<AtomicU64>,
+    meter: Arc<Meter>,
+}
+
+/// What the download has given, before any unpacking.
+#[derive(Default)]
+struct Meter {
+    taken: AtomicU64,
+    /// Readers know errors only as text, and the kind of this one decides what becomes of the run.
+    error: OnceLock<SourceError>,
+}
+
+/// The source's own error, if `error` carries one.
+pub(crate) fn source_error(error: io::Error) -> SourceError {
+    error.downcast().unwrap_or_else(|error: io::Error| SourceError::Failed(error.to_string()))
 }
 
 impl Reading {
     pub fn new(mut download: Download, bookmark: Bookmark) -> Self {
-        let taken = Arc::new(AtomicU64::new(download.offset));
-        download.bytes = Box::new(Metered { bytes: download.bytes, taken: Arc::clone(&taken) });
-        Self { download, bookmark, taken }
+        let meter = Arc::new(Meter { taken: download.offset.into(), ..Meter::default() });
+        download.bytes = Box::new(Metered { bytes: download.bytes, meter: Arc::clone(&meter) });
+        Self { download, bookmark, meter }
     }
 
-    pub fn through(mut self, layer: fn(Box<dyn Read + Send>) -> Box<dyn Read + Send>) -> Self {
-        self.download.bytes = layer(self.download.bytes);
+    pub fn unpacked_if(mut self, is_packed: bool) -> Self {
+        if is_packed {
+            self.download.bytes = unpack(self.download.bytes);
+        }
         self
     }
 
-    /// `name` is the source's file name or URL, which may tell its format.
-    pub fn start(self, config: &FeedConfig, name: &str, blame: Blame) -> Box<dyn Scan> {
-        let Self { download: Download { mut bytes, pump, offset, length, .. }, bookmark, taken } =
+    /// `name` is the source's file name or URL, which may tell its format. `tells_edition` is for
+    /// a source that can later be asked whether it has changed.
+    pub fn start(self, config: &FeedConfig, name: &str, tells_edition: bool) -> Box<dyn Scan> {
+        let Self { download: Download { mut bytes, pump, offset, length, .. }, bookmark, meter } =
             self;
         let (sender, results) = mpsc::channel(2);
         let (config, name) = (config.clone(), name.to_owned());
@@ -68,19 +81,21 @@ impl Reading {
                     });
             let _ = sender.blocking_send(read.map(|()| None));
         });
-        Box::new(Threaded { results, bookmark, length, taken, blame, _pump: pump })
+        Box::new(Threaded { results, bookmark, tells_edition, length, meter, _pump: pump })
     }
 }
 
 struct Metered {
     bytes: Box<dyn Read + Send>,
-    taken: Arc<AtomicU64>,
+    meter: Arc<Meter>,
 }
 
 impl Read for Metered {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.bytes.read(buffer)?;
-        self.taken.fetch_add(length as u64, Ordering::Relaxed);
+        let keep =
+            |error| io::Error::other(self.meter.error.get_or_init(|| source_error(error)).clone());
+        let length = self.bytes.read(buffer).map_err(keep)?;
+        self.meter.taken.fetch_add(length as u64, Ordering::Relaxed);
         Ok(length)
     }
 }
@@ -89,9 +104,9 @@ struct Threaded {
     /// `Ok(None)` is the proper end.
     results: mpsc::Receiver<Result<Option<Records>, String>>,
     bookmark: Bookmark,
+    tells_edition: bool,
     length: Option<u64>,
-    taken: Arc<AtomicU64>,
-    blame: Blame,
+    meter: Arc<Meter>,
     _pump: Option<Pump>,
 }
 
@@ -100,16 +115,19 @@ impl Scan for Threaded {
     async fn next(&mut self) -> Result<Option<Chunk>, SourceError> {
         let result =
             self.results.recv().await.unwrap_or_else(|| Err("its reader stopped".to_owned()));
-        let Some(Records { records, mark: Mark { offset, progress } }) =
-            result.map_err(&self.blame)?
+        let failed = |cause| self.meter.error.get().cloned().unwrap_or(SourceError::Failed(cause));
+        let Some(Records { records, mark: Mark { offset, progress } }) = result.map_err(failed)?
         else {
             return Ok(None);
         };
         (self.bookmark.offset, self.bookmark.progress) = (offset, Some(progress));
-        let bookmark = serde_json::to_string(&self.bookmark)
-            .map_err(|error| (self.blame)(error.to_string()))?;
-        let taken = self.taken.load(Ordering::Relaxed);
-        let percent = self.length.map(|length| (100 * taken / length.max(1)).min(100) as u8);
-        Ok(Some(Chunk { records, bookmark, percent, warnings: Vec::new() }))
+        let taken = self.meter.taken.load(Ordering::Relaxed);
+        Ok(Some(Chunk {
+            records,
+            bookmark: serde_json::json!(self.bookmark).to_string(),
+            percent: self.length.map(|length| (100 * taken / length.max(1)).min(100) as u8),
+            edition: self.bookmark.edition.clone().filter(|_| self.tells_edition),
+            ..Chunk::default()
+        }))
     }
 }

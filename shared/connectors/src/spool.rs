@@ -7,6 +7,7 @@ use std::io::{self, Read};
 
 use bytes::Bytes;
 use feedflip_engine::ports::Spool;
+use feedflip_engine::{SourceError, StoreError};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
@@ -48,13 +49,18 @@ pub(crate) async fn open(spool: &Spool, key: &str, offset: u64) -> io::Result<Do
     Ok(Download::of(body, skipped * PART_BYTES, Some(parts.length), None, true))
 }
 
+/// The blob store's trouble is not the source's, and may pass.
+pub(crate) fn interrupted(error: StoreError) -> io::Error {
+    io::Error::other(SourceError::Interrupted(error.to_string()))
+}
+
 async fn put(spool: &Spool, bytes: Vec<u8>) -> io::Result<String> {
     let key = format!("{}spool.{:032x}.bin", spool.folder, xxh3_128(&bytes));
-    spool.blobs.put(vec![(key.clone(), bytes.into())]).await.map_err(io::Error::other)?;
+    spool.blobs.put(vec![(key.clone(), bytes.into())]).await.map_err(interrupted)?;
     Ok(key)
 }
 
 async fn get(spool: Spool, key: String) -> io::Result<Bytes> {
-    let bytes = spool.blobs.get(&key).await.map_err(io::Error::other)?;
-    bytes.ok_or_else(|| io::Error::other(format!("its copy {key} is gone")))
+    let bytes = spool.blobs.get(&key).await.map_err(interrupted)?;
+    bytes.ok_or_else(|| io::Error::other(SourceError::Changed))
 }

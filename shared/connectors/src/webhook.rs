@@ -1,5 +1,6 @@
 //! Sends alerts to the configured webhook.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,23 +10,24 @@ use feedflip_engine::{Alert, StoreError};
 use reqwest::header::CONTENT_TYPE;
 use tracing::warn;
 
-use crate::http::{LazyClient, explain};
+use crate::cloud::Cloud;
+use crate::http::{Clients, Settings, explain};
 use crate::secrets::Secrets;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Posts each alert as JSON, if there is a webhook, and logs it.
-#[derive(Default)]
 pub struct Webhook {
-    client: LazyClient,
+    cloud: Option<Arc<dyn Cloud>>,
+    clients: Clients,
 }
 
 #[async_trait]
 impl Alerts for Webhook {
     async fn send(&self, config: &AlertsConfig, alert: &Alert) -> StoreResult<()> {
         if let Some(url) = &config.webhook {
-            let mut secrets = Secrets::default();
-            let posted = self.post(url, alert, &mut secrets).await;
+            let secrets = Secrets::new(self.cloud.clone());
+            let posted = self.post(url, alert, &secrets).await;
             posted.map_err(|cause| {
                 StoreError::new("send an alert to the webhook", secrets.hide(&cause))
             })?;
@@ -36,19 +38,28 @@ impl Alerts for Webhook {
 }
 
 impl Webhook {
+    /// Without `cloud`, `${ssm:…}` is refused.
+    pub fn new(cloud: Option<Arc<dyn Cloud>>) -> Self {
+        Self { cloud, clients: Clients::default() }
+    }
+
     async fn post(
         &self,
         url: &WithSecrets,
         alert: &Alert,
-        secrets: &mut Secrets,
+        secrets: &Secrets,
     ) -> Result<(), String> {
-        let url = secrets.reveal(url).map_err(|error| error.0)?;
+        let url = secrets.reveal(url).await.map_err(|error| error.to_string())?;
         // Chat services read <…> as a link or a mention, and the text quotes the feed's own.
         let mut alert = alert.clone();
         alert.text = alert.text.replace('<', "‹").replace('>', "›");
         let body = serde_json::to_vec(&alert).map_err(|error| error.to_string())?;
-        let request =
-            self.client.get()?.post(url).timeout(TIMEOUT).header(CONTENT_TYPE, "application/json");
+        let request = self
+            .clients
+            .get(&Settings { silence: TIMEOUT, ..Settings::default() })?
+            .post(url)
+            .timeout(TIMEOUT)
+            .header(CONTENT_TYPE, "application/json");
         let status = request.body(body).send().await.map_err(explain)?.status();
         if !status.is_success() {
             return Err(format!("it answered {status}"));

@@ -13,7 +13,7 @@ use crate::message::RunId;
 use crate::ports::Position;
 use crate::record::{Problem, Rules};
 use crate::report::{Counts, Tally};
-use crate::store::{Edit, Entry, Files, Op, Reject};
+use crate::store::{Edit, Entry, Files, Op, Reject, SourceState};
 
 pub(crate) const BATCH_FILE: &str = "work/batch.txt";
 const CONFIG_FILE: &str = "work/config.json";
@@ -167,6 +167,9 @@ pub(crate) struct Receipt {
 /// The coordinator's last word. Only the batches it lists count.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Seal {
+    /// Whether absence meant deletion.
+    pub is_full: bool,
+    pub source: SourceState,
     pub batches: Vec<Hash>,
     /// The numbers of records in those batches that a duplicate has beaten, in order.
     pub beaten: Vec<u64>,

@@ -77,7 +77,7 @@ impl Engine {
     }
 
     /// Does what a message asks. A coordinator still scanning at `hand_over_at` leaves the rest to
-    /// a successor.
+    /// a successor, and no wait for a source goes past it.
     ///
     /// After [`Error::LostLock`] the message is spent. After any other error it should be
     /// delivered again. A run that fails is no error here: its report says so.
@@ -94,7 +94,7 @@ impl Engine {
                 self.resume(lease, hand_over_at).await?;
                 self.catch_up(&lease.feed).await
             }
-            Job::Work { feed, run, batch } => self.work(feed, run, *batch).await,
+            Job::Work { feed, run, batch } => self.work(feed, run, *batch, hand_over_at).await,
             Job::Finalize(lease) => {
                 self.finalize(lease).await?;
                 self.catch_up(&lease.feed).await

@@ -1,5 +1,7 @@
 //! The engine's errors, grouped by what the caller should do next.
 
+use jiff::Timestamp;
+
 use crate::config::ConfigError;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -57,5 +59,28 @@ impl StoreError {
 
 /// Why a source could not be read. The text reaches reports, so it holds no secret.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("{0}")]
-pub struct SourceError(pub String);
+pub enum SourceError {
+    /// Asking again will not help. The run fails.
+    #[error("{0}")]
+    Failed(String),
+    /// The trouble may pass. The run keeps its progress for the next attempt.
+    #[error("{0}")]
+    Interrupted(String),
+    /// The source may not be asked again soon enough to wait for it.
+    #[error("{reason}")]
+    PutOff { until: Timestamp, reason: String },
+    /// This scan cannot go on without a gap, but a new one may succeed.
+    #[error("the source changed while it was read")]
+    Changed,
+}
+
+impl SourceError {
+    pub fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
+        if let Self::Failed(text) | Self::Interrupted(text) | Self::PutOff { reason: text, .. } =
+            &mut self
+        {
+            *text = reword(text);
+        }
+        self
+    }
+}

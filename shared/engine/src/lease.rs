@@ -6,7 +6,6 @@ use std::time::Duration;
 use tracing::warn;
 
 use crate::Engine;
-use crate::config::{FeedConfig, Mode};
 use crate::error::{Error, Result};
 use crate::item::{Ending, FeedItem, Lock};
 use crate::message::{Job, Lease};
@@ -24,6 +23,8 @@ pub(crate) struct Run {
     pub lock: Lock,
     /// The active manifest. Only the holder of the lock can replace it.
     pub base: Option<String>,
+    /// Whether an earlier run waits for approval.
+    pub is_held: bool,
 }
 
 impl Run {
@@ -32,13 +33,9 @@ impl Run {
         Some(Self {
             lease: lock.lease(&item.feed),
             lock,
+            is_held: item.held.is_some(),
             base: item.manifest_key().map(str::to_owned),
         })
-    }
-
-    /// Whether absence from the source means deletion.
-    pub fn is_full(&self, config: &FeedConfig) -> bool {
-        self.lock.options.full || config.mode == Mode::Full
     }
 }
 

@@ -189,6 +189,7 @@ impl Engine {
             edits: &edits,
             rejects: target.rejects,
             rules: target.rules,
+            source: target.source,
             grouped_by: target.grouped_by,
             resets_baseline: true,
             shard_entries: self.parts.tuning.shard_entries,

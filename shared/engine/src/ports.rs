@@ -14,6 +14,7 @@ use crate::alert::Alert;
 use crate::config::{AlertsConfig, FeedConfig};
 use crate::error::{SourceError, StoreError};
 use crate::message::Message;
+use crate::pace::Pace;
 
 /// The result of a call to a back end.
 pub type StoreResult<T> = Result<T, StoreError>;
@@ -135,6 +136,9 @@ pub trait Blobs: Send + Sync {
 #[async_trait]
 pub trait Queue: Send + Sync {
     async fn send(&self, messages: Vec<Message>) -> StoreResult<()>;
+
+    /// `delay` is 15 minutes at most.
+    async fn send_after(&self, message: Message, delay: Duration) -> StoreResult<()>;
 }
 
 #[async_trait]
@@ -161,7 +165,18 @@ pub trait Sources: Send + Sync {
     /// Returns `None` if there is a bookmark and the source is not known to be the one it was
     /// made in.
     async fn open(&self, request: ScanRequest<'_>) -> Result<Option<Box<dyn Scan>>, SourceError>;
+
+    /// Fetches `http.detail` for each of `ids`, in order.
+    async fn details(
+        &self,
+        config: &FeedConfig,
+        ids: &[String],
+        pace: Pace,
+    ) -> Result<Vec<Detail>, SourceError>;
 }
+
+/// One object's JSON text, or why the source would not give this one.
+pub type Detail = Result<Bytes, String>;
 
 pub struct ScanRequest<'a> {
     pub config: &'a FeedConfig,
@@ -170,9 +185,16 @@ pub struct ScanRequest<'a> {
     /// Present when the scan may be cut short by a deadline. A source that cannot be read from an
     /// offset must then be copied here first.
     pub spool: Option<Spool>,
+    /// Where a download is kept for later runs, under `http.reuse`.
+    pub shelf: Spool,
+    /// The value of `{{ since }}`, in an incremental run.
+    pub since: Option<&'a str>,
+    /// An edition that is published already, so that the source need not send it.
+    pub known_edition: Option<&'a str>,
+    pub pace: Pace,
 }
 
-/// A folder that lasts as long as the run.
+/// A folder in the blob store.
 #[derive(Clone)]
 pub struct Spool {
     pub blobs: Arc<dyn Blobs>,
@@ -194,6 +216,10 @@ pub struct Chunk {
     /// How much of the source has been read, in percent, if its size is known.
     pub percent: Option<u8>,
     pub warnings: Vec<String>,
+    /// A tag by which the source can say later that it has not changed.
+    pub edition: Option<String>,
+    /// It is still the known edition, and so sends no records.
+    pub is_unchanged: bool,
 }
 
 /// The largest record, in bytes. A reader refuses a longer one without loading it.

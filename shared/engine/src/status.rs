@@ -48,6 +48,8 @@ pub struct Running {
     pub percent: Option<u8>,
     /// Whether its process has died or its lease has run out. The next sync or tick looks into it.
     pub stalled: bool,
+    /// Until when it waits for its source, if it does.
+    pub put_off_until: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -150,6 +152,7 @@ impl Engine {
             },
             seen: lock.seen,
             percent: lock.percent,
+            put_off_until: lock.is_put_off.then_some(lock.expires),
             stalled: lock.expires <= self.now() || self.holder_is_gone(lock).await,
         }
     }

@@ -30,6 +30,11 @@ struct Sender(mpsc::UnboundedSender<Message>);
 
 #[async_trait]
 impl Queue for Sender {
+    async fn send_after(&self, message: Message, delay: Duration) -> StoreResult<()> {
+        tokio::time::sleep(delay).await;
+        self.send(vec![message]).await
+    }
+
     async fn send(&self, messages: Vec<Message>) -> StoreResult<()> {
         let closed = |_| StoreError::new("queue a message", "nothing delivers them any more");
         messages.into_iter().try_for_each(|message| self.0.send(message).map_err(closed))

@@ -262,6 +262,19 @@ impl Blobs for Actor {
 
 #[async_trait]
 impl Queue for Actor {
+    async fn send_after(&self, message: Message, delay: Duration) -> StoreResult<()> {
+        let world = Arc::clone(&self.world);
+        let post_later = async move {
+            tokio::time::sleep(delay).await;
+            world.post(&message);
+        };
+        let send = async {
+            self.world.spawn(post_later);
+            Ok(())
+        };
+        self.write("send later", send).await
+    }
+
     async fn send(&self, messages: Vec<Message>) -> StoreResult<()> {
         for message in &messages {
             let post = async {

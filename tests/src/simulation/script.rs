@@ -211,7 +211,7 @@ impl Script {
         self.publish_edition();
         self.calmly(async |engine| engine.push_config(&config(&world, "full", 1)).await).await;
         self.calmly(async |engine| engine.unpause(FEED).await).await;
-        for _ in 0..3 {
+        for _ in 0..5 {
             tokio::time::sleep(Duration::from_secs(600)).await;
             world.post(&Message::tick(world.now()));
             world.settle().await;

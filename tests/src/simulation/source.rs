@@ -1,10 +1,12 @@
 //! The simulated source: slow, cut into chunks anew each time, and liable to change.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use feedflip_engine::SourceError;
-use feedflip_engine::ports::{Chunk, Position, Record, Scan, ScanRequest, Sources};
+use feedflip_engine::config::FeedConfig;
+use feedflip_engine::ports::{Chunk, Detail, Position, Record, Scan, ScanRequest, Sources};
+use feedflip_engine::{Pace, SourceError};
 
 use super::actor::Actor;
 use super::world::{Sight, World};
@@ -16,6 +18,15 @@ pub fn parse_bookmark(text: &str) -> (usize, usize) {
 
 #[async_trait]
 impl Sources for Actor {
+    async fn details(
+        &self,
+        _: &FeedConfig,
+        _: &[String],
+        _: Pace,
+    ) -> Result<Vec<Detail>, SourceError> {
+        unreachable!("the simulated feed has no details")
+    }
+
     async fn open(&self, request: ScanRequest<'_>) -> Result<Option<Box<dyn Scan>>, SourceError> {
         let world = Arc::clone(&self.world);
         if request.bookmark.is_none() {
@@ -42,11 +53,17 @@ impl Scan for Lines {
             world.see(Sight::SourceChangedMidScan);
             // A file that is overwritten cannot be read on. One that is replaced can.
             if world.one_in(3) {
-                return Err(SourceError("it changed while it was read".to_owned()));
+                return Err(SourceError::Changed);
             }
         }
         if world.has_fault(0.5) {
-            return Err(SourceError("it was cut off".to_owned()));
+            let reason = "it is having trouble".to_owned();
+            let until = world.now() + Duration::from_secs(world.pick(1..1200));
+            return Err(match world.pick(0..3) {
+                0 => SourceError::Failed(reason),
+                1 => SourceError::Interrupted(reason),
+                _ => SourceError::PutOff { until, reason },
+            });
         }
         let lines = Arc::clone(&world.shared().editions[self.edition]);
         let end = lines.len().min(self.read + world.pick(1..10) as usize);

@@ -18,6 +18,8 @@ macro_rules! on_both_back_ends {
 mod cli;
 mod contract;
 mod safety;
+mod sources;
 mod stack;
 mod support;
 mod sync;
+mod tls;

@@ -14,7 +14,7 @@ mod xml;
 mod xml_tree;
 
 use bytes::Bytes;
-use feedflip_engine::config::{FeedConfig, Format};
+use feedflip_engine::config::{FeedConfig, Format, Path};
 use feedflip_engine::ports::{Flaw, MAX_RECORD_BYTES, Position, Record};
 use serde::{Deserialize, Serialize};
 
@@ -128,6 +128,16 @@ fn step<'a>(path: &'a str, name: &str) -> Option<&'a str> {
         "" if !path.is_empty() => Some(""),
         rest => rest.strip_prefix('.'),
     })
+}
+
+/// The text at `path` in a whole JSON or XML document. In XML the path begins with the root.
+pub(crate) fn value_in(document: &[u8], path: &Path) -> Option<String> {
+    let document = document.strip_prefix(b"\xef\xbb\xbf").unwrap_or(document).trim_ascii_start();
+    if !document.starts_with(b"<") {
+        return path.text_in(document);
+    }
+    let inside_root = Path::try_from(path.as_str().split_once('.')?.1.to_owned()).ok()?;
+    inside_root.text_in(&xml_tree::to_json(document, false).0)
 }
 
 /// The start of some input, quoted on one line.

@@ -5,7 +5,6 @@ pub(crate) mod url;
 
 use std::io::{self, Read};
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 
@@ -40,19 +39,15 @@ impl Download {
     }
 }
 
-/// Reads `s3://` sources. It is a trait so that this crate needs no AWS SDK.
-#[async_trait]
-pub trait ObjectStore: Send + Sync {
-    /// The object from `offset` on, or why it cannot be read. An object that is too short for
-    /// `offset` may be given from its start.
-    async fn read(&self, bucket: &str, key: &str, offset: u64) -> Result<StoredObject, String>;
-}
-
-pub struct StoredObject {
-    pub body: Body,
-    /// Where `body` begins.
-    pub offset: u64,
-    /// Of the whole object.
-    pub length: Option<u64>,
-    pub etag: Option<String>,
+/// What is wanted of a source.
+#[derive(Clone, Copy)]
+pub(crate) enum Want<'a> {
+    All,
+    /// All of it, unless it is still this edition.
+    OtherThan(&'a str),
+    /// From `offset` on, if it is still this edition.
+    Rest {
+        offset: u64,
+        edition: &'a str,
+    },
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{Expression, Name, Path, Period, Share, TimeOfDay, WithSecrets, Zone};
+use super::{
+    Expression, Http, Incremental, Name, Path, Period, Share, TimeOfDay, WithSecrets, Zone,
+};
 use crate::time::{DAY, MINUTE};
 
 /// The keys are described in `docs/configuration.md`.
@@ -48,6 +50,9 @@ pub struct FeedConfig {
     pub keep: Keep,
     #[serde(default)]
     pub guard: Guard,
+    #[serde(default)]
+    pub http: Http,
+    pub incremental: Option<Incremental>,
 }
 
 fn default_entity() -> Name {
@@ -63,6 +68,11 @@ fn default_grace() -> Period {
 }
 
 impl FeedConfig {
+    /// Whether some of its runs bring only changes.
+    pub(crate) fn has_deltas(&self) -> bool {
+        self.mode == Mode::Delta || self.incremental.is_some()
+    }
+
     /// The time between scheduled runs.
     pub(crate) fn interval(&self) -> Option<Duration> {
         self.every.map(|every| every.0).or(self.at.map(|_| DAY))

@@ -3,9 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use toml::de::{DeTable, DeValue};
 
-use super::{Config, ConfigError, FeedConfig, Format, Schema};
+use super::{Config, ConfigError, FeedConfig, Format, Http, Paging, Schema, WithSecrets};
+use crate::coordinator::write_since;
+use crate::format::to_json;
 use crate::record::compile_schema;
 use crate::text::nearest;
 use crate::time::MINUTE;
@@ -32,9 +35,12 @@ pub(super) fn load(name: &str, text: &str, read: &mut ReadFile) -> Result<Config
         ));
     }
     for (feed_name, feed) in &mut config.feeds {
-        check(feed).and_then(|()| read_schema(feed, read)).map_err(|(key, problem)| {
-            explain(offset_of(text, feed_name.as_str(), key), &format!("`{key}` {problem}"))
-        })?;
+        check(feed)
+            .and_then(|()| check_http(feed))
+            .and_then(|()| read_schema(feed, read))
+            .map_err(|(key, problem)| {
+                explain(offset_of(text, feed_name.as_str(), key), &format!("`{key}` {problem}"))
+            })?;
     }
     Ok(config)
 }
@@ -109,6 +115,65 @@ fn check(feed: &FeedConfig) -> Result<(), Mistake> {
     Ok(())
 }
 
+fn check_http(feed: &FeedConfig) -> Result<(), Mistake> {
+    let refuse = |key, problem: &str| Err((key, problem.to_owned()));
+    let (http, source) = (&feed.http, feed.source.as_written());
+    let is_url = source.starts_with("${")
+        || source.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("http"))
+            && source.contains("://");
+    if !is_url && to_json(http) != to_json(&Http::default()) {
+        return refuse("http", "is for a source that is an http(s) URL");
+    }
+    if let Some(problem) = http.paging.as_ref().and_then(Paging::problem) {
+        return refuse("http.paging", problem);
+    }
+    if http
+        .detail
+        .as_ref()
+        .is_some_and(|url| !has_only(url, "id") || !url.as_written().contains("{{"))
+    {
+        return refuse("http.detail", "needs {{ id }} in it, and takes no other {{ }}");
+    }
+    if http.reuse.is_some() && (http.is_paged() || feed.incremental.is_some()) {
+        return refuse(
+            "http.reuse",
+            "is for one whole download: it cannot go with `paging`, `total_path` or `incremental`",
+        );
+    }
+    if http.basic.is_some() && http.oauth2.is_some() {
+        return refuse("http.oauth2", "cannot be combined with `basic`: keep one");
+    }
+    if http.rate.len() > 8 {
+        return refuse("http.rate", "may list at most 8 rates");
+    }
+    if http.timeout.0.is_zero() {
+        return refuse("http.timeout", "must be longer than nothing");
+    }
+    let Some(incremental) = &feed.incremental else {
+        return Ok(());
+    };
+    if !is_url || feed.modified.is_none() {
+        return refuse("incremental", "needs a source that is an http(s) URL, and `modified`");
+    }
+    let mut values = incremental.query.values();
+    if !values.clone().all(|value| has_only(value, "since"))
+        || !values.any(|value| value.as_written().contains("{{"))
+    {
+        return refuse(
+            "incremental.query",
+            "needs {{ since }} in a value, and takes no other {{ }}",
+        );
+    }
+    write_since(feed, Timestamp::UNIX_EPOCH)
+        .map(drop)
+        .map_err(|problem| ("incremental.since_format", problem))
+}
+
+/// Whether `name` is the only placeholder in `template`, if it has any.
+fn has_only(template: &WithSecrets, name: &str) -> bool {
+    !WithSecrets::fill(template.as_written(), name, "").contains("{{")
+}
+
 fn read_schema(feed: &mut FeedConfig, read: &mut ReadFile) -> Result<(), Mistake> {
     let Some(Schema { file, document }) = &mut feed.schema else {
         return Ok(());
@@ -153,6 +218,20 @@ mod tests {
             ("rules = [{ check = \"price >\" }]", "line 4: \"price >\" is no valid expression"),
             ("schema = \"s.json\"", "line 4: `schema` names s.json, which cannot be read"),
             ("schema = \"remote.json\"", "line 4: `schema` names remote.json, which is no usable"),
+            ("http.rate = '2/s'", "line 4: `http` is for a source that is an http(s) URL"),
+            ("http.rate = 'fast'", "line 4: \"fast\" is no rate"),
+            (
+                "[feeds.b]\nsource = 'http://h'\nid = 'i'\nhttp.paging.kind = 'cursor'",
+                "line 7: `http.paging` of this kind takes `path` and `param`",
+            ),
+            (
+                "[feeds.b]\nsource = 'http://h'\nid = 'i'\nhttp.detail = 'http://h/{{ key }}'",
+                "needs {{ id }}",
+            ),
+            (
+                "[feeds.b]\nsource = 'http://h'\nid = 'i'\nmodified = 'm'\nincremental.query.a = 'b'",
+                "needs {{ since }}",
+            ),
             ("timezone = \"Mars\"", "line 4: \"Mars\" is no time zone"),
             ("[feeds.other]\nsource = \"b\"", "line 4: this table needs the key `id`"),
             ("[feeds.\"../up\"]", "line 4: \"../up\" is no name"),

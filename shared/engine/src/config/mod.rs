@@ -2,6 +2,7 @@
 
 mod bundle;
 mod feed;
+mod http;
 mod load;
 mod values;
 
@@ -13,6 +14,7 @@ pub use self::bundle::Bundle;
 pub use self::feed::{
     Child, FeedConfig, Format, Guard, GuardAction, IdPaths, Keep, Mode, Rule, Schema,
 };
+pub use self::http::{Basic, Http, Incremental, OAuth2, Paging, PagingKind, Rate, Sweeps};
 pub use self::values::{Name, Period, Share, TimeOfDay, WithSecrets, Zone};
 pub use crate::record::{Expression, Path};
 use crate::text::nearest;

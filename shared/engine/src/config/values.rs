@@ -175,9 +175,7 @@ impl WithSecrets {
         while let Some((before, after)) = rest.split_once("${") {
             let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_variable(name))
             else {
-                return Err(ConfigError(
-                    "write a variable as ${NAME}, with letters, digits and _".into(),
-                ));
+                return Err(ConfigError("write a secret as ${NAME} or ${ssm:/name}".into()));
             };
             let unset = || ConfigError(format!("the environment variable {name} is not set"));
             revealed.push_str(before);
@@ -185,6 +183,25 @@ impl WithSecrets {
             rest = after;
         }
         Ok(revealed + rest)
+    }
+
+    /// The `NAME` of each `${NAME}`.
+    pub fn names(&self) -> Vec<String> {
+        let names = self.0.split("${").skip(1).filter_map(|rest| rest.split_once('}'));
+        names.map(|(name, _)| name.to_owned()).collect()
+    }
+
+    /// `template` with `value` in place of each `{{ name }}`.
+    pub fn fill(template: &str, name: &str, value: &str) -> String {
+        let mut parts = template.split("{{");
+        let mut filled = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            match part.split_once("}}").filter(|(inside, _)| inside.trim() == name) {
+                Some((_, rest)) => filled.extend([value, rest]),
+                None => filled.extend(["{{", part]),
+            }
+        }
+        filled
     }
 
     /// The text for a message: without a URL's user, password and query, which may be secrets
@@ -201,7 +218,8 @@ impl WithSecrets {
 }
 
 fn is_variable(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+    let (name, others) = name.strip_prefix("ssm:").map_or((name, "_"), |path| (path, "_-./"));
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
 }
 
 impl TryFrom<String> for WithSecrets {

@@ -17,7 +17,9 @@ struct Segment {
     previous: Option<String>,
     sightings: Sightings,
     batches: Vec<Hash>,
-    // These two hold for the whole scan so far.
+    // These hold for the whole scan so far.
+    #[serde(default)]
+    edition: Option<String>,
     bookmark: Option<String>,
     warnings: Vec<String>,
 }
@@ -26,6 +28,7 @@ struct Segment {
 pub(super) struct Journal {
     /// Where the source is to be read on from.
     pub bookmark: Option<String>,
+    pub edition: Option<String>,
     pub warnings: Vec<String>,
     /// All the run's batches so far.
     pub batches: Vec<Hash>,
@@ -48,6 +51,7 @@ impl Journal {
         for segment in segments.into_iter().rev() {
             sightings.append(segment.sightings);
             journal.batches.extend(segment.batches);
+            journal.edition = segment.edition;
             (journal.bookmark, journal.warnings) = (segment.bookmark, segment.warnings);
         }
         Ok((journal, sightings))
@@ -69,6 +73,7 @@ impl Journal {
             sightings,
             batches: self.batches[self.saved_batches..].to_vec(),
             bookmark: self.bookmark.clone(),
+            edition: self.edition.clone(),
             warnings: self.warnings.clone(),
         };
         let key = files.write(run, "work/checkpoint.json", format::encode(&segment)).await?;

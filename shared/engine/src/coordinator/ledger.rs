@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Read, RecordHashes, Task};
-use crate::config::Mode;
 use crate::hash::Hash;
 use crate::ports::Record;
 use crate::record::{Identity, Rules};
@@ -70,6 +69,9 @@ pub(super) struct Ledger<'a> {
     pub counts: Counts,
     pub beaten: Vec<u64>,
     pub murky: BTreeSet<Hash>,
+    /// How many different ids have been read, and their highest `modified`.
+    pub ids: u64,
+    pub newest: Option<Timestamp>,
     unsaved: Sightings,
 }
 
@@ -93,6 +95,8 @@ impl<'a> Ledger<'a> {
             counts: Counts::default(),
             beaten: Vec::new(),
             murky: BTreeSet::new(),
+            ids: 0,
+            newest: None,
             unsaved: Sightings::default(),
         }
     }
@@ -220,7 +224,7 @@ impl<'a> Ledger<'a> {
             return Some(Fate::Unchanged);
         }
         // An ignored `modified` is no change, but deltas need the newest to keep older ones out.
-        let has_new_time = self.rules.config.mode == Mode::Delta && modified > entry.modified;
+        let has_new_time = self.rules.config.has_deltas() && modified > entry.modified;
         settled_fate(entry)
             .filter(|_| self.trusts_index && fingerprint == entry.fingerprint && !has_new_time)
     }
@@ -259,6 +263,7 @@ impl<'a> Ledger<'a> {
     }
 
     fn lead(&mut self, slot: Slot, winner: Winner) {
+        self.newest = self.newest.max(winner.modified);
         let loser = match slot {
             Ok(place) => self.winners[place].replace(winner),
             Err(id) => self.new_winners.insert(id.to_owned(), winner),
@@ -267,7 +272,7 @@ impl<'a> Ledger<'a> {
             Some(Fate::Unchanged) => self.counts.unchanged -= 1,
             Some(Fate::StillFiltered) => self.counts.filtered -= 1,
             Some(Fate::Sent(number) | Fate::Broken(number)) => self.beaten.push(number),
-            None => {}
+            None => self.ids += 1,
         }
         match winner.fate {
             Fate::Unchanged => self.counts.unchanged += 1,

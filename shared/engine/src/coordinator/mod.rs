@@ -4,21 +4,25 @@ mod journal;
 mod ledger;
 mod outbox;
 mod scan;
+mod scope;
 
 use jiff::Timestamp;
 use tracing::info;
 
 use self::journal::Journal;
 use self::scan::Scanner;
+use self::scope::Scope;
+pub(crate) use self::scope::write_since;
 use crate::Engine;
 use crate::batch::{Pinned, Seal};
 use crate::config::FeedConfig;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SourceError};
 use crate::item::{Admission, Applicant, Ending, Lock, Phase, Stall, Trigger};
 use crate::lease::Run;
 use crate::message::{Job, Lease};
-use crate::ports::ScanRequest;
+use crate::ports::{ScanRequest, Spool};
 use crate::record::Rules;
+use crate::store::Manifest;
 
 /// A source that changes under this many runs in a row is not waited for any longer.
 const MAX_RESTARTS: u32 = 3;
@@ -41,6 +45,11 @@ enum Stop {
     AlreadySealed,
     OutOfTime,
     SourceChanged,
+    /// Under a deadline, a short wait for the source is left to the queue.
+    SourceError {
+        error: SourceError,
+        can_queue: bool,
+    },
 }
 
 impl Engine {
@@ -134,7 +143,14 @@ impl Engine {
     ) -> Result<()> {
         loop {
             let step = async {
-                let stop = self.holding(&run, self.step(&run, &rules, cause, hand_over_at)).await?;
+                let stop =
+                    match self.holding(&run, self.step(&run, &rules, cause, hand_over_at)).await {
+                        Err(Error::Source(SourceError::Changed)) => Stop::SourceChanged,
+                        Err(Error::Source(error)) => {
+                            Stop::SourceError { error, can_queue: hand_over_at.is_some() }
+                        }
+                        other => other?,
+                    };
                 self.after(stop, &run.lease, &rules.config).await
             };
             match step.await {
@@ -162,7 +178,7 @@ impl Engine {
             matches!(run.lock.phase, Phase::Scanning { .. }) && hand_over_at.is_none();
         if cause == Cause::Requested
             && !opens_source
-            && self.source_has_changed(run, &rules.config).await?
+            && self.source_has_changed(run, rules, hand_over_at).await?
         {
             return Ok(Stop::SourceChanged);
         }
@@ -183,7 +199,12 @@ impl Engine {
     }
 
     /// A source that cannot be reached counts as unchanged: a complete scan is better than none.
-    async fn source_has_changed(&self, run: &Run, config: &FeedConfig) -> Result<bool> {
+    async fn source_has_changed(
+        &self,
+        run: &Run,
+        rules: &Rules,
+        deadline: Option<Timestamp>,
+    ) -> Result<bool> {
         let files = self.files(&run.lease.feed);
         let bookmark = match &run.lock.phase {
             Phase::Scanning { checkpoint: None } => return Ok(false),
@@ -195,14 +216,45 @@ impl Engine {
         let Some(bookmark) = bookmark else {
             return Ok(true);
         };
-        let request = ScanRequest { config, bookmark: Some(&bookmark), spool: None };
-        Ok(matches!(self.parts.sources.open(request).await, Ok(None)))
+        let scope = Scope::of(run, rules, &Manifest::read(files, run.base.as_deref()).await?)?;
+        let request = self.scan_request(run, rules, &scope, Some(&bookmark), deadline);
+        Ok(matches!(self.parts.sources.open(request).await, Ok(None) | Err(SourceError::Changed)))
+    }
+
+    /// A request for the source itself, rather than for a copy.
+    fn scan_request<'a>(
+        &self,
+        run: &Run,
+        rules: &'a Rules,
+        scope: &'a Scope,
+        bookmark: Option<&'a str>,
+        deadline: Option<Timestamp>,
+    ) -> ScanRequest<'a> {
+        let (feed, config) = (&run.lease.feed, &rules.config);
+        ScanRequest {
+            config,
+            bookmark,
+            spool: None,
+            shelf: self.folder(self.files(feed).downloads_folder()),
+            since: scope.since.as_deref(),
+            known_edition: None,
+            pace: self.pace(feed, config, deadline),
+        }
+    }
+
+    fn folder(&self, folder: String) -> Spool {
+        Spool { blobs: self.parts.blobs.clone(), folder }
     }
 
     /// Acts on a stop. Returns the run that this invocation has to go on with, if any.
     async fn after(&self, stop: Stop, lease: &Lease, config: &FeedConfig) -> Result<Option<Run>> {
         match stop {
             Stop::SourceChanged => return self.start_over(lease, config).await,
+            Stop::SourceError { error, can_queue } => {
+                let again = can_queue.then(|| Job::Resume(lease.clone()));
+                self.meet_source_error(&lease.feed, |item| item.locked(lease), &error, again)
+                    .await?;
+            }
             Stop::OutOfTime => self.send(Job::Resume(lease.clone())).await?,
             Stop::AlreadySealed => self.call_finalizer_if_done(&lease.feed, &lease.run).await?,
             Stop::Scanned(seal) => {

@@ -4,10 +4,12 @@ use std::mem;
 
 use crate::Engine;
 use crate::batch::{BATCH_FILE, Task};
+use crate::config::Http;
 use crate::engine::Tuning;
 use crate::error::Result;
 use crate::hash::Hash;
 use crate::message::{Job, Lease, Message};
+use crate::pace::details_per_batch;
 
 #[derive(Default)]
 pub(super) struct Outbox {
@@ -21,8 +23,13 @@ impl Outbox {
         self.tasks += 1;
     }
 
-    pub fn is_full(&self, tuning: &Tuning) -> bool {
-        self.tasks >= tuning.batch_records || self.batch.len() >= tuning.batch_bytes
+    pub fn is_full(&self, tuning: &Tuning, http: &Http) -> bool {
+        let most = if http.detail.is_some() {
+            details_per_batch(&http.rate)
+        } else {
+            tuning.batch_records
+        };
+        self.tasks >= most || self.batch.len() >= tuning.batch_bytes
     }
 
     /// Sends what has been gathered, if anything, and returns the batch's name.

@@ -9,18 +9,25 @@ use super::Stop;
 use super::journal::Journal;
 use super::ledger::Ledger;
 use super::outbox::Outbox;
+use super::scope::Scope;
 use crate::Engine;
 use crate::batch::{Seal, Task};
-use crate::error::Result;
+use crate::error::{Result, SourceError};
 use crate::format;
 use crate::hash::Hash;
 use crate::item::Phase;
 use crate::lease::Run;
-use crate::ports::{Chunk, Record, Scan, ScanRequest, Spool};
+use crate::message::RunOptions;
+use crate::ports::{Chunk, Record, Scan, ScanRequest};
 use crate::record::Rules;
 use crate::store::{Entry, EntryState, Files, Manifest, Reject, RejectsFile};
 use crate::text::{count, sample};
 use crate::time::{age, later};
+
+/// Paging is taken for endless after this many empty pages in a row. A page that has only ids
+/// that were read already is a surer sign, and counts as several.
+const MAX_IDLE_PAGES: u32 = 200;
+const REPEATED_PAGE: u32 = 20;
 
 pub(super) struct Scanner<'a> {
     engine: &'a Engine,
@@ -30,6 +37,8 @@ pub(super) struct Scanner<'a> {
     journal: Journal,
     outbox: Outbox,
     percent: Option<u8>,
+    scope: Scope,
+    idle_pages: u32,
 }
 
 impl<'a> Scanner<'a> {
@@ -42,25 +51,27 @@ impl<'a> Scanner<'a> {
     ) -> Result<Stop> {
         let files = engine.files(&run.lease.feed);
         let (journal, sightings) = Journal::read(files, checkpoint).await?;
-        let spool = hand_over_at.map(|_| Spool {
-            blobs: engine.parts.blobs.clone(),
-            folder: files.work_folder(&run.lease.run),
-        });
-        let request =
-            ScanRequest { config: &rules.config, bookmark: journal.bookmark.as_deref(), spool };
+        let base = Manifest::read(files, run.base.as_deref()).await?;
+        let scope = Scope::of(run, rules, &base)?;
+        let request = ScanRequest {
+            spool: hand_over_at.map(|_| engine.folder(files.work_folder(&run.lease.run))),
+            known_edition: scope.known_edition.as_deref(),
+            ..engine.scan_request(run, rules, &scope, journal.bookmark.as_deref(), hand_over_at)
+        };
         let Some(source) = engine.parts.sources.open(request).await? else {
             return Ok(Stop::SourceChanged);
         };
 
-        let base = Manifest::read(files, run.base.as_deref()).await?;
-        let known = base.index.load(files).await?;
+        // Where a list stands for its details, only asking for them all shows a silent edit.
+        let RunOptions { full, repair } = run.lock.options;
+        let judges_all = repair || (full && rules.config.http.detail.is_some());
         let mut ledger =
-            Ledger::new(rules, known, run.is_full(&rules.config), !run.lock.options.repair);
+            Ledger::new(rules, base.index.load(files).await?, scope.is_full, !judges_all);
         ledger.replay(sightings);
 
-        let outbox = Outbox::default();
+        let (outbox, percent) = (Outbox::default(), run.lock.percent);
         let mut scanner =
-            Self { engine, files, run, rules, journal, outbox, percent: run.lock.percent };
+            Self { engine, files, run, rules, scope, journal, outbox, percent, idle_pages: 0 };
         if !scanner.read_on(source, &mut ledger, hand_over_at).await? {
             return Ok(Stop::OutOfTime);
         }
@@ -85,7 +96,14 @@ impl<'a> Scanner<'a> {
             tokio::select! {
                 biased;
                 chunk = source.next() => {
+                    if has_unsaved && matches!(chunk, Err(SourceError::Interrupted(_) | SourceError::PutOff { .. })) {
+                        self.checkpoint(ledger).await?;
+                    }
                     let Some(chunk) = chunk? else { return Ok(true) };
+                    if chunk.is_unchanged {
+                        (self.scope.is_full, self.journal.edition) = (false, chunk.edition);
+                        return Ok(true);
+                    }
                     self.take_in(chunk, ledger).await?;
                     (leave_at, has_unsaved) = (hand_over_at, true);
                 }
@@ -104,20 +122,35 @@ impl<'a> Scanner<'a> {
     }
 
     async fn take_in(&mut self, chunk: Chunk, ledger: &mut Ledger<'_>) -> Result<()> {
-        for record in &chunk.records {
-            if let Some(task) = ledger.observe(record) {
+        let (known_ids, weight) =
+            (ledger.ids, if chunk.records.is_empty() { 1 } else { REPEATED_PAGE });
+        for record in chunk.records {
+            let record = self.rules.with_bare_id_wrapped(record);
+            if let Some(task) = ledger.observe(&record) {
                 self.stage(&task, &record.text).await?;
             }
         }
+        self.idle_pages =
+            if ledger.ids > known_ids { 0 } else { self.idle_pages.saturating_add(weight) };
+        if self.rules.config.http.paging.is_some() && self.idle_pages >= MAX_IDLE_PAGES {
+            let problem = format!(
+                "its pages go on without bringing a new id, after {known_ids} ids: check `id` and `paging`"
+            );
+            return Err(SourceError::Failed(format!(
+                "cannot read {}: {problem}",
+                self.rules.config.source.shown()
+            ))
+            .into());
+        }
         chunk.warnings.iter().for_each(|warning| self.journal.warn(warning));
-        self.journal.bookmark = Some(chunk.bookmark);
+        (self.journal.bookmark, self.journal.edition) = (Some(chunk.bookmark), chunk.edition);
         self.percent = chunk.percent;
         Ok(())
     }
 
     async fn stage(&mut self, task: &Task, input: &[u8]) -> Result<()> {
         self.outbox.push(task, input);
-        if self.outbox.is_full(&self.engine.parts.tuning) {
+        if self.outbox.is_full(&self.engine.parts.tuning, &self.rules.config.http) {
             self.flush().await?;
         }
         Ok(())
@@ -148,8 +181,15 @@ impl<'a> Scanner<'a> {
 
     /// Sends what follows from the source having ended, and returns the seal's key.
     async fn seal(mut self, mut ledger: Ledger<'_>, base: &Manifest) -> Result<String> {
-        let is_full = self.run.is_full(&self.rules.config);
-        if !is_full && base.rules != self.rules.hash {
+        let is_full = self.scope.is_full;
+        let source = self.scope.after(
+            self.run,
+            self.rules,
+            &base.source,
+            ledger.newest,
+            self.journal.edition.take(),
+        );
+        if !is_full && (base.rules != self.rules.hash || self.rules.config.http.detail.is_some()) {
             self.offer_again(self.standing_rejects(base).await?, &mut ledger).await?;
         }
         let (counts, mut beaten) = (ledger.counts, mem::take(&mut ledger.beaten));
@@ -160,7 +200,7 @@ impl<'a> Scanner<'a> {
         }
         self.flush().await?;
         let Journal { batches, warnings, bookmark, .. } = self.journal;
-        let seal = Seal { batches, beaten, counts, warnings, bookmark };
+        let seal = Seal { is_full, source, batches, beaten, counts, warnings, bookmark };
         self.files.write(&self.run.lease.run, "work/seal.json", format::encode(&seal)).await
     }
 
@@ -168,7 +208,8 @@ impl<'a> Scanner<'a> {
         RejectsFile::read(base.rejects.as_ref(), self.files).await
     }
 
-    /// A delta does not bring rejected records again, so new rules are tried on the stored ones.
+    /// A delta does not bring rejected records again, so the stored ones are offered: to new rules,
+    /// or to have their details fetched once more.
     async fn offer_again(
         &mut self,
         mut rejects: Vec<Reject>,
@@ -192,7 +233,8 @@ impl<'a> Scanner<'a> {
     }
 
     /// Removes what the scan did not bring, except objects that went missing just when a record
-    /// became unreadable: one of them may well be that record.
+    /// became unreadable: one of them may well be that record. Where paging can skip a record, an
+    /// object has to be missed twice.
     async fn deal_with_absent(
         &mut self,
         absent: impl Iterator<Item = Entry>,
@@ -206,13 +248,14 @@ impl<'a> Scanner<'a> {
             has_new_murky = !murky.is_subset(&known);
         }
         let grace = self.rules.config.unidentified_grace;
+        let may_skip = self.rules.config.http.may_skip_records();
         let mut spared = Vec::new();
         for entry in absent {
             let is_spared = match entry.state {
                 EntryState::Missing => {
                     !murky.is_empty() && age(entry.since, self.run.lock.started) < grace.0
                 }
-                _ => has_new_murky && entry.object.is_some() && !grace.0.is_zero(),
+                _ => entry.object.is_some() && (may_skip || (has_new_murky && !grace.0.is_zero())),
             };
             if !is_spared {
                 self.stage(&Task::Remove(entry), &[]).await?;
@@ -224,9 +267,14 @@ impl<'a> Scanner<'a> {
             }
         }
         if !spared.is_empty() {
+            let why = match murky.is_empty() {
+                true => "until the next scan, since paging may have skipped them".to_owned(),
+                false => format!(
+                    "for up to {grace}, since a record that could not be read may be to blame"
+                ),
+            };
             self.journal.warnings.push(format!(
-                "{} absent from the source but kept for up to {grace}, since a record that could not \
-                 be read may be to blame: {}",
+                "{} absent from the source but kept {why}: {}",
                 count(spared.len() as u64, "object"),
                 sample(spared.iter().map(String::as_str)),
             ));

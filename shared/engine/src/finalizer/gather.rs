@@ -12,7 +12,7 @@ use crate::format;
 use crate::hash::Hash;
 use crate::lease::Run;
 use crate::report::{Counts, Tally};
-use crate::store::{Edit, EntryState, Reject};
+use crate::store::{Edit, EntryState, Reject, SourceState};
 
 pub(super) enum Gathered {
     Results(Box<Results>),
@@ -20,6 +20,8 @@ pub(super) enum Gathered {
 }
 
 pub(super) struct Results {
+    pub is_full: bool,
+    pub source: SourceState,
     /// In order of id, each id once.
     pub edits: Vec<Edit>,
     /// In the order of the source.
@@ -54,8 +56,14 @@ impl Engine {
         }
 
         let tally = Tally { counts: seal.counts, ..Tally::zero(config) };
-        let mut results =
-            Results { edits: Vec::new(), rejects: Vec::new(), tally, warnings: seal.warnings };
+        let mut results = Results {
+            is_full: seal.is_full,
+            source: seal.source,
+            edits: Vec::new(),
+            rejects: Vec::new(),
+            tally,
+            warnings: seal.warnings,
+        };
         let mut uncounted = None;
         let read = |key: String| async move { files.read_lines::<Done>(&key).await };
         let mut batches = stream::iter(keys).map(read).buffered(8).boxed();

@@ -21,13 +21,15 @@ use crate::lease::Run;
 use crate::message::Lease;
 use crate::record::Rules;
 use crate::report::{Outcome, Tally};
-use crate::store::{Draft, Edit, Head, Manifest, RejectsFile};
+use crate::store::{Draft, Edit, Head, Manifest, RejectsFile, SourceState};
 
 /// All that the last write of a run has to change.
 struct Verdict {
     head: Option<Head>,
     held: Option<Held>,
     is_full: bool,
+    /// Whether the next run asks for this run's changes again if they are held.
+    has_cursor: bool,
     ending: Ending,
     findings: Vec<(AlertKind, Finding)>,
 }
@@ -84,7 +86,7 @@ impl Engine {
             Gathered::Results(results) => *results,
             Gathered::Lacking(batches) => return Ok(Built::Lacking(batches)),
         };
-        let is_full = run.is_full(&rules.config);
+        let is_full = results.is_full;
         if is_full {
             results.refuse_if_all_rejected()?;
         }
@@ -109,7 +111,9 @@ impl Engine {
     ) -> Result<Verdict> {
         let (Lease { feed, run: id, .. }, now) = (&run.lease, self.now());
         let (files, guard) = (self.files(feed), &rules.config.guard);
-        let Results { edits, mut tally, mut warnings, .. } = results;
+        let Results { is_full, mut source, edits, mut tally, mut warnings, .. } = results;
+        // Rejects need every scan: to be counted, and to end the grace of what they may hide.
+        source.edition.take_if(|_| !rejects.all.is_empty());
         let edits: Vec<&Edit> = edits.iter().collect();
         let day_ago =
             Manifest::read(files, base.next_marks(now).first().map(|mark| &*mark.manifest)).await?;
@@ -118,7 +122,8 @@ impl Engine {
 
         let rejects_file =
             RejectsFile::write(files, id, &rejects.all, base.rejects.as_ref()).await?;
-        let draft = |edits| Draft {
+        let draft = |edits, source: &SourceState| Draft {
+            source: source.clone(),
             run: id,
             now,
             edits,
@@ -133,18 +138,23 @@ impl Engine {
         let (withheld, released): (Vec<&Edit>, Vec<&Edit>) = edits.iter().partition(|edit| {
             holds_all || (guard.action == GuardAction::HoldDeletes && inspection.is_suspect(edit))
         });
-        let live =
-            if holds_all { base.clone() } else { draft(&released).write(files, base).await? };
+        // While anything is held the source has to be read again, from the old cursor.
+        let reached = if withheld.is_empty() { &source } else { &base.source };
+        let live = if holds_all {
+            base.clone()
+        } else {
+            draft(&released, reached).write(files, base).await?
+        };
 
         let mut held = None;
         if let Some(suspicion) = suspicion.as_ref().filter(|_| !withheld.is_empty()) {
-            let manifest = draft(&withheld).write(files, &live).await?;
+            let manifest = draft(&withheld, &source).write(files, &live).await?;
             let command = &self.parts.command;
             held = Some(Held {
                 run: id.clone(),
                 base: live.key.clone(),
                 manifest: manifest.key.unwrap_or_default(),
-                is_full: run.is_full(&rules.config),
+                is_full,
                 reason: format!(
                     "{suspicion}. If that is right, run: {command} approve {feed} --run {id}"
                 ),
@@ -173,8 +183,9 @@ impl Engine {
         let ending = Ending { outcome, tally: Some(tally), warnings, reason };
         Ok(Verdict {
             head: live.head(),
+            has_cursor: rules.config.incremental.is_some(),
             held,
-            is_full: run.is_full(&rules.config),
+            is_full,
             ending,
             findings,
         })
@@ -223,6 +234,7 @@ fn settle_hold(item: &mut FeedItem, verdict: &Verdict, ending: &mut Ending, now:
             Finding::Lasting(ending.reason.insert(reason).clone())
         }
         // The same delta, read again.
+        (Some(_), _) if verdict.has_cursor => Finding::Clear,
         (Some(earlier), Some(held)) if earlier.tally == held.tally => Finding::Clear,
         (Some(earlier), _) if !keeps_earlier => {
             let warning = format!(

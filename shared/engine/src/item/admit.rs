@@ -7,6 +7,7 @@ use crate::config::FeedConfig;
 use crate::hash::Hash;
 use crate::message::{Lease, RunOptions};
 use crate::report::RunKind;
+use crate::time::show;
 
 /// A run that is taken over this often without getting further is given up.
 const MAX_TAKEOVERS: u32 = 3;
@@ -75,6 +76,14 @@ impl FeedItem {
         };
         let run = match &self.lock {
             Some(lock) if admission != Admission::None => lock.run.clone(),
+            Some(lock) if lock.is_put_off => {
+                let why = format!(
+                    "run {} has to wait for its source until {}",
+                    lock.run,
+                    show(lock.expires)
+                );
+                self.skip(applicant, &why)
+            }
             Some(lock) => self.skip(applicant, &format!("run {} is still live", lock.run)),
             None if self.is_paused => {
                 self.skip(applicant, "the feed is paused: `unpause` lets it sync again")
@@ -111,6 +120,7 @@ impl FeedItem {
             if matches!(lock.phase, Phase::Sealed { .. })
                 && stall.has_pending
                 && !stall.holder_is_gone
+                && !lock.is_put_off
             {
                 lock.renew(now);
                 return Admission::None;

@@ -39,6 +39,9 @@ pub(crate) struct Lock {
     /// How many runs in a row before this one gave way to a changed source.
     pub restarts: u32,
     pub is_resumed: bool,
+    /// Nobody works on the run until the lease ends, because of its source.
+    #[serde(default)]
+    pub is_put_off: bool,
     // From the configuration, so that the lock can be renewed or ended without it.
     pub(super) lease: Period,
     pub(super) interval: Option<Period>,
@@ -66,10 +69,18 @@ impl Lock {
         self.expires = later(now, self.lease.0);
     }
 
+    /// Makes the lease last through a wait that a message will end.
+    pub fn keep_until(&mut self, wait_ends: Timestamp) {
+        if self.expires < later(wait_ends, self.renew_every()) {
+            self.renew(wait_ends);
+        }
+    }
+
     /// Makes the caller the one invocation that may act for the run.
     pub fn claim(&mut self, holder: Option<String>, now: Timestamp) {
         self.epoch += 1;
         self.holder = holder;
+        self.is_put_off = false;
         self.renew(now);
     }
 
@@ -139,10 +150,27 @@ impl FeedItem {
     pub fn restart(&mut self, applicant: &Applicant, options: RunOptions, why: &str) -> &mut Lock {
         let old = self.end(Ending::skipped(why), applicant.now).and_then(|report| report.run);
         let lock = self.new_lock(applicant, RunKind::Sync, options);
-        for (_, run) in self.requests.iter_mut().filter(|(_, run)| Some(run) == old.as_ref()) {
-            *run = lock.run.clone();
-        }
+        self.redirect(old.as_ref(), &lock.run);
         self.lock.insert(lock)
+    }
+
+    /// Leaves the live run for the first sync or tick after `until`. Whoever is waiting for it gets
+    /// the report of this attempt, under a number of its own.
+    pub fn put_off(&mut self, until: Timestamp, ending: Ending, now: Timestamp) {
+        let Some(lock) = &mut self.lock else { return };
+        lock.claim(None, now);
+        (lock.is_put_off, lock.expires) = (true, until);
+        let lock = lock.clone();
+        let attempt = Lock { run: self.next_run(now), ..lock.clone() };
+        self.redirect(Some(&lock.run), &attempt.run);
+        self.note_ending(&lock, &ending, now);
+        self.record(attempt, ending, now);
+    }
+
+    fn redirect(&mut self, from: Option<&RunId>, to: &RunId) {
+        for (_, run) in self.requests.iter_mut().filter(|(_, run)| Some(run) == from) {
+            run.clone_from(to);
+        }
     }
 
     /// Ends the live run, if there is one, and frees the lock.
@@ -181,6 +209,7 @@ impl FeedItem {
             failures: 0,
             restarts: 0,
             is_resumed: false,
+            is_put_off: false,
             lease: config.lease,
             interval: config.interval().map(Period),
             zero: Tally::zero(config),

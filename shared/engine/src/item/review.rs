@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::FeedItem;
 use crate::alert::AlertKind;
 use crate::config::FeedConfig;
-use crate::time::{HOUR, MINUTE, age, show};
+use crate::time::{DAY, HOUR, MINUTE, age, show};
 
 impl FeedItem {
     pub fn review(&mut self, config: &FeedConfig, now: Timestamp) {
@@ -29,7 +29,7 @@ impl FeedItem {
             }
         }
         if let Some(lock) =
-            self.lock.as_mut().filter(|lock| age(now, lock.expires) > lock.lease.0 + HOUR)
+            self.lock.as_mut().filter(|lock| age(now, lock.expires) > lock.lease.0 + DAY)
         {
             lock.renew(now);
         }

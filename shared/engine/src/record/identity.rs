@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Path, Problem, Rules, content, salvage};
 use crate::format::to_json;
 use crate::hash::Hash;
-use crate::ports::Record;
+use crate::ports::{Detail, MAX_RECORD_BYTES, Record};
 
 /// The longest id, in bytes.
 const MAX_ID_BYTES: usize = 1024;
@@ -51,6 +52,38 @@ impl Rules {
                 fingerprint: self.fingerprint(value),
             },
             Err(problem) => Identity::Broken { id: None, problem, may_hide_others: true },
+        }
+    }
+
+    /// A list that only points at details may hold bare ids. Each is made a record with that id.
+    pub fn with_bare_id_wrapped(&self, mut record: Record) -> Record {
+        if let (Some(_), [path]) = (&self.config.http.detail, self.config.id.paths())
+            && matches!(record.text.first(), Some(b'"' | b'-' | b'0'..=b'9'))
+        {
+            record.text =
+                [b"{", to_json(path).as_bytes(), b":", &record.text, b"}"].concat().into();
+        }
+        record
+    }
+
+    /// Checks that a detail is the object that was asked for, rather than an error in a 200.
+    pub fn check_detail(&self, id: &str, detail: Detail) -> Result<Bytes, Problem> {
+        let refuse = |reason| Problem::new(None, reason);
+        let text =
+            detail.map_err(|cause| refuse(format!("its detail cannot be fetched: {cause}")))?;
+        if text.len() > MAX_RECORD_BYTES {
+            return Err(refuse(format!(
+                "its detail is larger than {} MiB",
+                MAX_RECORD_BYTES >> 20
+            )));
+        }
+        let value = content::parse(&text)
+            .map_err(|reason| refuse(format!("its detail is unusable: {reason}")))?;
+        match self.id(|path| id_part(&value, &text, path)) {
+            Ok(found) if found == id => Ok(text),
+            _ => Err(refuse(
+                "its detail does not have its id, so it may be an error message".to_owned(),
+            )),
         }
     }
 

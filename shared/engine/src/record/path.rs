@@ -35,6 +35,11 @@ impl Path {
         &self.0
     }
 
+    /// The first string or number at this path in JSON text, which is not parsed as a whole.
+    pub fn text_in(&self, json: &[u8]) -> Option<String> {
+        super::salvage::scalar_at(json, self)
+    }
+
     /// Every value that the path reaches.
     pub(crate) fn find<'a>(&self, record: &'a Value) -> Vec<&'a Value> {
         let mut found = Vec::new();

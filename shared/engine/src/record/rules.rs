@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::identity::plain_text;
-use super::{Path, moment};
+use super::{Expression, Path, moment, parse};
 use crate::config::{ConfigError, FeedConfig};
 use crate::format::to_json;
 use crate::hash::Hash;
@@ -61,6 +61,11 @@ impl Rules {
             (&config.id, &config.modified, &config.timezone, &config.time_format),
             (&config.ignore, &config.filter, &config.deleted_when),
             (&config.required, document, &config.rules, &config.guard.by),
+            // A cursor says nothing about another source, or another selection from it.
+            (
+                &config.http.detail,
+                config.incremental.as_ref().map(|_| (&config.source, &config.http.query)),
+            ),
         )));
         Ok(Self { config, hash, schema })
     }
@@ -81,6 +86,14 @@ impl Rules {
         self.check_schema(record)?;
         self.check_rules(record)?;
         Ok(Judgement::Good)
+    }
+
+    /// Whether `record` is plainly a withdrawal, which a list's entry may be without its detail.
+    pub fn is_withdrawal(&self, record: &[u8]) -> bool {
+        let withdraws = |when: &Expression| {
+            parse(record).is_ok_and(|record| when.holds(&Arc::new(record)) == Ok(true))
+        };
+        self.config.deleted_when.as_ref().is_some_and(withdraws)
     }
 
     /// The record as far as it counts for change.

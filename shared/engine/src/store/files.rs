@@ -63,6 +63,10 @@ impl<'a> Files<'a> {
         format!("feeds/{}/current.json", self.feed)
     }
 
+    pub fn downloads_folder(self) -> String {
+        format!("feeds/{}/downloads/", self.feed)
+    }
+
     pub fn versions_folder(self) -> String {
         format!("feeds/{}/versions/", self.feed)
     }

@@ -35,12 +35,31 @@ pub(crate) struct Manifest {
     /// The path that `counts.groups` is by.
     pub grouped_by: Option<String>,
     pub rules: Hash,
+    #[serde(default)]
+    pub source: SourceState,
     pub index: Index,
     /// What changed since the version before.
     pub changes: Vec<Shard>,
     pub rejects: Option<RejectsFile>,
     /// Earlier versions, about one an hour, back to the one that was active a day ago.
     pub marks: Vec<Mark>,
+}
+
+/// How far a version has followed its source. Being in the manifest, it moves only with a flip,
+/// and a rollback restores it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SourceState {
+    /// The highest `modified` read, and when the last full sweep began.
+    pub cursor: Option<Timestamp>,
+    pub swept: Option<Timestamp>,
+    pub edition: Option<Edition>,
+}
+
+/// The source's tag for what was read, and the hash of the configuration it was read with.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Edition {
+    pub config: Hash,
+    pub tag: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

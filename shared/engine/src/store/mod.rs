@@ -12,6 +12,6 @@ pub use self::changes::Op;
 pub(crate) use self::changes::{Changed, Edit};
 pub(crate) use self::files::{Files, Place, hash_in};
 pub(crate) use self::index::{Entry, EntryState};
-pub(crate) use self::manifest::{Census, Head, Manifest};
+pub(crate) use self::manifest::{Census, Edition, Head, Manifest, SourceState};
 pub(crate) use self::publish::Draft;
 pub(crate) use self::rejects::{Reject, RejectsFile};

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::shards::Shard;
-use super::{Edit, Files, Manifest, RejectsFile};
+use super::{Edit, Files, Manifest, RejectsFile, SourceState};
 use crate::error::Result;
 use crate::hash::Hash;
 use crate::message::RunId;
@@ -16,6 +16,7 @@ pub(crate) struct Draft<'a> {
     pub edits: &'a [&'a Edit],
     pub rejects: Option<RejectsFile>,
     pub rules: Hash,
+    pub source: SourceState,
     pub grouped_by: Option<String>,
     /// Whether the guard is to forget the versions before this one.
     pub resets_baseline: bool,
@@ -27,7 +28,9 @@ impl Draft<'_> {
     pub async fn write(self, files: Files<'_>, base: &Manifest) -> Result<Manifest> {
         let edited = self.edits.iter().filter(|edit| edit.before.as_ref() != Some(&edit.after));
         let entries: Vec<_> = edited.map(|edit| &edit.after).collect();
-        if entries.is_empty() && self.rejects == base.rejects && self.rules == base.rules {
+        let is_same =
+            self.rejects == base.rejects && self.rules == base.rules && self.source == base.source;
+        if entries.is_empty() && is_same {
             return Ok(base.clone());
         }
         let mut manifest = Manifest {
@@ -38,6 +41,7 @@ impl Draft<'_> {
             counts: base.counts.after(self.edits),
             grouped_by: self.grouped_by.clone(),
             rules: self.rules,
+            source: self.source.clone(),
             index: base.index.with(files, self.run, &entries, self.shard_entries).await?,
             rejects: self.rejects.clone(),
             ..base.clone()

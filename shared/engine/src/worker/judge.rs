@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 use crate::format;
 use crate::hash::Hash;
 use crate::message::RunId;
+use crate::pace::Pace;
+use crate::ports::{Detail, Sources};
 use crate::record::{self, Judgement, Problem, Rules};
 use crate::report::Tally;
 use crate::store::{Edit, Entry, EntryState, Files, Place, Reject};
@@ -53,12 +55,14 @@ pub(super) struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    pub async fn batch(&self) -> Result<Worked> {
+    pub async fn batch(&self, sources: &dyn Sources, pace: Pace) -> Result<Worked> {
         let key = self.files.key(self.run, BATCH_FILE, self.batch);
         let tasks = Task::decode_all(&key, self.files.read(&key).await?)?;
         let repeats: Vec<_> =
             tasks.iter().map(|(task, _)| task.read().is_some_and(|read| read.is_repeat)).collect();
-        let judging = stream::iter(tasks).map(|(task, input)| self.task(task, input));
+        let details = self.fetch_details(&tasks, sources, pace).await?;
+        let judging = stream::iter(tasks.into_iter().zip(details))
+            .map(|((task, input), detail)| self.task(task, input, detail));
         let mut judged: Vec<Judged> = judging.buffered(CONCURRENCY).boxed().try_collect().await?;
 
         let mut files = Vec::from_iter(self.pack_refused_inputs(&mut judged));
@@ -79,6 +83,33 @@ impl Judge<'_> {
         Ok(Worked { files, result_key, tally, uncounted })
     }
 
+    /// For each task, the detail that takes the place of its record, if there is to be one.
+    async fn fetch_details(
+        &self,
+        tasks: &[(Task, Bytes)],
+        sources: &dyn Sources,
+        pace: Pace,
+    ) -> Result<Vec<Option<Detail>>> {
+        let (mut places, mut ids) = (Vec::new(), Vec::new());
+        for (place, (task, input)) in tasks.iter().enumerate() {
+            if let (Some(_), Task::Judge { id, .. }) = (&self.rules.config.http.detail, task)
+                && !self.rules.is_withdrawal(input)
+            {
+                places.push(place);
+                ids.push(id.clone());
+            }
+        }
+        let mut details = vec![None; tasks.len()];
+        if !ids.is_empty() {
+            let fetched = sources.details(&self.rules.config, &ids, pace).await?;
+            places
+                .into_iter()
+                .zip(fetched)
+                .for_each(|(place, detail)| details[place] = Some(detail));
+        }
+        Ok(details)
+    }
+
     /// Puts the refused inputs in one file, and tells each reject its place there.
     fn pack_refused_inputs(&self, judged: &mut [Judged]) -> Option<(String, Bytes)> {
         let mut file = Vec::new();
@@ -95,10 +126,10 @@ impl Judge<'_> {
         (!places.is_empty()).then(|| (key, file.into()))
     }
 
-    async fn task(&self, task: Task, input: Bytes) -> Result<Judged> {
+    async fn task(&self, task: Task, input: Bytes, detail: Option<Detail>) -> Result<Judged> {
         match task {
             Task::Judge { read, id, hashes, modified } => {
-                self.record(read, id, hashes, modified, input).await
+                self.record(read, id, hashes, modified, input, detail).await
             }
             Task::Refuse { read, id, problem } => Ok(self.refuse(read, id, problem, input, false)),
             Task::Remove(entry) => {
@@ -120,9 +151,11 @@ impl Judge<'_> {
         hashes: RecordHashes,
         modified: Option<Timestamp>,
         input: Bytes,
+        detail: Option<Detail>,
     ) -> Result<Judged> {
-        let judged = record::parse(&input)
-            .map_err(|reason| Problem::new(None, reason))
+        let text = detail.map_or(Ok(input.clone()), |detail| self.rules.check_detail(&id, detail));
+        let judged = text
+            .and_then(|text| record::parse(&text).map_err(|reason| Problem::new(None, reason)))
             .map(Arc::new)
             .and_then(|record| Ok((self.rules.judge(&record)?, record)));
         let (state, record) = match judged {

@@ -2,38 +2,50 @@
 
 mod judge;
 
+use jiff::Timestamp;
 use tracing::{info, warn};
 
 use self::judge::Judge;
 use crate::Engine;
 use crate::batch::{Pinned, Receipt};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SourceError};
 use crate::format;
 use crate::hash::Hash;
-use crate::item::{Ending, Lock, Phase};
+use crate::item::{Lock, Phase};
 use crate::message::{Job, RunId};
+use crate::put_off::Met;
 
 impl Engine {
-    pub(crate) async fn work(&self, feed: &str, run: &RunId, batch: Hash) -> Result<()> {
-        let Some(lock) = self.item(feed).await?.lock.filter(|lock| lock.run == *run) else {
+    pub(crate) async fn work(
+        &self,
+        feed: &str,
+        run: &RunId,
+        batch: Hash,
+        deadline: Option<Timestamp>,
+    ) -> Result<()> {
+        // The batches of a run that is put off are sent again when it goes on.
+        let is_live = |lock: &Lock| lock.run == *run && !lock.is_put_off;
+        let Some(lock) = self.item(feed).await?.lock.filter(is_live) else {
             return Ok(());
         };
-        match self.work_on(feed, &lock, batch).await {
-            Ok(()) => self.call_finalizer_if_done(feed, run).await,
+        let error = match self.work_on(feed, &lock, batch, deadline).await {
+            Ok(()) => return self.call_finalizer_if_done(feed, run).await,
+            Err(Error::Source(error)) => error,
             // No retry brings a file back. Most often the run has ended and cleared its files away.
-            Err(error @ Error::Damaged { .. }) => {
-                let now = self.now();
-                let is_live = |lock: &Lock| lock.run == *run;
-                self.update(feed, |item| {
-                    if item.lock.as_ref().is_some_and(is_live) {
-                        item.end(Ending::failed(&error), now);
-                    }
-                    Ok(())
-                })
-                .await?;
-                // It will find the run ended, and send the alert.
-                self.send(Job::Finalize(lock.lease(feed))).await
-            }
+            Err(error @ Error::Damaged { .. }) => SourceError::Failed(error.to_string()),
+            Err(error) => return Err(error),
+        };
+        let again = deadline.map(|_| Job::Work { feed: feed.to_owned(), run: run.clone(), batch });
+        let met = self.meet_source_error(
+            feed,
+            |item| item.lock.as_mut().filter(|lock| is_live(lock)).ok_or(Error::LostLock),
+            &error,
+            again,
+        );
+        match met.await {
+            // The finalizer will find the run ended or resting, and send the report and the alert.
+            Ok(Met::Reported) => self.send(Job::Finalize(lock.lease(feed))).await,
+            Ok(Met::Queued) | Err(Error::LostLock) => Ok(()),
             Err(error) => Err(error),
         }
     }
@@ -41,8 +53,9 @@ impl Engine {
     /// The coordinator asks this after sealing and each worker after finishing, both with
     /// consistent reads. Whichever is last sees the other's write, so nobody has to poll.
     pub(crate) async fn call_finalizer_if_done(&self, feed: &str, run: &RunId) -> Result<()> {
-        let is_sealed =
-            |lock: &Lock| lock.run == *run && matches!(lock.phase, Phase::Sealed { .. });
+        let is_sealed = |lock: &Lock| {
+            lock.run == *run && !lock.is_put_off && matches!(lock.phase, Phase::Sealed { .. })
+        };
         let Some(lock) = self.item(feed).await?.lock.filter(is_sealed) else {
             return Ok(());
         };
@@ -52,7 +65,13 @@ impl Engine {
         self.send(Job::Finalize(lock.lease(feed))).await
     }
 
-    async fn work_on(&self, feed: &str, lock: &Lock, batch: Hash) -> Result<()> {
+    async fn work_on(
+        &self,
+        feed: &str,
+        lock: &Lock,
+        batch: Hash,
+        deadline: Option<Timestamp>,
+    ) -> Result<()> {
         let (state, run, name) = (&self.parts.state, lock.run.number(), batch.to_string());
         if let Some(receipt) = state.batch_result(feed, run, &name).await? {
             // The batch may have been marked pending again since.
@@ -61,7 +80,8 @@ impl Engine {
         let files = self.files(feed);
         let rules = Pinned::read(files, &lock.run, lock.config).await?;
         let judge = Judge { files, rules: &rules, run: &lock.run, batch, now: lock.started };
-        let worked = judge.batch().await?;
+        let pace = self.pace(feed, &rules.config, deadline);
+        let worked = judge.batch(&*self.parts.sources, pace).await?;
         self.parts.blobs.put(worked.files).await?;
 
         let receipt =

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 pub use self::emulator::{Emulator, STACK};
-pub use self::server::{Gate, Reply, Server};
+pub use self::server::{Gate, Reply, Request, Server};
 pub use self::site::{Background, Site};
 
 /// Anything that takes this long hangs. No test measures time.

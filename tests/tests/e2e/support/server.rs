@@ -14,6 +14,15 @@ pub struct Request {
     pub body: Vec<u8>,
 }
 
+impl Request {
+    pub fn param(&self, name: &str) -> Option<String> {
+        let mut pairs =
+            self.path.split_once('?')?.1.split('&').filter_map(|pair| pair.split_once('='));
+        let (_, value) = pairs.find(|(key, _)| *key == name)?;
+        Some(percent_encoding::percent_decode_str(value).decode_utf8().unwrap().into_owned())
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Reply {
     pub status: u16,
@@ -28,6 +37,10 @@ pub struct Reply {
 impl Reply {
     pub fn ok(body: impl Into<Vec<u8>>) -> Self {
         Self::status(200, body)
+    }
+
+    pub fn json(body: serde_json::Value) -> Self {
+        Self::ok(body.to_string())
     }
 
     pub fn status(status: u16, body: impl Into<Vec<u8>>) -> Self {

@@ -21,6 +21,7 @@ pub struct Site {
     pub source: Server,
     pub emulator: Option<Emulator>,
     stderr: RefCell<String>,
+    secret: RefCell<Option<String>>,
 }
 
 impl Site {
@@ -30,6 +31,7 @@ impl Site {
             source: Server::start(),
             emulator: None,
             stderr: RefCell::default(),
+            secret: RefCell::default(),
         }
     }
 
@@ -60,6 +62,18 @@ impl Site {
         }
     }
 
+    /// Puts `value` where this back end keeps secrets, and returns how a configuration names it.
+    pub fn secret(&self, value: &str) -> String {
+        let Some(emulator) = &self.emulator else {
+            self.secret.replace(Some(value.to_owned()));
+            return "${SECRET}".to_owned();
+        };
+        let name = format!("/feedflip/{STACK}/secret");
+        let put = aws_sdk_ssm::Client::new(&emulator.sdk).put_parameter().name(&name).value(value);
+        emulator.runtime.block_on(put.r#type("SecureString".into()).send()).unwrap();
+        format!("${{ssm:{name}}}")
+    }
+
     pub fn feed(&self, records: &[Value]) {
         self.source.always(Reply::ok(jsonl(records)));
     }
@@ -72,6 +86,7 @@ impl Site {
             &mut command,
         );
         command.args(line.split(' ')).args(self.emulator.iter().flat_map(|_| ["--stack", STACK]));
+        command.envs(self.secret.borrow().iter().map(|value| ("SECRET", value)));
         command.current_dir(&self.folder).stdin(Stdio::null());
         command
     }
@@ -191,7 +206,7 @@ impl Site {
 }
 
 /// A command in the background. It is killed when this is dropped.
-pub struct Background(Child);
+pub struct Background(pub Child);
 
 impl Background {
     pub fn wait(mut self) -> Option<i32> {

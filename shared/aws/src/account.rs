@@ -1,0 +1,93 @@
+//! What a feed's configuration may name in the account: `s3://` sources and `${ssm:/name}` secrets.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use feedflip_connectors::{Cloud, StoredObject};
+use feedflip_engine::SourceError;
+use futures::{StreamExt, stream};
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::client::{Aws, causes, explain, status};
+
+/// How long a parameter is used before it is read again. Every batch of details needs it, and the
+/// Parameter Store allows few reads a second.
+const PARAMETER_LIFE: Duration = Duration::from_secs(60);
+
+/// By default it looks for credentials on first use, so that a feed without AWS never does.
+#[derive(Default)]
+pub struct Account {
+    clients: OnceCell<Clients>,
+    parameters: Mutex<HashMap<String, (String, Instant)>>,
+}
+
+struct Clients {
+    s3: aws_sdk_s3::Client,
+    ssm: aws_sdk_ssm::Client,
+}
+
+impl Clients {
+    fn new(aws: &Aws) -> Self {
+        Self { s3: aws.s3(), ssm: aws_sdk_ssm::Client::new(&aws.0) }
+    }
+}
+
+impl Account {
+    pub fn new(aws: &Aws) -> Self {
+        Self { clients: Clients::new(aws).into(), ..Self::default() }
+    }
+
+    async fn clients(&self) -> &Clients {
+        self.clients.get_or_init(|| async { Clients::new(&Aws::from_env().await) }).await
+    }
+}
+
+#[async_trait]
+impl Cloud for Account {
+    async fn object(&self, bucket: &str, key: &str, offset: u64) -> Result<StoredObject, String> {
+        let range = (offset > 0).then(|| format!("bytes={offset}-"));
+        let reply = match self
+            .clients()
+            .await
+            .s3
+            .get_object()
+            .bucket(bucket)
+            .key(key)
+            .set_range(range)
+            .send()
+            .await
+        {
+            Err(error) if offset > 0 && status(&error) == Some(416) => {
+                return self.object(bucket, key, 0).await;
+            }
+            other => other.map_err(|error| explain(&error))?,
+        };
+        let body = stream::unfold(reply.body, |mut body| async {
+            let cut = |error| {
+                io::Error::other(SourceError::Interrupted(format!(
+                    "the download was cut short: {}",
+                    causes(&error)
+                )))
+            };
+            Some((body.next().await?.map_err(cut), body))
+        });
+        let length = reply.content_length.and_then(|length| offset.checked_add_signed(length));
+        Ok(StoredObject { body: body.boxed(), offset, length, etag: reply.e_tag })
+    }
+
+    async fn parameter(&self, name: &str) -> Result<String, String> {
+        let mut parameters = self.parameters.lock().await;
+        if let Some((value, _)) =
+            parameters.get(name).filter(|(_, read)| read.elapsed() < PARAMETER_LIFE)
+        {
+            return Ok(value.clone());
+        }
+        let request = self.clients().await.ssm.get_parameter().name(name).with_decryption(true);
+        let reply = request.send().await.map_err(|error| explain(&error))?;
+        let value = reply.parameter.and_then(|parameter| parameter.value).unwrap_or_default();
+        parameters.insert(name.to_owned(), (value.clone(), Instant::now()));
+        Ok(value)
+    }
+}
