@@ -46,17 +46,22 @@ class Measure:
     peak_mb: float
 
 
+def build() -> list[str]:
+    """Build feedflip, and return its command for one sync."""
+    cargo = ["cargo", "build", "--locked", "--release", "-p", "feedflip", "--no-default-features"]
+    subprocess.run([*cargo, "--target-dir", str(TARGET)], cwd=ROOT, check=True)
+    return [str(TARGET / "release" / "feedflip"), "sync", "--json", "--quiet"]
+
+
 def prepare() -> dict[str, list[str]]:
     """Build and install the contenders. Each command syncs feed.jsonl in its folder."""
-    build = ["cargo", "build", "--locked", "--release", "-p", "feedflip", "--no-default-features"]
-    subprocess.run([*build, "--target-dir", str(TARGET)], cwd=ROOT, check=True)
     python = str(VENV / "bin" / "python")
     subprocess.run([sys.executable, "-m", "venv", str(VENV)], check=True)
     pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, "-r", str(BENCH / "requirements.txt")], check=True)
     peers = [python, str(BENCH / "peers.py")]
     return {
-        "feedflip": [str(TARGET / "release" / "feedflip"), "sync", "--json", "--quiet"],
+        "feedflip": build(),
         "dlt, tuned": [*peers, "dlt", "state", "feed.jsonl", "--tuned"],
         "DuckDB, hand-tuned": [*peers, "duckdb", "state", "feed.jsonl"],
     }
@@ -84,7 +89,7 @@ def measure(command: list[str], folder: Path, truth: dict[str, int]) -> Measure:
     if process.returncode != 0:
         sys.exit(f"{command} exited with {process.returncode}: {printed!r}")
     report = json.loads(printed)
-    counts = {name: report.get("counts", report)[name] for name in COUNTS}
+    counts = {name: report.get("counts", report)[name] for name in truth}
     if counts != truth:
         sys.exit(f"{command} counted {counts}, but the truth is {truth}")
     return Measure(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)

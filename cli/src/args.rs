@@ -120,7 +120,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct SyncArgs {
     pub feed: Option<String>,
-    /// Take the source to hold everything, so that absence deletes even under mode = "delta"
+    /// Read everything, and let absence delete even in a delta or incremental feed
     #[arg(long)]
     pub full: bool,
     /// Report what would change, and change nothing

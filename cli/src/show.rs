@@ -169,7 +169,7 @@ pub fn story(story: &Story) -> Vec<String> {
         Standing::Filtered => "is not published: it fails `where`",
         Standing::Withdrawn => "is not published: it meets `deleted_when`",
         Standing::Missing => {
-            "is missing from the source, but stays published while an unreadable record may be to blame"
+            "is missing from the source, but stays published for now: an unreadable record or paging may be to blame"
         }
         _ if story.history.is_empty() => {
             "is in no kept version. `rejects` lists the records whose id could not be read"

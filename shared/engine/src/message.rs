@@ -41,7 +41,7 @@ impl fmt::Display for RunId {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunOptions {
-    /// Take the source to hold everything, even under `mode = "delta"`.
+    /// Read everything, and let absence delete even in a delta or incremental feed.
     pub full: bool,
     /// Compare every record with its stored file, and write again what is damaged.
     pub repair: bool,
