@@ -175,8 +175,8 @@ pub trait Sources: Send + Sync {
     ) -> Result<Vec<Detail>, SourceError>;
 }
 
-/// One object's JSON text, or why the source would not give this one.
-pub type Detail = Result<Bytes, String>;
+/// One object's JSON text, or why the source did not give this one.
+pub type Detail = Result<Bytes, SourceError>;
 
 pub struct ScanRequest<'a> {
     pub config: &'a FeedConfig,
@@ -187,6 +187,8 @@ pub struct ScanRequest<'a> {
     pub spool: Option<Spool>,
     /// Where a download is kept for later runs, under `http.reuse`.
     pub shelf: Spool,
+    /// Whether such a download will do for this run.
+    pub may_reuse: bool,
     /// The value of `{{ since }}`, in an incremental run.
     pub since: Option<&'a str>,
     /// An edition that is published already, so that the source need not send it.

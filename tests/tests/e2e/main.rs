@@ -17,6 +17,7 @@ macro_rules! on_both_back_ends {
 
 mod cli;
 mod contract;
+mod paging;
 mod safety;
 mod sources;
 mod stack;

@@ -67,10 +67,10 @@ impl Reader {
         match next_byte(input)? {
             b'[' => self.enter(input, true, path),
             b'{' if !path.is_empty() => self.enter(input, false, path),
-            b'{' => Err(format!(
-                "it is an object rather than a list: set `records` to the path of the list. It begins {}",
-                excerpt(input.peek(200)?)
-            )),
+            b'{' => {
+                Err("it is an object rather than a list: set `records` to the path of the list"
+                    .to_owned())
+            }
             _ => Err(unexpected(input, "a JSON list or object")),
         }
     }

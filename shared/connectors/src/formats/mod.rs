@@ -46,19 +46,28 @@ pub(crate) fn read(
     name: &str,
     progress: Option<Progress>,
 ) -> Result<()> {
+    let is_at_start = progress.is_none();
     let mut progress = match progress {
         Some(progress) => progress,
         None => begin(&mut input, config, name)?,
     };
     let path = config.records.as_ref().map_or("", |path| path.as_str());
+    let has_head = is_at_start && !matches!(progress, Progress::Csv(_));
+    let mut start = if has_head { Some(excerpt(input.peek(1)?)) } else { None };
     input.emit(None, &progress);
     loop {
-        let record = match &mut progress {
-            Progress::Jsonl(reader) => reader.next(&mut input)?,
-            Progress::Json(reader) => reader.next(&mut input, path)?,
-            Progress::Csv(reader) => reader.next(&mut input)?,
-            Progress::Xml(reader) => reader.next(&mut input, path)?,
+        let next = match &mut progress {
+            Progress::Jsonl(reader) => reader.next(&mut input),
+            Progress::Json(reader) => reader.next(&mut input, path),
+            Progress::Csv(reader) => reader.next(&mut input),
+            Progress::Xml(reader) => reader.next(&mut input, path),
         };
+        // A source that fails before its first record is often an error message or a login page.
+        let record = next.map_err(|problem| match &start {
+            Some(start) => format!("{problem}. It begins {start}"),
+            None => problem,
+        })?;
+        start = None;
         if record.is_none() {
             return input.deliver();
         }

@@ -6,7 +6,7 @@
 use feedflip_engine::ports::{MAX_DEPTH, Position, Record};
 use serde::{Deserialize, Serialize};
 
-use super::{Capture, Input, Result, excerpt, flawed, step, too_long, xml_tree};
+use super::{Capture, Input, Result, flawed, step, too_long, xml_tree};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Reader {
@@ -30,7 +30,7 @@ impl Reader {
         loop {
             let mut text = Capture::default();
             let Some((tag, start)) = next_tag(input, &mut text)? else {
-                return self.check_end(path, &text.bytes).map(|()| None);
+                return self.check_end(path).map(|()| None);
             };
             let (name, is_empty) = match tag {
                 Tag::Start(name) => (name, false),
@@ -97,12 +97,12 @@ impl Reader {
         )
     }
 
-    fn check_end(&self, path: &str, tail: &[u8]) -> Result<()> {
+    fn check_end(&self, path: &str) -> Result<()> {
         if let Some((name, _)) = self.open.last() {
             return Err(cut(name));
         }
         if !self.has_root {
-            return Err(format!("it is not XML: it begins {}", excerpt(tail)));
+            return Err("it is not XML".to_owned());
         }
         match &self.bystander {
             _ if self.records > 0 => Ok(()),

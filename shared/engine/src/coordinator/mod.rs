@@ -174,8 +174,8 @@ impl Engine {
             Pinned::new(&rules.config).write(self.files(feed), id).await?;
         }
         // A scan checks the source itself when it opens it, unless it is reading a copy or is over.
-        let opens_source =
-            matches!(run.lock.phase, Phase::Scanning { .. }) && hand_over_at.is_none();
+        let opens_source = matches!(run.lock.phase, Phase::Scanning { .. })
+            && (hand_over_at.is_none() || rules.config.http.is_paged());
         if cause == Cause::Requested
             && !opens_source
             && self.source_has_changed(run, rules, hand_over_at).await?
@@ -236,6 +236,7 @@ impl Engine {
             bookmark,
             spool: None,
             shelf: self.folder(self.files(feed).downloads_folder()),
+            may_reuse: !run.lock.options.full,
             since: scope.since.as_deref(),
             known_edition: None,
             pace: self.pace(feed, config, deadline),

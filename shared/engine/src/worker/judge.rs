@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::batch::{BATCH_FILE, Done, Read, RecordHashes, Task};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SourceError};
 use crate::format;
 use crate::hash::Hash;
 use crate::message::RunId;
@@ -107,6 +107,7 @@ impl Judge<'_> {
                 .zip(fetched)
                 .for_each(|(place, detail)| details[place] = Some(detail));
         }
+        check_for_outage(tasks, &details)?;
         Ok(details)
     }
 
@@ -279,5 +280,29 @@ impl Judge<'_> {
         let uncounted = counted.map(|counts| edit.children = counts).err();
         let uncounted = uncounted.map(|cause| format!("in {}, {cause}", quote(&edit.after.id)));
         Done { number, edit: Some(edit), reject: None, uncounted }
+    }
+}
+
+/// When no detail comes and several fail that did not before, the source is at fault rather than
+/// those objects.
+fn check_for_outage(
+    tasks: &[(Task, Bytes)],
+    details: &[Option<Detail>],
+) -> Result<(), SourceError> {
+    const SEVERAL: usize = 3;
+    let was_rejected = |task: &Task| {
+        task.read()
+            .and_then(|read| read.before.as_ref())
+            .is_some_and(|entry| entry.state == EntryState::Rejected)
+    };
+    let mut failures = tasks.iter().zip(details).filter_map(|((task, _), detail)| match detail {
+        Some(Err(error @ SourceError::Interrupted(_))) if !was_rejected(task) => Some(error),
+        _ => None,
+    });
+    match failures.nth(SEVERAL - 1) {
+        Some(error) if details.iter().flatten().all(Result::is_err) => {
+            Err(error.clone().reworded(|cause| format!("no detail can be fetched: {cause}")))
+        }
+        _ => Ok(()),
     }
 }

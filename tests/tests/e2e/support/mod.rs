@@ -1,4 +1,5 @@
 mod emulator;
+pub mod pages;
 mod server;
 mod site;
 

@@ -78,6 +78,13 @@ impl Site {
         self.source.always(Reply::ok(jsonl(records)));
     }
 
+    /// The paths that the source is asked for while `action` runs.
+    pub fn asked(&self, action: impl FnOnce()) -> Vec<String> {
+        let before = self.source.requests().len();
+        action();
+        self.source.requests().into_iter().skip(before).map(|request| request.path).collect()
+    }
+
     /// `line` is split at spaces.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(binary("feedflip"));
