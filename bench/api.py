@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Time a full scan and a 1% incremental run against a loopback API with latency.
 
-Also times a scan with no latency, and the latency alone. If fetching a page
-overlaps with processing the one before, the scan takes less than their sum.
+If fetching a page overlaps with processing the one before, a scan takes no
+longer when every record has to be parsed than when none has.
 """
 
 from __future__ import annotations

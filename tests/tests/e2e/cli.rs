@@ -163,8 +163,11 @@ fn a_run_that_lost_its_lock_changes_nothing_and_a_changed_source_starts_anew() {
     let (site, gate) = (Site::embedded(), Gate::default());
     site.configure("lease = '1s'\nwhere = 'price < 1100'");
     let stopped = stall_midway(&site, jsonl(&homes(0..6000)).as_bytes(), &gate);
-    // Its checkpoint is made, so it is unlikely to be stopped inside a write.
+    // Stopped inside a write it would keep the database locked, which is not what is tested here.
+    let database = rusqlite::Connection::open(site.path(".feedflip/state.db")).unwrap();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
     stopped.signal("STOP");
+    database.execute_batch("ROLLBACK").unwrap();
     wait_for("the lease to run out", || site.status()["running"]["stalled"] == true);
     site.source.respond(|request| Reply::file(request, jsonl(&homes(50..60)).as_bytes(), "\"v2\""));
     assert_eq!(site.sync("published", json!({"seen": 10}))["resumed"], false);

@@ -1,10 +1,14 @@
 //! What only a stack does: SQS's ways, deadlines, S3 sources, a pushed configuration.
 
+use std::time::Duration;
+
 use aws_sdk_sqs::types::QueueAttributeName;
 use feedflip_engine::Role;
 use serde_json::json;
 
-use crate::support::{Gate, Reply, Site, assert_has, gzip, homes, jsonl, wait_for, with};
+use crate::support::{
+    Gate, Reply, Site, assert_has, assert_like, gzip, homes, jsonl, wait_for, with,
+};
 
 #[test]
 fn a_source_on_s3_is_read_by_lambda_and_by_an_embedded_run() {
@@ -88,11 +92,23 @@ fn a_message_that_fails_is_reported_and_comes_again() {
     assert_eq!(site.json("runs homes").as_array().unwrap().len(), 1);
 }
 
+/// Ticks whenever the run has stalled, as the schedule would in its own time.
+fn wait_until_published(site: &Site) {
+    wait_for("the version", || {
+        let status = site.status();
+        if status["running"]["stalled"] == true {
+            site.ok("tick");
+        }
+        std::thread::sleep(Duration::from_millis(500));
+        status["version"] == 1
+    });
+}
+
 #[test]
 fn a_slow_scan_is_handed_over_more_often_than_lambda_would_allow_a_loop() {
     let site = Site::on_aws(&[("CoordinatorTimeout", "3")]);
-    site.configure("");
-    let records = with(homes(0..245), "text", "x".repeat(1000));
+    site.configure("lease = '5s'");
+    let records = with(homes(0..275), "text", "x".repeat(1000));
     let body = jsonl(&records);
     // Each invocation gets a little, and then nothing more.
     site.source.respond(move |request| {
@@ -100,8 +116,10 @@ fn a_slow_scan_is_handed_over_more_often_than_lambda_would_allow_a_loop() {
         let share = if reply.status == 200 { 70_000 } else { 10_000 };
         Reply { stall_at: (reply.body.len() > share).then(|| (share, Gate::default())), ..reply }
     });
-    site.sync("published", json!({"inserted": 245, "duplicates": 0}));
-    assert!(site.source.requests().len() > 17);
+    let _waiting = site.start("sync");
+    wait_until_published(&site);
+    assert_like(&site.status()["last_run"]["counts"], json!({"seen": 275, "inserted": 275}));
+    assert!(site.log().matches("handing the scan over").count() > 16);
     site.assert_published(&records);
 }
 
@@ -114,7 +132,7 @@ fn a_run_whose_coordinator_died_is_finished_by_a_tick() {
     let waiting = site.start("sync");
     wait_for("the lease to run out", || site.status()["running"]["stalled"] == true);
     site.feed(&homes(0..20));
-    site.ok("tick");
+    wait_until_published(&site);
     assert_eq!(waiting.wait(), Some(0));
     assert_eq!(site.status()["last_run"]["resumed"], true);
     site.assert_published(&homes(0..20));

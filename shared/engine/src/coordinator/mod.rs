@@ -256,7 +256,10 @@ impl Engine {
                 self.meet_source_error(&lease.feed, |item| item.locked(lease), &error, again)
                     .await?;
             }
-            Stop::OutOfTime => self.send(Job::Resume(lease.clone())).await?,
+            Stop::OutOfTime => {
+                info!(feed = lease.feed, run = %lease.run, "handing the scan over");
+                self.send(Job::Resume(lease.clone())).await?;
+            }
             Stop::AlreadySealed => self.call_finalizer_if_done(&lease.feed, &lease.run).await?,
             Stop::Scanned(seal) => {
                 let (phase, now) = (Phase::Sealed { seal }, self.now());
