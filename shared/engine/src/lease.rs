@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::warn;
 
 use crate::Engine;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, StoreError};
 use crate::item::{Ending, FeedItem, Lock};
 use crate::message::{Job, Lease};
 
@@ -107,8 +107,11 @@ impl Engine {
         let failures = match recorded.await {
             Ok(Some(failures)) => failures,
             Ok(None) => return Ok(()),
-            // The first failure says more than the failure to record it.
-            Err(Error::Store(_)) => return Err(error),
+            Err(Error::Store(_)) if matches!(error, Error::Store(_)) => return Err(error),
+            // It may be no failure at all: a run that has ended elsewhere has lost its files.
+            Err(Error::Store(cause)) => {
+                return Err(StoreError::new(format!("act on a failure ({error})"), cause).into());
+            }
             Err(other) => return Err(other),
         };
         warn!(feed = lease.feed, run = %lease.run, "{error}; trying again");

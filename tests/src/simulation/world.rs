@@ -191,9 +191,7 @@ impl World {
             match handled {
                 Some(Ok(())) => return,
                 Some(Err(Error::LostLock)) => return self.see(Sight::WokeAfterLosingLock),
-                Some(Err(Error::Store(_) | Error::Source(_))) | None => {
-                    self.pause(1000..20_000).await
-                }
+                Some(Err(Error::Store(_))) | None => self.pause(1000..20_000).await,
                 Some(Err(error)) => panic!("handling {text} failed: {error}"),
             }
         }
