@@ -10,6 +10,7 @@ use crate::support::{Reply, Server, Site, assert_has, homes, jsonl, wait_for};
 on_both_back_ends!(
     pages_that_may_be_incomplete_lose_nothing_silently,
     a_download_goes_on_from_short_ranges_without_a_date,
+    a_range_of_an_unknown_length_is_not_taken_for_the_rest,
     a_token_server_is_heeded_and_quoted,
     a_removal_without_a_body_says_so,
 );
@@ -67,6 +68,24 @@ fn a_download_goes_on_from_short_ranges_without_a_date(site: &Site) {
         });
         site.sync("published", json!({"total": count}));
     }
+}
+
+fn a_range_of_an_unknown_length_is_not_taken_for_the_rest(site: &Site) {
+    site.configure("");
+    let body = jsonl(&homes(0..40)).into_bytes();
+    let downloads = AtomicUsize::new(0);
+    site.source.respond(move |request| {
+        let Some(range) = request.headers.get("range") else {
+            let whole = Reply::ok(body.clone()).header("Last-Modified", DATE);
+            let cut_at = (downloads.fetch_add(1, SeqCst) == 0).then_some(300);
+            return Reply { cut_at, ..whole.header("Accept-Ranges", "bytes") };
+        };
+        let from: usize = range["bytes=".len()..range.len() - 1].parse().unwrap();
+        let range = format!("bytes {from}-{}/*", from + 99);
+        Reply::status(206, &body[from..from + 100]).header("Content-Range", range)
+    });
+    let whole = json!({"seen": 40, "inserted": 40});
+    assert_eq!(site.asked(|| drop(site.sync("published", whole))).len(), 3);
 }
 
 fn a_token_server_is_heeded_and_quoted(site: &Site) {

@@ -110,7 +110,11 @@ async fn ask(session: &Session, want: Want<'_>) -> Result<Option<Part>, SourceEr
         .into_iter()
         .filter_map(|(name, value)| Some((name, value.parse().ok()?)))
         .collect();
-    let response = session.open(&session.source, &headers).await?;
+    let mut response = session.open(&session.source, &headers).await?;
+    // Without the whole length, a range that ends early would pass for the end of the source.
+    if header(&response, CONTENT_RANGE).is_some_and(|range| range.ends_with("/*")) {
+        response = session.open(&session.source, &HeaderMap::new()).await?;
+    }
     let mut edition = edition_of(&response);
     let (offset, length) = match (response.status(), want) {
         (StatusCode::OK, _) => (0, response.content_length()),
