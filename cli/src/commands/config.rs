@@ -81,8 +81,7 @@ fn checked(global: &Global) -> Result<(Bundle, Names), ConfigError> {
     }
     // A stack's functions have an environment of their own.
     if global.stack.is_none() {
-        let variables = config.secret_names().into_iter().filter(|name| !name.starts_with("ssm:"));
-        for name in variables.filter(|name| std::env::var_os(name).is_none()) {
+        for name in config.variables().into_iter().filter(|name| std::env::var_os(name).is_none()) {
             warn!("the environment variable {name} is not set here, and a run will need it");
         }
     }

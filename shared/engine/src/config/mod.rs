@@ -65,8 +65,8 @@ impl Config {
         find("destination", &self.feed(feed)?.destinations, name)
     }
 
-    /// The `NAME` of each `${NAME}` in it.
-    pub fn secret_names(&self) -> BTreeSet<String> {
+    /// The environment variables that its secrets name.
+    pub fn variables(&self) -> BTreeSet<String> {
         let mut texts = Vec::from_iter(&self.alerts.webhook);
         for feed in self.feeds.values() {
             texts.push(&feed.source);
@@ -79,6 +79,7 @@ impl Config {
             let texts = to.url.iter().chain(removal).chain(http.texts_with_secrets());
             names.extend(texts.flat_map(WithSecrets::names));
         }
+        names.retain(|name| WithSecrets::parameter_in(name).is_none());
         names
     }
 

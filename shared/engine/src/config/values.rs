@@ -239,6 +239,11 @@ impl WithSecrets {
         names.map(|(name, _)| name.to_owned()).collect()
     }
 
+    /// The path in a name of the form `ssm:/path`. Any other name is an environment variable's.
+    pub fn parameter_in(name: &str) -> Option<&str> {
+        name.strip_prefix("ssm:")
+    }
+
     /// `template` with `value` in place of each `{{ name }}`.
     pub fn fill(template: &str, name: &str, value: &str) -> String {
         let mut parts = template.split("{{");
@@ -296,7 +301,7 @@ impl SourceKind {
 }
 
 fn is_variable(name: &str) -> bool {
-    let (name, others) = name.strip_prefix("ssm:").map_or((name, "_"), |path| (path, "_-./"));
+    let (name, others) = WithSecrets::parameter_in(name).map_or((name, "_"), |path| (path, "_-./"));
     !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
 }
 

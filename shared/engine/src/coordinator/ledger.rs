@@ -215,19 +215,19 @@ impl<'a> Ledger<'a> {
                 if matches!(slot, Slot::Known(number) if self.settle_by_bytes(number, raw)) {
                     return Ok(None);
                 }
-                let read = self.contest(record, slot, modified, fingerprint);
-                Ok(read.map(|read| Task::Judge { read, id, hashes, modified }))
+                let occurrence = self.contest(record, slot, modified, fingerprint);
+                Ok(occurrence.map(|occurrence| Task::Judge { occurrence, id, hashes, modified }))
             }
             Identity::Broken { id, problem, may_hide_others } => {
                 let hash = Hash::of(&record.text);
                 if may_hide_others && self.murky.insert(hash) {
                     self.unsaved.murky.push(hash);
                 }
-                let read = match &id {
+                let occurrence = match &id {
                     Some(id) => self.slot(id).await.map(|slot| self.stand_in(record, slot))?,
-                    None => self.read(record, None, false),
+                    None => self.occurrence(record, None, false),
                 };
-                Ok(Some(Task::Refuse { read, id, problem }))
+                Ok(Some(Task::Refuse { occurrence, id, problem }))
             }
         }
     }
@@ -257,7 +257,7 @@ impl<'a> Ledger<'a> {
         let fate = settled.unwrap_or(Fate::Sent(self.counts.seen));
         self.record(slot, Winner { modified, fate });
         let is_repeat = rival.is_some_and(|rival| matches!(rival.fate, Fate::Sent(_)));
-        settled.is_none().then(|| self.read(record, self.row(slot), is_repeat))
+        settled.is_none().then(|| self.occurrence(record, self.row(slot), is_repeat))
     }
 
     /// Enters a broken record that shows an id. It is no duplicate, since the id may be misread.
@@ -266,7 +266,7 @@ impl<'a> Ledger<'a> {
         if !is_repeat {
             self.record(slot, Winner { modified: None, fate: Fate::Broken(self.counts.seen) });
         }
-        self.read(record, self.row(slot), is_repeat)
+        self.occurrence(record, self.row(slot), is_repeat)
     }
 
     /// The fate of a record that its entry alone decides.
@@ -280,7 +280,7 @@ impl<'a> Ledger<'a> {
             .filter(|_| self.trusts_index && fingerprint == row.fingerprint() && !has_new_time)
     }
 
-    fn read(&self, record: &Record, before: Option<Row>, is_repeat: bool) -> Occurrence {
+    fn occurrence(&self, record: &Record, before: Option<Row>, is_repeat: bool) -> Occurrence {
         Occurrence {
             number: self.counts.seen,
             position: record.position.clone(),

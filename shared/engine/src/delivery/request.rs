@@ -81,10 +81,10 @@ impl<'a> Requests<'a> {
         if let (Some(filter), Some(object), Some(_)) = (&self.config.filter, &object, &json) {
             filter.holds(object).map_err(|problem| problem.reason)?;
         }
-        let scope = Variables::new(&owed.id, object.as_deref(), owed.version, owed.changed_at);
-        let url = form.url.render(&scope).map_err(|cause| format!("its URL fails: {cause}"))?;
+        let variables = Variables::new(&owed.id, object.as_deref(), owed.version, owed.changed_at);
+        let url = form.url.render(&variables).map_err(|cause| format!("its URL fails: {cause}"))?;
         let body = match &form.body {
-            Some(template) => Some((template.markup.content_type(), body(template, &scope)?)),
+            Some(template) => Some((template.markup.content_type(), body(template, &variables)?)),
             None => json.map(|json| (Markup::Json.content_type(), json)),
         };
         Ok(Request {
@@ -138,8 +138,9 @@ impl<'a> Requests<'a> {
     }
 }
 
-fn body(template: &Template, scope: &Variables) -> Result<Bytes, String> {
-    let body = template.render(scope).map_err(|cause| format!("its template fails: {cause}"))?;
+fn body(template: &Template, variables: &Variables) -> Result<Bytes, String> {
+    let body =
+        template.render(variables).map_err(|cause| format!("its template fails: {cause}"))?;
     if template.markup == Markup::Json {
         serde_json::from_slice::<IgnoredAny>(&body).map_err(|error| {
             format!("its template gives no JSON ({error}): mend it, or set a Content-Type header")

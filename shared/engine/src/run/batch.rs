@@ -19,13 +19,15 @@ pub(crate) const BATCH_FILE: &str = "work/batch.txt";
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Task {
     Judge {
-        read: Occurrence,
+        #[serde(rename = "read")]
+        occurrence: Occurrence,
         id: String,
         hashes: RecordHashes,
         modified: Option<Timestamp>,
     },
     Refuse {
-        read: Occurrence,
+        #[serde(rename = "read")]
+        occurrence: Occurrence,
         id: Option<String>,
         problem: Problem,
     },
@@ -56,9 +58,9 @@ pub(crate) struct RecordHashes {
 }
 
 impl Task {
-    pub fn read(&self) -> Option<&Occurrence> {
+    pub fn occurrence(&self) -> Option<&Occurrence> {
         match self {
-            Self::Judge { read, .. } | Self::Refuse { read, .. } => Some(read),
+            Self::Judge { occurrence, .. } | Self::Refuse { occurrence, .. } => Some(occurrence),
             Self::Remove(_) | Self::Spare(_) => None,
         }
     }
@@ -78,7 +80,7 @@ impl Task {
         let mut tasks = Vec::new();
         while !batch.is_empty() {
             let task: Self = format::parse(key, &format::take_line(&mut batch))?;
-            let length = task.read().map_or(0, |read| read.length);
+            let length = task.occurrence().map_or(0, |occurrence| occurrence.length);
             if length >= batch.len() {
                 return Err(Error::damaged(key, "it ends inside a record"));
             }

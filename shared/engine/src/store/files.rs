@@ -23,6 +23,11 @@ pub(crate) fn hash_in(key: &str) -> Option<Hash> {
     key.rsplit('.').nth(1)?.parse().ok()
 }
 
+/// Whether `key` names an object's file or a pack: `feeds/FEED/versions/RUN/objects/…`.
+pub fn holds_objects(key: &str) -> bool {
+    key.split('/').nth(4) == Some("objects")
+}
+
 pub(crate) async fn read_checked(blobs: &dyn Blobs, key: &str) -> Result<Bytes> {
     let bytes = blobs.get(key).await?.ok_or_else(|| Error::damaged(key, "it is missing"))?;
     if hash_in(key) != Some(Hash::of(&bytes)) {

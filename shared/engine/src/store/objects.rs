@@ -25,11 +25,6 @@ const MAX_GAP: u64 = 32 << 10;
 const PORTION_OBJECTS: usize = 1024;
 const PORTION_BYTES: u64 = 4 << 20;
 
-/// Whether `key` names an object's file or a pack: `feeds/FEED/versions/RUN/objects/…`.
-pub fn holds_objects(key: &str) -> bool {
-    key.split('/').nth(4) == Some("objects")
-}
-
 const PACK_NAME: &str = "objects/pack-";
 
 /// A range of bytes in a file.

@@ -73,9 +73,9 @@ impl Template {
         names.into_iter().collect()
     }
 
-    pub(crate) fn render(&self, scope: &Variables) -> Result<Vec<u8>, String> {
+    pub(crate) fn render(&self, variables: &Variables) -> Result<Vec<u8>, String> {
         let mut text = Vec::new();
-        self.write(scope.0.clone(), &mut text).map(|()| text)
+        self.write(variables.0.clone(), &mut text).map(|()| text)
     }
 
     /// Writes a whole file. `objects` is called for each loop over them, and yields `total`.
@@ -115,10 +115,10 @@ impl Template {
         })
     }
 
-    fn write(&self, scope: Value, out: &mut dyn Write) -> Result<(), String> {
+    fn write(&self, variables: Value, out: &mut dyn Write) -> Result<(), String> {
         let template = self.environment.get_template(NAME).map_err(|error| explain(&error))?;
         let mut landing = Landing::new(self.markup, out);
-        template.render_captured_to(scope, &mut landing).map_err(|error| explain(&error))?;
+        template.render_captured_to(variables, &mut landing).map_err(|error| explain(&error))?;
         landing.end_cell().map_err(|error| error.to_string())
     }
 }
@@ -184,8 +184,8 @@ mod tests {
             "t": "=1 </t>]]> \"&\u{1}\u{fdd2}", "n": -5, "big": 9007199254740993_u64, "no": null,
             "yes": true, "list": [1.5, "a"], "up": "..", "cells": "a,b",
         });
-        let scope = Variables::new("a/b c", Some(&object), 7, Timestamp::UNIX_EPOCH);
-        Template::new(text, markup)?.render(&scope).map(|text| String::from_utf8(text).unwrap())
+        let variables = Variables::new("a/b c", Some(&object), 7, Timestamp::UNIX_EPOCH);
+        Template::new(text, markup)?.render(&variables).map(|text| String::from_utf8(text).unwrap())
     }
 
     #[test]

@@ -60,8 +60,10 @@ impl Judge<'_> {
     pub async fn batch(&self, sources: &dyn Sources, pace: Pace) -> Result<Worked> {
         let key = self.files.key(self.run, BATCH_FILE, self.batch);
         let tasks = Task::decode_all(&key, self.files.read(&key).await?)?;
-        let repeats: Vec<_> =
-            tasks.iter().map(|(task, _)| task.read().is_some_and(|read| read.is_repeat)).collect();
+        let repeats: Vec<_> = tasks
+            .iter()
+            .map(|(task, _)| task.occurrence().is_some_and(|occurrence| occurrence.is_repeat))
+            .collect();
         let details = self.fetch_details(&tasks, sources, pace).await?;
         let judging = stream::iter(tasks.into_iter().zip(details))
             .map(|((task, input), detail)| self.task(task, input, detail));
@@ -135,10 +137,12 @@ impl Judge<'_> {
 
     async fn task(&self, task: Task, input: Bytes, detail: Option<Detail>) -> Result<Judged> {
         match task {
-            Task::Judge { read, id, hashes, modified } => {
-                self.record(read, id, hashes, modified, input, detail).await
+            Task::Judge { occurrence, id, hashes, modified } => {
+                self.record(occurrence, id, hashes, modified, input, detail).await
             }
-            Task::Refuse { read, id, problem } => Ok(self.refuse(read, id, problem, input, false)),
+            Task::Refuse { occurrence, id, problem } => {
+                Ok(self.refuse(occurrence, id, problem, input, false))
+            }
             Task::Remove(entry) => {
                 let after = Entry::bare(&entry.id, EntryState::Gone, self.now);
                 self.take_down(None, Edit::new(Some(entry), after)).await
@@ -153,7 +157,7 @@ impl Judge<'_> {
 
     async fn record(
         &self,
-        read: Occurrence,
+        occurrence: Occurrence,
         id: String,
         hashes: RecordHashes,
         mut modified: Option<Timestamp>,
@@ -165,16 +169,16 @@ impl Judge<'_> {
             .and_then(|text| self.rules.parse(&text).map_err(|reason| Problem::new(None, reason)));
         let scope = parsed.as_ref().ok().and_then(|record| self.rules.scope_of(record));
         let hides_record =
-            read.is_repeat && parsed.as_ref().is_ok_and(|record| self.rules.is_stub(record));
+            occurrence.is_repeat && parsed.as_ref().is_ok_and(|record| self.rules.is_stub(record));
         let sorted = parsed.and_then(|record| self.rules.sort_out(record));
         let published = match &sorted {
-            Ok((Judgement::Stub, _)) => self.published(read.before.as_ref()).await?,
+            Ok((Judgement::Stub, _)) => self.published(occurrence.before.as_ref()).await?,
             _ => None,
         };
         let (state, record) = match sorted.and_then(|sorted| self.shape(sorted, published)) {
             Ok(shaped) => shaped,
             Err(problem) => {
-                let mut refused = self.refuse(read, Some(id), problem, input, true);
+                let mut refused = self.refuse(occurrence, Some(id), problem, input, true);
                 // Without one, no scan of its part would ever clear it away.
                 if let Some(edit) = &mut refused.done.edit {
                     edit.after.scope = edit.after.scope.take().or(scope);
@@ -182,14 +186,14 @@ impl Judge<'_> {
                 return Ok(refused);
             }
         };
-        let before = read.before.as_ref();
+        let before = occurrence.before.as_ref();
         // An event has only the id, so the detail's own time has to keep an old copy out.
         if self.is_for_events && modified.is_none() {
             let known = self.modified_of(before).await?;
             modified = self.rules.modified(&record).unwrap_or_default();
             if modified.is_some() && modified < known {
                 return Ok(Judged {
-                    done: Done { number: Some(read.number), ..Done::default() },
+                    done: Done { number: Some(occurrence.number), ..Done::default() },
                     bytes: None,
                 });
             }
@@ -205,10 +209,12 @@ impl Judge<'_> {
             modified: modified.or(last_time.map(|at| later(at, Duration::from_nanos(1)))),
             ..Entry::bare(&id, state, self.since(before, state))
         };
-        let edit = Edit::new(read.before, after);
+        let edit = Edit::new(occurrence.before, after);
         let mut judged = match state {
-            EntryState::Published => self.publish(read.number, edit, record, input.len()).await?,
-            _ => self.take_down(Some(read.number), edit).await?,
+            EntryState::Published => {
+                self.publish(occurrence.number, edit, record, input.len()).await?
+            }
+            _ => self.take_down(Some(occurrence.number), edit).await?,
         };
         judged.done.hides_record = hides_record;
         Ok(judged)
@@ -286,28 +292,28 @@ impl Judge<'_> {
     /// The entry stays as it is but for its state, so the last good version stays up.
     fn refuse(
         &self,
-        read: Occurrence,
+        occurrence: Occurrence,
         id: Option<String>,
         problem: Problem,
         input: Bytes,
         is_readable: bool,
     ) -> Judged {
         let state = EntryState::Rejected;
-        let since = self.since(read.before.as_ref(), state);
-        let edit = id.as_deref().filter(|_| is_readable || !read.is_repeat).map(|id| {
-            let kept = read.before.clone().unwrap_or_else(|| Entry::bare(id, state, since));
-            Edit::new(read.before, Entry { state, since, ..kept })
+        let since = self.since(occurrence.before.as_ref(), state);
+        let edit = id.as_deref().filter(|_| is_readable || !occurrence.is_repeat).map(|id| {
+            let kept = occurrence.before.clone().unwrap_or_else(|| Entry::bare(id, state, since));
+            Edit::new(occurrence.before, Entry { state, since, ..kept })
         });
         let reject = Reject {
             id,
             problem,
-            position: read.position,
+            position: occurrence.position,
             since: self.now,
             input: Place::of(Arc::default(), 0, &input),
             is_readable,
         };
         let done =
-            Done { number: Some(read.number), edit, reject: Some(reject), ..Done::default() };
+            Done { number: Some(occurrence.number), edit, reject: Some(reject), ..Done::default() };
         Judged { done, bytes: Some(input) }
     }
 
@@ -363,8 +369,8 @@ fn check_for_outage(
     several: usize,
 ) -> Result<(), SourceError> {
     let was_rejected = |task: &Task| {
-        task.read()
-            .and_then(|read| read.before.as_ref())
+        task.occurrence()
+            .and_then(|occurrence| occurrence.before.as_ref())
             .is_some_and(|entry| entry.state == EntryState::Rejected)
     };
     let mut failures = tasks.iter().zip(details).filter_map(|((task, _), detail)| match detail {
