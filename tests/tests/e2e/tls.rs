@@ -41,7 +41,7 @@ fn a_client_certificate_is_presented(site: &Site) {
         format!("http.ca_certificate = '''{}'''", read("ca.pem")),
     );
     site.configure_source(&source, &authority);
-    assert_has(&site.sync("failed", json!({}))["reason"], "CertificateRequired");
+    assert_has(&site.sync("failed", json!({}))["reason"], "it may want a `client_certificate`");
     let certificate = site.secret(&(read("client.pem") + &read("client.key")));
     site.configure_source(
         &source,
