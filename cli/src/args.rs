@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
-use feedflip_engine::config::{self, Period, Rate};
-use feedflip_engine::parse_time_or_age;
+use feedflip_core::config;
+use feedflip_core::config::{Period, Rate};
+use feedflip_core::time::parse_time_or_age;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 

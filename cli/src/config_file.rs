@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use feedflip_engine::config::{Bundle, Config, ConfigError};
+use feedflip_core::config::{Bundle, Config, ConfigError};
 use feedflip_engine::ports::ConfigFile;
 use tracing::{info, warn};
 

@@ -3,8 +3,9 @@
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use feedflip_engine::config::ConfigError;
-use feedflip_engine::{Error, Outcome};
+use feedflip_core::config::ConfigError;
+use feedflip_core::error::{Error, StoreError};
+use feedflip_engine::Outcome;
 
 use crate::output::printable;
 
@@ -28,7 +29,7 @@ impl Exit {
         {
             return Self::Done;
         }
-        let _ = writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")));
+        let _ = writeln!(io::stderr(), "error: {}", printable(&describe(error)));
         if let Some(Error::Damaged { name, .. }) = error.downcast_ref()
             && let Some(advice) = way_out(name)
         {
@@ -38,6 +39,19 @@ impl Exit {
             error.is::<ConfigError>() || matches!(error.downcast_ref(), Some(Error::Config(_)));
         if is_config { Self::Usage } else { Self::Failed }
     }
+}
+
+/// The error and its causes, on one line.
+fn describe(error: &anyhow::Error) -> String {
+    let mut texts = Vec::new();
+    for link in error.chain() {
+        texts.push(link.to_string());
+        // The text of these two already includes their cause.
+        if link.is::<Error>() || link.is::<StoreError>() {
+            break;
+        }
+    }
+    texts.join(": ")
 }
 
 /// What to do about the damaged file `name`.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use feedflip_connectors::Cloud;
+use feedflip_core::config::ConfigError;
 use feedflip_engine::Parts;
-use feedflip_engine::config::ConfigError;
 
 pub async fn parts(_: &str) -> Result<Parts> {
     Err(refusal())

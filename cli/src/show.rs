@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use feedflip_engine::config::Period;
+use feedflip_core::config::Period;
 use feedflip_engine::{
     AlertKind, Collected, Condition, Counts, Delivery, DeliveryState, DestinationStatus,
     HistoryEntry, Op, Outcome, Rejected, Report, RunId, RunKind, Stage, Standing, Status, Story,

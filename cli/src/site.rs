@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use feedflip_connectors::{Connectors, SystemClock, SystemRandom, Webhook};
-use feedflip_engine::config::{Bundle, Config, ConfigError};
+use feedflip_core::config::{Bundle, Config, ConfigError};
 use feedflip_engine::ports::ConfigFile;
 use feedflip_engine::{ConfigSource, Engine, Parts, Tuning};
 use feedflip_local::{Dispatcher, Folder, Sqlite, SqliteKeys, dispatcher};

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use feedflip_engine::config::{Bundle, Config};
+use feedflip_core::config::{Bundle, Config};
 
 /// Reads `input`, packed or not, by a feed with these `keys`. The limits are small enough for a
 /// fuzzer to get past them.

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use anyhow::Result;
+use feedflip_core::config::{Bundle, Config, ConfigError, FeedConfig, SourceKind};
 use feedflip_engine::Engine;
-use feedflip_engine::config::{Bundle, Config, ConfigError, FeedConfig, SourceKind};
 use serde::Serialize;
 use tracing::warn;
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use feedflip_engine::config::ConfigError;
+use feedflip_core::config::ConfigError;
 use feedflip_engine::{Delivered, DeliveryOptions, DestinationStatus};
 use futures::future::join_all;
 use jiff::Timestamp;

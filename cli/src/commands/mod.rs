@@ -15,8 +15,8 @@ use std::io::{self, Write};
 use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
+use feedflip_core::config::ConfigError;
 use feedflip_engine::Engine;
-use feedflip_engine::config::ConfigError;
 use feedflip_local::Dispatcher;
 
 pub use self::init::Preset;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use feedflip_core::config::ConfigError;
 use feedflip_engine::Report;
-use feedflip_engine::config::ConfigError;
 use serde_json::json;
 
 use super::OnFeed;

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::{Result, bail};
 use feedflip_connectors::Exporter;
-use feedflip_engine::config::ExportFormat;
+use feedflip_core::config::ExportFormat;
 use futures::TryStreamExt;
 use jiff::Timestamp;
 

@@ -1,14 +1,12 @@
 //! `sync` and `tick`: the commands that run feeds.
 
 use std::convert::Infallible;
-
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use feedflip_engine::config::FeedConfig;
-use feedflip_engine::{
-    Engine, Error, Following, Message, Outcome, Parts, Report, RunOptions, StoreError,
-};
+use feedflip_core::config::FeedConfig;
+use feedflip_core::error::{Error, StoreError};
+use feedflip_engine::{Engine, Following, Message, Outcome, Parts, Report, RunOptions};
 use feedflip_local::{Dispatcher, Failure, NO_FEED, rehearse};
 use futures::TryStreamExt;
 use futures::stream::FuturesOrdered;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use aws_config::Region;
 use feedflip_connectors::{Cloud, Listed, StoredObject};
-use feedflip_engine::SourceError;
+use feedflip_core::error::SourceError;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::{Mutex, OnceCell};

@@ -8,7 +8,7 @@ use aws_sdk_s3::operation::get_object::GetObjectError;
 use aws_sdk_s3::operation::put_object::builders::PutObjectFluentBuilder;
 use aws_sdk_s3::types::{Delete, ObjectIdentifier};
 use bytes::Bytes;
-use feedflip_engine::StoreError;
+use feedflip_core::error::StoreError;
 use feedflip_engine::ports::{Blobs, StoreResult, Tagged, Write};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -73,7 +73,11 @@ impl Bucket {
                 }
                 Err(_) if attempt < DOWNLOAD_ATTEMPTS => attempt += 1,
                 Err(error) => {
-                    return Err(StoreError::new(self.action("read", key), causes(&error)));
+                    return Err(StoreError::explained(
+                        self.action("read", key),
+                        causes(&error),
+                        error,
+                    ));
                 }
             }
         }

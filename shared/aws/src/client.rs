@@ -7,7 +7,7 @@ use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, ConfigLoader, SdkConfig};
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
-use feedflip_engine::{SourceError, StoreError};
+use feedflip_core::error::{SourceError, StoreError};
 
 use crate::meter::SdkMeter;
 
@@ -73,10 +73,10 @@ pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
 }
 
 /// For `map_err`. `action` completes the words "cannot …".
-pub(crate) fn failed<E: ProvideErrorMetadata + Error + 'static>(
+pub(crate) fn failed<E: ProvideErrorMetadata + Error + Send + Sync + 'static>(
     action: String,
 ) -> impl FnOnce(SdkError<E>) -> StoreError {
-    move |error| StoreError::new(action, explain(&error))
+    move |error| StoreError::explained(action, explain(&error), error)
 }
 
 /// Trouble that may pass leaves a run its progress.

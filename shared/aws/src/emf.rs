@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use async_trait::async_trait;
+use feedflip_core::error::StoreError;
 use feedflip_engine::ports::{Metrics, StoreResult};
-use feedflip_engine::{Sample, StoreError, Subject};
+use feedflip_engine::{Sample, Subject};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 

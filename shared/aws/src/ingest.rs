@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use aws_lambda_events::sqs::SqsMessage;
-use feedflip_engine::config::{Config, ConfigError};
+use feedflip_core::config::{Config, ConfigError};
 use feedflip_engine::{Engine, as_event_lines};
 use jiff::Timestamp;
 use tracing::error;
@@ -100,7 +100,7 @@ fn arrival(message: &SqsMessage) -> Timestamp {
 
 #[cfg(test)]
 mod tests {
-    use feedflip_engine::config::Bundle;
+    use feedflip_core::config::Bundle;
     use serde_json::json;
 
     use super::*;

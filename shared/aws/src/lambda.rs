@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsMessage};
+use feedflip_core::error::Error;
 pub use feedflip_engine::Role;
-use feedflip_engine::{Engine, Error, Message, Parts};
+use feedflip_engine::{Engine, Message, Parts};
 use futures::future::join_all;
 use jiff::Timestamp;
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use feedflip_connectors::{Connectors, SystemClock, SystemRandom, Webhook};
-use feedflip_engine::{ConfigSource, Parts, Role, StoreError, Tuning};
+use feedflip_core::error::StoreError;
+use feedflip_engine::{ConfigSource, Parts, Role, Tuning};
 
 use crate::queues::Queues;
 use crate::topic::Topic;

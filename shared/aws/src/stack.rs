@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use feedflip_engine::StoreError;
+use feedflip_core::error::StoreError;
 
 use crate::client::failed;
 use crate::{Aws, Resources};

@@ -21,7 +21,7 @@ use aws_sdk_dynamodb::operation::put_item::PutItemError;
 use aws_sdk_dynamodb::operation::put_item::builders::PutItemFluentBuilder;
 use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
 use aws_sdk_dynamodb::types::AttributeValue::{self, N, S};
-use feedflip_engine::StoreError;
+use feedflip_core::error::StoreError;
 use feedflip_engine::ports::{Batches, Item, REPORT_LIFE, State, StoreResult, Write};
 use jiff::Timestamp;
 

@@ -3,9 +3,10 @@
 use async_trait::async_trait;
 use aws_sdk_sns::Client;
 use aws_sdk_sns::types::MessageAttributeValue;
-use feedflip_engine::config::AlertsConfig;
+use feedflip_core::config::AlertsConfig;
+use feedflip_core::error::StoreError;
+use feedflip_engine::Alert;
 use feedflip_engine::ports::{Alerts, StoreResult};
-use feedflip_engine::{Alert, StoreError};
 
 use crate::Resources;
 use crate::client::{Aws, failed};

@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 
-use feedflip_engine::config::ExportFormat;
-use feedflip_engine::{Object, defused, parse_json};
+use feedflip_core::config::ExportFormat;
+use feedflip_core::record::{Object, parse_json};
+use feedflip_core::template::defused;
 use indexmap::IndexSet;
 use serde_json::Value;
 

@@ -6,9 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use feedflip_engine::config::Destination;
+use feedflip_core::config::Destination;
+use feedflip_core::error::SinkError;
+use feedflip_core::record::Object;
+use feedflip_core::template::Template;
 use feedflip_engine::ports::{Portal, Sinks};
-use feedflip_engine::{Object, SinkError, Template};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use jiff::Timestamp;

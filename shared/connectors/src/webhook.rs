@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use feedflip_engine::config::{AlertsConfig, WithSecrets};
+use feedflip_core::config::{AlertsConfig, WithSecrets};
+use feedflip_core::error::StoreError;
+use feedflip_engine::Alert;
 use feedflip_engine::ports::{Alerts, StoreResult};
-use feedflip_engine::{Alert, StoreError};
 use reqwest::header::CONTENT_TYPE;
 use tracing::warn;
 

@@ -5,11 +5,10 @@
 //! is busy, so a consumer that makes calls of its own can wait for them forever. Clippy therefore
 //! bans `buffered` in the engine, in favour of these two.
 
+use feedflip_core::error::Result;
 use futures::future::{BoxFuture, try_join_all};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-
-use crate::error::Result;
 
 /// The results of all `calls`, in order, with up to `at_once` of them under way.
 pub(crate) fn collect<'a, T: Send + 'a>(

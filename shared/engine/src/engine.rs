@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use feedflip_core::config::{Bundle, Config, ConfigError};
+use feedflip_core::error::{Error, Result, StoreError};
+use feedflip_core::format;
 use jiff::Timestamp;
 
-use crate::config::{Bundle, Config, ConfigError};
-use crate::error::{Error, Result, StoreError};
-use crate::format;
 use crate::item::Trigger;
 use crate::message::{Job, Message, RunOptions};
 use crate::monitor::metric::Sample;

@@ -15,27 +15,19 @@
 //! This crate is internal to feedflip, whose interface is its commands, routes and files.
 
 mod concurrent;
-pub mod config;
 mod coordinator;
 mod delivery;
 mod engine;
-mod error;
 mod events;
 mod finalizer;
-mod format;
-mod hash;
 mod item;
 mod message;
 mod monitor;
 pub mod ports;
 mod rate;
 mod reading;
-mod record;
 mod run;
 mod store;
-mod template;
-mod text;
-mod time;
 mod upkeep;
 mod worker;
 
@@ -43,23 +35,18 @@ pub use self::delivery::{
     Delivered, Delivery, DeliveryOptions, DeliveryState, DestinationStatus, Parked,
 };
 pub use self::engine::{ConfigSource, Engine, Parts, Tuning};
-pub use self::error::{Error, SinkError, SourceError, StoreError};
 pub use self::events::{
-    CountQuery, MAX_EVENT_BYTES, PeriodCount, Recounted, Section, SetAside, StreamStatus, Verdict,
-    Verdicts, as_event_lines,
+    CountQuery, PeriodCount, Recounted, SetAside, StreamStatus, Verdict, Verdicts, as_event_lines,
 };
 pub use self::message::{Message, Role, RunId, RunOptions};
 pub use self::monitor::alert::{Alert, AlertKind, Condition};
 pub use self::monitor::metric::{Metric, Sample, Subject};
-pub use self::monitor::report::{ChildCounts, Counts, Outcome, Report, RunKind};
+pub use self::monitor::report::{Counts, Outcome, Report, RunKind};
 pub use self::monitor::usage::Usage;
 pub use self::rate::pace::Pace;
 pub use self::reading::history::{Change, HistoryEntry, Standing, Story};
 pub use self::reading::reader::{ObjectPage, Reader};
 pub use self::reading::status::{Following, HeldRun, Running, Stage, Status};
-pub use self::reading::version::{Object, Rejected};
-pub use self::record::{parse_json, parse_time};
+pub use self::reading::version::Rejected;
 pub use self::store::{Op, holds_objects};
-pub use self::template::{Template, defused};
-pub use self::time::parse_time_or_age;
 pub use self::upkeep::{Collected, Verified};

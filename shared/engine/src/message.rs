@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use feedflip_core::error::Result;
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
-use crate::format;
-use crate::hash::Hash;
 use crate::monitor::metric::Sample;
 
 /// Bounds a chain of messages, in place of Lambda's loop detection. A lease counts its hops by its
@@ -115,6 +116,10 @@ pub(crate) enum Job {
     Count {
         stream: String,
     },
+}
+
+impl Versioned for Job {
+    const FORMAT: u32 = 1;
 }
 
 /// A piece of work for [`Engine::handle`](crate::Engine::handle).

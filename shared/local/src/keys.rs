@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use feedflip_engine::StoreError;
+use feedflip_core::error::StoreError;
 use feedflip_engine::ports::{Claims, Keys, StoreResult};
 use jiff::Timestamp;
 use rusqlite::{Connection, TransactionBehavior, params};

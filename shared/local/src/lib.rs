@@ -12,14 +12,14 @@ mod rehearsal;
 mod sqlite;
 mod turn;
 
+use feedflip_core::error::StoreError;
+use feedflip_engine::ports::StoreResult;
+
 pub use self::folder::Folder;
 pub use self::keys::SqliteKeys;
 pub use self::queue::{Dispatcher, Failure, NO_FEED, dispatcher};
 pub use self::rehearsal::rehearse;
 pub use self::sqlite::Sqlite;
-
-use feedflip_engine::StoreError;
-use feedflip_engine::ports::StoreResult;
 
 /// Runs file or database work off the runtime's threads, which also have leases to renew.
 async fn blocking<T: Send + 'static>(

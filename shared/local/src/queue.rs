@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use feedflip_core::error::{Error, StoreError};
 use feedflip_engine::ports::{Queue, StoreResult};
-use feedflip_engine::{Engine, Error, Message, Parts, Role, StoreError};
+use feedflip_engine::{Engine, Message, Parts, Role};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tracing::warn;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use feedflip_core::error::{Error, StoreError};
 use feedflip_engine::ports::{Blobs, StoreResult, Tagged, Write};
-use feedflip_engine::{Engine, Error, Parts, StoreError, holds_objects};
+use feedflip_engine::{Engine, Parts, holds_objects};
 use tempfile::TempDir;
 
 use crate::{Folder, Sqlite};

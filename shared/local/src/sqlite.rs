@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use feedflip_engine::StoreError;
+use feedflip_core::error::StoreError;
 use feedflip_engine::ports::{Batches, Item, REPORT_LIFE, State, StoreResult, Write};
 use jiff::Timestamp;
 use rusqlite::config::DbConfig;
@@ -124,7 +124,10 @@ fn connect_to_read(path: &Path) -> rusqlite::Result<Connection> {
     Connection::open_with_flags(format!("file:{escaped}?readonly_shm=1"), flags)
 }
 
-fn unreadable(folder: &Path, cause: impl ToString) -> StoreError {
+fn unreadable(
+    folder: &Path,
+    cause: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+) -> StoreError {
     StoreError::new(format!("read {}", folder.join(DATABASE).display()), cause)
 }
 

@@ -8,9 +8,11 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use feedflip_engine::config::FeedConfig;
-use feedflip_engine::ports::{Chunk, Detail, Scan, ScanRequest, Sources};
-use feedflip_engine::{Pace, Role, SourceError};
+use feedflip_core::config::FeedConfig;
+use feedflip_core::error::SourceError;
+use feedflip_core::record::Detail;
+use feedflip_engine::ports::{Chunk, Scan, ScanRequest, Sources};
+use feedflip_engine::{Pace, Role};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 

@@ -9,7 +9,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderName, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use feedflip_engine::config::ConfigError;
+use feedflip_core::config::ConfigError;
 use subtle::ConstantTimeEq;
 
 use crate::reply::Refusal;

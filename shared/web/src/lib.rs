@@ -20,7 +20,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{get, post};
-use feedflip_engine::config::Config;
+use feedflip_core::config::Config;
 use feedflip_engine::{Engine, Reader};
 use tokio::sync::Mutex;
 use tower_http::compression::predicate::SizeAbove;

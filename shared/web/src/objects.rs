@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use axum::http::header::LINK;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
+use feedflip_core::error::Error;
 use feedflip_engine::Change;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -114,7 +115,7 @@ pub(crate) async fn changes(
 
 /// Their lines, and the last id if there are more.
 async fn some_changes(
-    mut changes: BoxStream<'_, std::result::Result<Change, feedflip_engine::Error>>,
+    mut changes: BoxStream<'_, std::result::Result<Change, Error>>,
     limit: usize,
 ) -> Result<(Vec<u8>, Option<String>)> {
     let (mut lines, mut last, mut taken) = (Vec::new(), None, 0);

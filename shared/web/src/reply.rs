@@ -11,8 +11,8 @@ use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use feedflip_engine::Error;
-use feedflip_engine::config::ConfigError;
+use feedflip_core::config::ConfigError;
+use feedflip_core::error::{Error, ErrorKind};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
@@ -49,11 +49,14 @@ impl Refusal {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        match error {
-            Error::Config(_) | Error::Refused(_) => Self::new(StatusCode::NOT_FOUND, error),
-            Error::NotKept(_) => Self::new(StatusCode::GONE, error),
-            _ => Self::unavailable(error),
-        }
+        let status = match error.kind() {
+            ErrorKind::Config | ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::Gone => StatusCode::GONE,
+            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            ErrorKind::Conflict => StatusCode::CONFLICT,
+            ErrorKind::Transient | ErrorKind::Permanent => return Self::unavailable(error),
+        };
+        Self::new(status, error)
     }
 }
 

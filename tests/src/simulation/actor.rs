@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use feedflip_engine::config::AlertsConfig;
+use feedflip_core::config::AlertsConfig;
+use feedflip_core::error::{Error, StoreError};
 use feedflip_engine::ports::{
     Alerts, Batches, Blobs, Claims, Clock, Item, Keys, Metrics, Queue, Random, State, StoreResult,
     Tagged, Write,
 };
-use feedflip_engine::{
-    Alert, ConfigSource, Engine, Error, Message, Parts, Sample, StoreError, Tuning,
-};
+use feedflip_engine::{Alert, ConfigSource, Engine, Message, Parts, Sample, Tuning};
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::{Notify, Semaphore};
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use feedflip_engine::config::{Destination, Method};
+use feedflip_core::config::{Destination, Method};
+use feedflip_core::error::SinkError;
+use feedflip_core::record::Object;
 use feedflip_engine::ports::{Portal, Reply, Request, Sinks};
-use feedflip_engine::{Object, SinkError};
 use futures::stream::BoxStream;
 use jiff::Timestamp;
 use serde_json::Value;

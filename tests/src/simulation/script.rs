@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use feedflip_engine::config::Bundle;
-use feedflip_engine::{DeliveryOptions, Engine, Error, Message, Object, RunOptions};
+use feedflip_core::config::Bundle;
+use feedflip_core::error::Error;
+use feedflip_core::record::Object;
+use feedflip_engine::{DeliveryOptions, Engine, Message, RunOptions};
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 
@@ -216,12 +218,27 @@ impl Script {
             let result = actor.act(async |engine| carry_out(&engine, command, &world).await).await;
             world.shared().collections -= collection;
             // What a collection removes, another collection or a rollback may be about to read.
-            let may_miss_files =
-                matches!(command, Command::Collect | Command::Rollback(_) | Command::Approve | Command::Recover | Command::Export(_));
+            let may_miss_files = matches!(
+                command,
+                Command::Collect
+                    | Command::Rollback(_)
+                    | Command::Approve
+                    | Command::Recover
+                    | Command::Export(_)
+            );
             match result {
                 Some(Err(error)) if error.to_string().contains("disagree") => panic!("{error}"),
                 None
-                | Some(Ok(()) | Err(Error::Store(_) | Error::Refused(_) | Error::NotKept(_) | Error::LostLock)) => {}
+                | Some(
+                    Ok(())
+                    | Err(
+                        Error::Store(_)
+                        | Error::Conflict(_)
+                        | Error::NotFound(_)
+                        | Error::NotKept(_)
+                        | Error::LostLock,
+                    ),
+                ) => {}
                 Some(Err(Error::Damaged { .. })) if may_miss_files => {}
                 Some(Err(error)) => panic!("{command:?} failed: {error}"),
             }

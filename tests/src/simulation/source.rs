@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use feedflip_engine::config::FeedConfig;
-use feedflip_engine::ports::{Chunk, Detail, Position, Record, Scan, ScanRequest, Sources};
-use feedflip_engine::{Pace, SourceError};
+use feedflip_core::config::FeedConfig;
+use feedflip_core::error::SourceError;
+use feedflip_core::record::{Detail, Position, Record};
+use feedflip_engine::Pace;
+use feedflip_engine::ports::{Chunk, Scan, ScanRequest, Sources};
 
 use super::actor::Actor;
 use super::world::{Sight, World};

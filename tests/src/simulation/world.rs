@@ -7,7 +7,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use feedflip_engine::{Error, Message, Role};
+use feedflip_core::error::Error;
+use feedflip_engine::{Message, Role};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::task::JoinHandle;

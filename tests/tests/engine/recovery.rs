@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
+use feedflip_core::error::Error;
 use feedflip_engine::ports::{AppliedFile, Item};
-use feedflip_engine::{DeliveryOptions, Error, Outcome, Reader, RunKind};
+use feedflip_engine::{DeliveryOptions, Outcome, Reader, RunKind};
 use serde_json::json;
 
 use crate::rig::{FEED, MIRROR, PORTAL, Rig, assert_has, homes};

@@ -5,14 +5,15 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use feedflip_engine::config::{Bundle, Destination, FeedConfig};
+use feedflip_core::config::{Bundle, Destination, FeedConfig};
+use feedflip_core::error::{SinkError, SourceError};
+use feedflip_core::record::{Detail, Object, Position, Record};
 use feedflip_engine::ports::{
-    Applied, Chunk, Clock, Detail, Portal, Position, Queue, Random, Record, Reply, Request, Scan,
-    ScanRequest, Sinks, Sources, StoreResult,
+    Applied, Chunk, Clock, Portal, Queue, Random, Reply, Request, Scan, ScanRequest, Sinks,
+    Sources, StoreResult,
 };
 use feedflip_engine::{
-    ConfigSource, Engine, Following, Message, Object, Pace, Parts, Report, RunOptions, SinkError,
-    SourceError, Tuning,
+    ConfigSource, Engine, Following, Message, Pace, Parts, Report, RunOptions, Tuning,
 };
 use feedflip_tests::memory::Memory;
 use futures::TryStreamExt;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use feedflip_engine::{Outcome, RunOptions, SourceError};
+use feedflip_core::error::SourceError;
+use feedflip_engine::{Outcome, RunOptions};
 use serde_json::{Value, json};
 
 use crate::rig::{FEED, PORTAL, Rig, assert_has, homes};

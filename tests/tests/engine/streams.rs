@@ -1,6 +1,7 @@
 //! A stream whose keys, state or archive are lost or damaged, or whose clock jumps.
 
-use feedflip_engine::{CountQuery, Error, Verdicts};
+use feedflip_core::error::Error;
+use feedflip_engine::{CountQuery, Verdicts};
 use futures::TryStreamExt;
 use serde_json::json;
 

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use feedflip_engine::Section;
-use feedflip_engine::config::{CountConfig, LateRule, Per, Rate, StreamConfig};
+use feedflip_core::config::{CountConfig, LateRule, Per, Rate, Section, StreamConfig};
 use indicatif::{DecimalBytes, HumanCount};
 use serde::Serialize;
 use serde_json::json;

@@ -6,7 +6,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use feedflip_engine::{MAX_EVENT_BYTES, Verdicts};
+use feedflip_core::config::MAX_EVENT_BYTES;
+use feedflip_engine::Verdicts;
 use feedflip_local::{Dispatcher, Failure};
 use jiff::Timestamp;
 use tokio::sync::mpsc;

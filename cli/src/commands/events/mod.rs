@@ -5,7 +5,7 @@ mod ingest;
 mod read;
 
 use anyhow::Result;
-use feedflip_engine::config::StreamConfig;
+use feedflip_core::config::StreamConfig;
 use feedflip_engine::{Engine, Tuning};
 use feedflip_local::Dispatcher;
 use tracing::warn;

@@ -3,10 +3,9 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-use feedflip_engine::config::ConfigError;
-use feedflip_engine::{
-    CountQuery, PeriodCount, SetAside, StreamStatus, Verdict, parse_time_or_age,
-};
+use feedflip_core::config::ConfigError;
+use feedflip_core::time::parse_time_or_age;
+use feedflip_engine::{CountQuery, PeriodCount, SetAside, StreamStatus, Verdict};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 

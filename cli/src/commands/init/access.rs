@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use feedflip_connectors::Redactor;
-use feedflip_engine::config::{ConfigError, SourceKind};
+use feedflip_core::config::{ConfigError, SourceKind};
 
 use super::draft::quoted;
 

@@ -1,7 +1,7 @@
 //! The configuration that follows from a look at the source.
 
 use feedflip_connectors::{Choice, PagingChoice, Survey};
-use feedflip_engine::config::{ConfigError, Name};
+use feedflip_core::config::{ConfigError, Name};
 use indicatif::HumanCount;
 use serde_json::json;
 

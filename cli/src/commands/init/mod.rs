@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use feedflip_connectors::{Connectors, Survey};
-use feedflip_engine::config::{Bundle, ConfigError, Name};
+use feedflip_core::config::{Bundle, ConfigError, Name};
 use serde_json::json;
 
 use self::access::Access;

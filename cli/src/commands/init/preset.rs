@@ -4,7 +4,7 @@ use std::fmt;
 
 use clap::ValueEnum;
 use feedflip_connectors::Survey;
-use feedflip_engine::config::{FeedConfig, Name, SourceKind};
+use feedflip_core::config::{FeedConfig, Name, SourceKind};
 
 use super::access::Access;
 use super::draft::{Draft, id_line, quoted};

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::io::{self, Read};
 
-use feedflip_engine::config::FeedConfig;
+use feedflip_core::config::FeedConfig;
 
 use super::context::MAX_VALUE_BYTES;
 use super::{Input, Mark, Records, Result, begin, read, size_of_record};

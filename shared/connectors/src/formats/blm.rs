@@ -1,7 +1,7 @@
 //! Rightmove's BLM: a header that declares two separators, the columns, the rows, and `#END#`.
 
-use feedflip_engine::config::FeedConfig;
-use feedflip_engine::ports::{Position, Record};
+use feedflip_core::config::FeedConfig;
+use feedflip_core::record::{Position, Record};
 use memchr::memmem::find;
 use serde::{Deserialize, Serialize};
 

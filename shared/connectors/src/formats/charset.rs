@@ -9,7 +9,7 @@ use std::mem;
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use feedflip_engine::config::Charset;
+use feedflip_core::config::Charset;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 
 use super::detect::HEAD_BYTES;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use feedflip_engine::config::{FeedConfig, Type};
+use feedflip_core::config::{FeedConfig, Type};
 use serde::{Deserialize, Serialize};
 
 use super::Repairs;

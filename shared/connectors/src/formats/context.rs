@@ -3,8 +3,8 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use feedflip_engine::config::{FeedConfig, Path};
-use feedflip_engine::ports::Record;
+use feedflip_core::config::FeedConfig;
+use feedflip_core::record::{Path, Record};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 

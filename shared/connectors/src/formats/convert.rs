@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use feedflip_engine::config::FeedConfig;
-use feedflip_engine::ports::{Converter, Record};
+use feedflip_core::config::FeedConfig;
+use feedflip_core::record::{Converter, Record};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -7,8 +7,8 @@
 use std::cmp::Reverse;
 
 use bytes::Bytes;
-use feedflip_engine::config::{FeedConfig, Limits};
-use feedflip_engine::ports::{Position, Record};
+use feedflip_core::config::{FeedConfig, Limits};
+use feedflip_core::record::{Position, Record};
 use serde::{Deserialize, Serialize};
 
 use super::columns::{Columns, MAX_COLUMNS, plain};

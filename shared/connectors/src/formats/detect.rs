@@ -1,6 +1,6 @@
 //! Tells a source's format from the configuration, its name, or its first bytes.
 
-use feedflip_engine::config::{FeedConfig, Format};
+use feedflip_core::config::{FeedConfig, Format};
 
 use super::{BYTE_ORDER_MARK, Input, Result, excerpt_for, without_mark};
 use crate::source::pattern::file_name;

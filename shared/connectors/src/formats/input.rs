@@ -3,8 +3,8 @@
 use std::io::{self, ErrorKind, Read};
 use std::mem;
 
-use feedflip_engine::config::Limits;
-use feedflip_engine::ports::Record;
+use feedflip_core::config::Limits;
+use feedflip_core::record::Record;
 use serde_json::Value;
 
 use super::{Capture, Mark, Progress, Repairs, Result, size_of_record};

@@ -5,9 +5,8 @@
 
 use std::sync::Arc;
 
-use feedflip_engine::config::{FeedConfig, Limits, Path};
-use feedflip_engine::parse_json;
-use feedflip_engine::ports::{Position, Record};
+use feedflip_core::config::{FeedConfig, Limits};
+use feedflip_core::record::{Path, Position, Record, parse_json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 

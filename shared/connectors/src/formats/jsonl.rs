@@ -1,6 +1,6 @@
 //! JSON Lines. The engine parses each line, and only if it has not met those bytes before.
 
-use feedflip_engine::ports::{Position, Record};
+use feedflip_core::record::{Position, Record};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 

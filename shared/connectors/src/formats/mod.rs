@@ -33,8 +33,8 @@ use std::io::Read;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use feedflip_engine::config::{FeedConfig, Format, Limits};
-use feedflip_engine::ports::{Flaw, Position, Record};
+use feedflip_core::config::{FeedConfig, Format, Limits};
+use feedflip_core::record::{Flaw, Position, Record};
 use serde::{Deserialize, Serialize};
 
 pub use self::alike::check_alike;

@@ -1,6 +1,6 @@
 //! The start of a JSON or XML document as one value, for finding out how it is laid out.
 
-use feedflip_engine::config::{Format, Limits};
+use feedflip_core::config::{Format, Limits};
 use serde_json::Value;
 
 use super::xml_value::{self, Options};

@@ -3,7 +3,8 @@
 use std::io::{Cursor, Read};
 
 use bytes::Bytes;
-use feedflip_engine::config::{FeedConfig, Path};
+use feedflip_core::config::FeedConfig;
+use feedflip_core::record::Path;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use feedflip_engine::config::{Charset, FeedConfig, Limits, Path};
-use feedflip_engine::ports::{Position, Record};
+use feedflip_core::config::{Charset, FeedConfig, Limits};
+use feedflip_core::record::{Path, Position, Record};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

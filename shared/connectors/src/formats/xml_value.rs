@@ -11,7 +11,8 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use feedflip_engine::config::{Limits, Path};
+use feedflip_core::config::Limits;
+use feedflip_core::record::Path;
 use serde_json::map::Entry;
 use serde_json::{Map, Value};
 

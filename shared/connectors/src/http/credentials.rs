@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use feedflip_engine::SourceError;
-use feedflip_engine::config::{Http, WithSecrets};
+use feedflip_core::config::{Http, WithSecrets};
+use feedflip_core::error::SourceError;
 use jiff::Timestamp;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder, Url};

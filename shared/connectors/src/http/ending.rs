@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use feedflip_engine::SourceError;
-use feedflip_engine::config::{FeedConfig, Format, PagingKind};
+use feedflip_core::config::{FeedConfig, Format, PagingKind};
+use feedflip_core::error::SourceError;
 use reqwest::{StatusCode, Url};
 
 use super::Session;

@@ -3,7 +3,8 @@
 //! No configuration names these values, so they are evidence and not rules. `init` proposes
 //! `paging` from them, and a scan consults them once, when it ends.
 
-use feedflip_engine::config::{FeedConfig, Path};
+use feedflip_core::config::FeedConfig;
+use feedflip_core::record::Path;
 use reqwest::header::HeaderMap;
 use serde_json::{Map, Value};
 

@@ -6,8 +6,8 @@
 
 use std::collections::HashSet;
 
-use feedflip_engine::config::{FeedConfig, Path};
-use feedflip_engine::ports::Record;
+use feedflip_core::config::FeedConfig;
+use feedflip_core::record::{Path, Record};
 
 use super::page::identity;
 
@@ -79,7 +79,7 @@ impl LastValue {
 
 #[cfg(test)]
 mod tests {
-    use feedflip_engine::ports::Position;
+    use feedflip_core::record::Position;
     use serde_json::json;
 
     use super::*;

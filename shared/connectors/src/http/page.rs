@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use feedflip_engine::SourceError;
-use feedflip_engine::config::FeedConfig;
-use feedflip_engine::ports::Record;
+use feedflip_core::config::FeedConfig;
+use feedflip_core::error::SourceError;
+use feedflip_core::record::Record;
 use reqwest::header::CONTENT_RANGE;
 use reqwest::{StatusCode, Url};
 use xxhash_rust::xxh3::xxh3_64;

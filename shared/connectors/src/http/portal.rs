@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use feedflip_engine::config::{Destination, Method, WithSecrets};
+use feedflip_core::config::{Destination, Method, WithSecrets};
+use feedflip_core::error::{SinkError, SourceError};
+use feedflip_core::template::Template;
 use feedflip_engine::ports::{Portal, Reply, Request};
-use feedflip_engine::{SinkError, SourceError, Template};
 use jiff::Timestamp;
 use reqwest::StatusCode;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};

@@ -1,6 +1,6 @@
 //! How far a paged scan has come, and how far its source says that it has to go.
 
-use feedflip_engine::SourceError;
+use feedflip_core::error::SourceError;
 use serde::{Deserialize, Serialize};
 
 /// The counts of a scan so far. They are stored in its bookmark.

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use feedflip_engine::config::FeedConfig;
-use feedflip_engine::ports::{Chunk, Detail, Scan, ScanRequest, Sources};
-use feedflip_engine::{Pace, SourceError};
+use feedflip_core::config::FeedConfig;
+use feedflip_core::error::SourceError;
+use feedflip_core::record::Detail;
+use feedflip_engine::Pace;
+use feedflip_engine::ports::{Chunk, Scan, ScanRequest, Sources};
 
 use crate::cloud::Cloud;
 use crate::http::{Session, Shared, details, pages};

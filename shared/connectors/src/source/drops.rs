@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader};
 
-use feedflip_engine::SourceError;
+use feedflip_core::error::SourceError;
 use feedflip_engine::ports::{Applied, AppliedFile};
 use xxhash_rust::xxh3::Xxh3;
 

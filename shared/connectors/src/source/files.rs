@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use feedflip_engine::SourceError;
-use feedflip_engine::config::Files;
-use feedflip_engine::ports::{Applied, AppliedFile, Chunk, Dropped, Position, Scan};
+use feedflip_core::config::Files;
+use feedflip_core::error::SourceError;
+use feedflip_core::record::Position;
+use feedflip_engine::ports::{Applied, AppliedFile, Chunk, Dropped, Scan};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use feedflip_engine::config::{FeedConfig, Files, Mode, SourceKind};
+use feedflip_core::config::{FeedConfig, Files, Mode, SourceKind};
+use feedflip_core::error::SourceError;
+use feedflip_engine::Pace;
 use feedflip_engine::ports::{Scan, ScanRequest, Spool};
-use feedflip_engine::{Pace, SourceError};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cloud::{Listed, NO_CLOUD};

@@ -5,15 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use feedflip_engine::SourceError;
-use feedflip_engine::config::{Charset, FeedConfig};
+use feedflip_core::config::{Charset, FeedConfig};
+use feedflip_core::error::SourceError;
 use feedflip_engine::ports::{Chunk, Scan};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use crate::formats::charset_of;
-use crate::formats::{self, Input, Mark, Progress, Records};
+use crate::formats::{self, Input, Mark, Progress, Records, charset_of};
 use crate::source::origin::Download;
 use crate::source::pattern::file_name;
 use crate::source::pipe::Pump;

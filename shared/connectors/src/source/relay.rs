@@ -1,7 +1,7 @@
 //! Scans whose chunks are made ahead, on a task of their own.
 
 use async_trait::async_trait;
-use feedflip_engine::SourceError;
+use feedflip_core::error::SourceError;
 use feedflip_engine::ports::{Chunk, Scan};
 use tokio::sync::mpsc;
 

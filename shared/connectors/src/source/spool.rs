@@ -6,8 +6,8 @@
 use std::io::{self, Read};
 
 use bytes::Bytes;
+use feedflip_core::error::{SourceError, StoreError};
 use feedflip_engine::ports::Spool;
-use feedflip_engine::{SourceError, StoreError};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use feedflip_engine::parse_time;
+use feedflip_core::record::parse_time;
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use serde_json::Value;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use feedflip_engine::config::{Format, Path};
+use feedflip_core::config::Format;
+use feedflip_core::record::Path;
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 

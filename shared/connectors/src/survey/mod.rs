@@ -9,8 +9,9 @@ mod paging;
 use std::io::Read;
 use std::sync::Arc;
 
-use feedflip_engine::SourceError;
-use feedflip_engine::config::{FeedConfig, Format, IdPaths, Path, SourceKind};
+use feedflip_core::config::{FeedConfig, Format, IdPaths, SourceKind};
+use feedflip_core::error::SourceError;
+use feedflip_core::record::Path;
 use reqwest::header::HeaderMap;
 use serde_json::json;
 

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use feedflip_engine::config::{FeedConfig, PagingKind};
+use feedflip_core::config::{FeedConfig, PagingKind};
 use reqwest::Url;
 
 use crate::http::Session;

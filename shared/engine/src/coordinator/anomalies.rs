@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use feedflip_core::config::FeedConfig;
+use feedflip_core::record::Path;
+use feedflip_core::text::{count, sample};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{FeedConfig, Path};
 use crate::store::MAX_LISTED_REJECTS;
-use crate::text::{count, sample};
 
 /// A delta may well bring an object twice. From this many on, that is its source's habit.
 const MANY_CONFLICTS: u64 = 10;

@@ -1,15 +1,15 @@
 //! How much of the source a run asks for, and what it leaves behind for the next run to go by.
 
+use feedflip_core::config::Mode;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::record::Rules;
+use feedflip_core::time::{age, is_ahead};
 use jiff::Timestamp;
 
-use crate::config::Mode;
-use crate::error::{Error, Result};
 use crate::monitor::report::RunKind;
 use crate::ports::Applied;
-use crate::record::Rules;
 use crate::run::lease::Run;
 use crate::store::{Edition, Files, Manifest, SourceState};
-use crate::time::{age, is_ahead};
 
 /// It follows from the run and its base alone, so every invocation of a run comes to the same.
 pub(super) struct Extent {
@@ -48,7 +48,7 @@ impl Extent {
             // A sweep replaces what a wrong clock has left.
             if !is_sweep_due && !is_ahead(cursor.max(swept), lock.started) {
                 let from = cursor.checked_sub(incremental.overlap.0).unwrap_or(Timestamp::MIN);
-                since = Some(config.write_since(from).map_err(Error::Refused)?);
+                since = Some(config.write_since(from).map_err(Error::Invalid)?);
             }
         }
         // Only a scan can clear a hold.

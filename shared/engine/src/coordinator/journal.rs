@@ -1,14 +1,15 @@
 //! A scan's checkpoints: a chain of files, each with what was read since the one before.
 
+use feedflip_core::error::Result;
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
+use feedflip_core::text::clip;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::Sightings;
-use crate::error::Result;
-use crate::format;
-use crate::hash::Hash;
 use crate::message::RunId;
 use crate::store::Files;
-use crate::text::clip;
 
 const MAX_WARNINGS: usize = 10;
 
@@ -27,6 +28,10 @@ struct Segment {
     total: Option<u64>,
     bookmark: Option<String>,
     warnings: Vec<String>,
+}
+
+impl Versioned for Segment {
+    const FORMAT: u32 = 1;
 }
 
 #[derive(Debug, Default)]

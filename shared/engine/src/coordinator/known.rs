@@ -1,11 +1,11 @@
 //! The base index as a scan sees it: rows by number, fetched only as far as they are needed.
 
+use feedflip_core::error::Result;
+use feedflip_core::hash::Hash;
 use futures::TryStreamExt;
 use hashbrown::HashTable;
 use itertools::Itertools;
 
-use crate::error::Result;
-use crate::hash::Hash;
 use crate::store::{EntryState, Files, Index, Row, Shard, Table};
 
 pub(super) struct Known<'a> {

@@ -3,20 +3,19 @@
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
 
+use feedflip_core::error::Result;
+use feedflip_core::hash::Hash;
+use feedflip_core::record::{Identity, Record, Rules};
+use feedflip_core::time::if_credible;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::anomalies::Anomalies;
 use super::known::Known;
-use crate::error::Result;
-use crate::hash::Hash;
 use crate::monitor::report::Counts;
-use crate::ports::Record;
-use crate::record::{Identity, Rules};
 use crate::run::batch::{Occurrence, RecordHashes, Task};
 use crate::run::lease::Run;
 use crate::store::{Entry, EntryState, Manifest, Row};
-use crate::time::if_credible;
 
 /// From this many records on a delta is worth the whole index, by which most need no parsing.
 const MANY_RECORDS: u64 = 20_000;
@@ -119,7 +118,7 @@ impl<'a> Ledger<'a> {
             rules,
             is_full,
             trusts_index,
-            is_reshaping: !base.is_shaped_by(rules.hash, rules.shaping_hash()),
+            is_reshaping: !base.is_shaped_by(rules.hash, rules.config.shaping_hash()),
             started: run.lock.started,
             anomalies: Anomalies::default(),
             same: vec![false; known.rows()],

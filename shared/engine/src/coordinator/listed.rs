@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
+use feedflip_core::error::SourceError;
+use feedflip_core::format::to_json;
+use feedflip_core::record::{Position, Record};
 
-use crate::error::SourceError;
-use crate::format::to_json;
-use crate::ports::{Chunk, Position, Record, Scan};
+use crate::ports::{Chunk, Scan};
 
 const IDS_PER_CHUNK: usize = 1000;
 

@@ -11,18 +11,17 @@ mod scan;
 mod seal;
 mod source;
 
+use feedflip_core::error::{Error, Result, SourceError};
+use feedflip_core::record::Rules;
 use jiff::Timestamp;
 use tracing::info;
 
 use self::scan::Scanner;
-use crate::Engine;
-
-use crate::error::{Error, Result, SourceError};
+use crate::engine::Engine;
 use crate::item::{Admission, Ending, Lock, Phase, Trigger};
 use crate::message::{Job, Lease};
-use crate::record::Rules;
 use crate::run::lease::Run;
-use crate::run::pinned::Pinned;
+use crate::run::pinned::{pin_config, read_pinned_rules};
 
 /// A source that changes under this many runs in a row is not waited for any longer.
 const MAX_RESTARTS: u32 = 3;
@@ -100,10 +99,13 @@ impl Engine {
     async fn pinned_rules(&self, run: &Run) -> Result<Rules> {
         let current = self.config().await?;
         match current.feeds.get(run.lease.feed.as_str()) {
-            Some(config) if Pinned::new(config).hash() == run.lock.config => {
+            Some(config) if config.pinned_hash() == run.lock.config => {
                 Ok(Rules::new(config.clone())?)
             }
-            _ => Pinned::read(self.files(&run.lease.feed), &run.lease.run, run.lock.config).await,
+            _ => {
+                read_pinned_rules(self.files(&run.lease.feed), &run.lease.run, run.lock.config)
+                    .await
+            }
         }
     }
 
@@ -153,7 +155,7 @@ impl Engine {
         }
         if cause != Cause::HandedOver {
             self.check_state_matches_files(feed).await?;
-            Pinned::new(&rules.config).write(self.files(feed), id).await?;
+            pin_config(self.files(feed), id, &rules.config).await?;
         }
         // A scan checks the source itself when it opens it, unless it is reading a copy or is over.
         let opens_source = matches!(run.lock.phase, Phase::Scanning { .. })
@@ -182,7 +184,7 @@ impl Engine {
 
     async fn is_outdated(&self, run: &Run) -> Result<bool> {
         let config = self.current_config().await?;
-        Ok(Pinned::new(config.feed(&run.lease.feed)?).hash() != run.lock.config)
+        Ok(config.feed(&run.lease.feed)?.pinned_hash() != run.lock.config)
     }
 
     /// Returns the run that this invocation has to go on with, if any, and its rules.

@@ -3,15 +3,14 @@
 use std::mem;
 use std::pin::pin;
 
+use feedflip_core::config::{FeedConfig, Layout};
+use feedflip_core::error::Result;
+use feedflip_core::hash::Hash;
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 
-use crate::Engine;
-use crate::config::{FeedConfig, Layout};
-use crate::engine::Tuning;
-use crate::error::Result;
-use crate::hash::Hash;
+use crate::engine::{Engine, Tuning};
 use crate::message::Lease;
 use crate::rate::pace::details_per_batch;
 use crate::run::batch::{BATCH_FILE, Task};

@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use feedflip_core::error::{Result, SourceError};
+use feedflip_core::hash::Hash;
+use feedflip_core::record::{Record, Rules};
+use feedflip_core::time::{age, later};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -12,17 +16,13 @@ use super::known::Known;
 use super::ledger::Ledger;
 use super::listed::Listed;
 use super::outbox::Outbox;
-use crate::Engine;
-use crate::error::{Result, SourceError};
-use crate::hash::Hash;
+use crate::engine::Engine;
 use crate::item::Phase;
 use crate::message::RunOptions;
-use crate::ports::{Applied, Chunk, Dropped, Record, Scan, ScanRequest};
-use crate::record::Rules;
+use crate::ports::{Applied, Chunk, Dropped, Scan, ScanRequest};
 use crate::run::batch::Task;
 use crate::run::lease::Run;
 use crate::store::{Files, Manifest};
-use crate::time::{age, later};
 
 /// Paging is taken for endless after this many empty pages in a row. A page that has only ids
 /// that were read already is a surer sign, and counts as several.

@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 use std::mem;
 
+use feedflip_core::error::Result;
+use feedflip_core::format;
+use feedflip_core::hash::Hash;
+use feedflip_core::record::Record;
+use feedflip_core::text::{count, sample};
+use feedflip_core::time::age;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::journal::Journal;
 use super::ledger::Ledger;
 use super::scan::Scanner;
-use crate::error::Result;
-use crate::format;
-use crate::hash::Hash;
 use crate::monitor::report::Counts;
-use crate::ports::Record;
 use crate::run::batch::{Seal, Task};
 use crate::store::{Entry, EntryState, Manifest, Reject, SourceState, in_portions};
-use crate::text::{count, sample};
-use crate::time::age;
 
 impl Scanner<'_> {
     /// Sends what follows from the source having ended, and returns the seal's key.

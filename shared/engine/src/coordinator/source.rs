@@ -1,15 +1,15 @@
 //! What the coordinator asks of the source.
 
+use feedflip_core::config::FeedConfig;
+use feedflip_core::error::{Result, SourceError};
+use feedflip_core::record::Rules;
 use jiff::Timestamp;
 
 use super::extent::Extent;
 use super::journal::Journal;
-use crate::Engine;
-use crate::config::FeedConfig;
-use crate::error::{Result, SourceError};
+use crate::engine::Engine;
 use crate::item::Phase;
 use crate::ports::{Applied, ScanRequest, Spool};
-use crate::record::Rules;
 use crate::run::batch::Seal;
 use crate::run::lease::Run;
 use crate::store::Manifest;

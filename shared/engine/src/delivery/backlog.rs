@@ -1,17 +1,17 @@
 //! A destination's files: what it is owed, and what it has refused.
 
+use feedflip_core::error::Result;
+use feedflip_core::format::{Versioned, encode_lines};
+use feedflip_core::hash::Hash;
+use feedflip_core::text::{clip, count, quote};
+use feedflip_core::time::{HOUR, age};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::item::{DeliveryItem, Target};
-use crate::Engine;
-use crate::error::Result;
-use crate::format::encode_lines;
-use crate::hash::Hash;
+use crate::engine::Engine;
 use crate::monitor::alert::{AlertKind, Finding};
 use crate::store::Place;
-use crate::text::{clip, count, quote};
-use crate::time::{HOUR, age};
 
 /// Past this many files of parked objects they are merged into one.
 const MAX_PARKED_FILES: usize = 16;
@@ -39,6 +39,10 @@ pub(super) struct Owed {
     pub failing_since: Option<Timestamp>,
     /// Whether the destination may have the object, in any state.
     pub may_be_there: bool,
+}
+
+impl Versioned for Owed {
+    const FORMAT: u32 = 1;
 }
 
 impl Owed {
@@ -72,6 +76,10 @@ pub(super) struct ParkedLine {
     pub parked: Parked,
     /// `None` at a file.
     pub owed: Option<Owed>,
+}
+
+impl Versioned for ParkedLine {
+    const FORMAT: u32 = 1;
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -156,7 +164,7 @@ impl Engine {
     }
 
     /// Returns the file's key, unless there are no lines.
-    pub(super) async fn write_for<T: Serialize + Sync>(
+    pub(super) async fn write_for<T: Serialize + Versioned + Sync>(
         &self,
         target: Target<'_>,
         serial: u64,

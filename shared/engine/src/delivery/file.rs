@@ -2,14 +2,13 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use feedflip_core::error::{Error, Result, SinkError};
+use feedflip_core::record::{Object, parse};
 use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::backlog::{Parked, ParkedLine};
 use super::item::{DeliveryItem, Goal};
 use super::sender::{Delivered, Sender};
-use crate::error::{Error, Result, SinkError};
-use crate::reading::version::Object;
-use crate::record::parse;
 
 /// What `where` has made of the objects so far.
 #[derive(Default)]

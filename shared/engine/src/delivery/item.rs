@@ -3,19 +3,21 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use feedflip_core::backoff::Backoff;
+use feedflip_core::config::{Destination, Period};
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
+use feedflip_core::time::{DAY, age, later, show};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::backlog::ParkedFiles;
 use super::round::Open;
-use crate::config::{Destination, Period};
-use crate::error::{Error, Result};
-use crate::hash::Hash;
 use crate::item::Stored;
 use crate::monitor::alert::{AlertKind, Finding, Watch};
 use crate::rate::budget::Budget;
 use crate::store::Head;
-use crate::time::{DAY, age, later, show};
 
 /// A lease outlasts its last renewal by this, and by one request's timeout.
 pub(super) const LEASE: Duration = Duration::from_secs(60);
@@ -23,8 +25,9 @@ pub(super) const LEASE: Duration = Duration::from_secs(60);
 /// After this many failures in a row a sender gives up, and there is an alert.
 pub(super) const MAX_FAILURES: u32 = 6;
 
-/// The back-off after this many is the longest: about a quarter of an hour.
-pub(super) const LONGEST_BACK_OFF: u32 = 13;
+/// Its longest wait is about a quarter of an hour.
+pub(super) const BACKOFF: Backoff =
+    Backoff { base: Duration::from_millis(100), max_doublings: 13, jitter_percent: 25 };
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Target<'a> {
@@ -97,6 +100,10 @@ pub(super) struct DeliveryItem {
     pub sent: u64,
     pub watch: Watch,
     tokens: VecDeque<u64>,
+}
+
+impl Versioned for DeliveryItem {
+    const FORMAT: u32 = 1;
 }
 
 impl Stored for DeliveryItem {
@@ -186,9 +193,9 @@ impl DeliveryItem {
 
     /// Notes a failure of the destination as a whole. One that will `last` gets the longest pause.
     pub fn fail(&mut self, cause: &str, will_last: bool, jitter: u64, now: Timestamp) {
-        self.failures = if will_last { LONGEST_BACK_OFF } else { self.failures + 1 };
+        self.failures = if will_last { BACKOFF.max_doublings } else { self.failures + 1 };
         self.trouble = Some(cause.to_owned());
-        self.backed_off_until = Some(after_back_off(self.failures, jitter, now));
+        self.backed_off_until = Some(later(now, BACKOFF.delay(self.failures, jitter)));
         self.note_failing(now);
     }
 
@@ -237,10 +244,4 @@ impl DeliveryItem {
     pub fn note(&mut self, kind: AlertKind, finding: impl Into<Finding>, now: Timestamp) {
         self.watch.note(&self.feed, kind, finding.into(), now);
     }
-}
-
-/// Twice as late after each failure, and never in step with others.
-pub(super) fn after_back_off(failures: u32, jitter: u64, now: Timestamp) -> Timestamp {
-    let most = 100_u64 << failures.min(LONGEST_BACK_OFF);
-    later(now, Duration::from_millis(most - jitter % (most / 4)))
 }

@@ -19,6 +19,9 @@ mod status;
 
 use std::time::Duration;
 
+use feedflip_core::config::{DestinationKind, FeedConfig};
+use feedflip_core::error::{Result, unless_damaged};
+use feedflip_core::time::{MINUTE, age, later};
 use jiff::Timestamp;
 
 pub use self::backlog::Parked;
@@ -26,14 +29,11 @@ use self::item::{DeliveryItem, Target};
 pub use self::sender::Delivered;
 use self::sender::Patience;
 pub use self::status::{Delivery, DeliveryState, DestinationStatus};
-use crate::Engine;
-use crate::config::{DestinationKind, FeedConfig};
-use crate::error::{Result, unless_damaged};
+use crate::engine::Engine;
 use crate::item::FeedItem;
 use crate::message::{Job, MAX_HOPS, Message};
 use crate::monitor::metric::Sample;
 use crate::run::put_off::MAX_DELAY;
-use crate::time::{MINUTE, age, later};
 
 /// Without a queue to come back by, a tick's sender leaves in time for the next minute's tick.
 const TICK_SHARE: Duration = Duration::from_secs(55);

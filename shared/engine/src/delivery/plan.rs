@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::record::{Expression, parse};
 use futures::{TryStreamExt, future};
 use jiff::Timestamp;
 
@@ -11,10 +13,7 @@ use super::backlog::{Owed, ParkedLine};
 use super::item::{DeliveryItem, Goal};
 use super::sender::Sender;
 use crate::concurrent;
-use crate::config::Expression;
-use crate::error::{Error, Result};
 use crate::item::FeedItem;
-use crate::record::parse;
 use crate::store::{Entry, Files, Manifest, Place, READ_AHEAD};
 
 pub(super) struct Plan {

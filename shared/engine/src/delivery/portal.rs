@@ -4,6 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use feedflip_core::config::ConfigError;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::hash::Hash;
+use feedflip_core::time::{age, later};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tracing::warn;
@@ -14,14 +18,10 @@ use super::plan::Plan;
 use super::request::Requests;
 use super::round::{Answer, Attempt, Next};
 use super::sender::{Delivered, Sender};
-use crate::config::ConfigError;
-use crate::error::{Error, Result};
-use crate::hash::Hash;
 use crate::item::FeedItem;
 use crate::monitor::alert::{AlertKind, Finding};
 use crate::ports::Portal;
 use crate::store::Place;
-use crate::time::{age, later};
 
 const DEFAULT_CONCURRENCY: usize = 8;
 

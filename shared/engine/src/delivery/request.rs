@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use feedflip_core::config::{Destination, Method, TemplateText, WithSecrets};
+use feedflip_core::error::SinkError;
+use feedflip_core::format::to_json;
+use feedflip_core::hash::Hash;
+use feedflip_core::record::{Expression, parse, parse_json};
+use feedflip_core::template::{Markup, Template, Variables};
+use feedflip_core::text::quote;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::backlog::Owed;
 use super::round::Answer;
-use crate::config::{Destination, Expression, Method, TemplateText, WithSecrets};
-use crate::error::SinkError;
-use crate::format::to_json;
-use crate::hash::Hash;
 use crate::ports::{Reply, Request};
-use crate::record::{parse, parse_json};
-use crate::template::{Markup, Template, Variables};
-use crate::text::quote;
 
 /// A destination's templates, compiled.
 pub(super) struct Requests<'a> {

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use feedflip_core::config::Destination;
+use feedflip_core::time::{DAY, HOUR, age, later};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::backlog::Owed;
-use super::item::{DeliveryItem, after_back_off};
-use crate::config::Destination;
-use crate::time::{DAY, HOUR, age, later};
+use super::item::{BACKOFF, DeliveryItem};
 
 /// The most requests that a killed sender's successor repeats.
 const MAX_ROUND: usize = 32;
@@ -143,7 +143,7 @@ impl DeliveryItem {
                 (Answer::Failed { .. }, Some(open)) => {
                     open.failures += 1;
                     open.failing_since.get_or_insert(now);
-                    open.not_before = Some(after_back_off(open.failures, jitter, now));
+                    open.not_before = Some(later(now, BACKOFF.delay(open.failures, jitter)));
                 }
                 // A firewall may refuse just this object's text, so the next try is another's.
                 (Answer::Stopped(_), Some(open)) => open.not_before = Some(later(now, HOUR / 2)),

@@ -3,16 +3,16 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use feedflip_core::config::{Destination, DestinationKind};
+use feedflip_core::error::{Error, Result, SinkError};
+use feedflip_core::format::to_json;
+use feedflip_core::time::{age, later};
 use jiff::Timestamp;
 use tracing::{info, warn};
 
 use super::item::{DeliveryItem, LEASE, SenderLease, Target};
-use crate::Engine;
-use crate::config::{Destination, DestinationKind};
-use crate::error::{Error, Result, SinkError};
-use crate::format::to_json;
+use crate::engine::Engine;
 use crate::ports::Sinks;
-use crate::time::{age, later};
 
 /// How a sender ended.
 #[derive(Debug, Clone, PartialEq, Eq)]

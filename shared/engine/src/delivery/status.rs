@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use feedflip_core::config::{Destination, DestinationKind};
+use feedflip_core::error::Result;
+use feedflip_core::record::parse;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::backlog::Parked;
 use super::item::Target;
-use crate::Engine;
-use crate::config::{Destination, DestinationKind};
-use crate::error::Result;
+use crate::engine::Engine;
 use crate::item::FeedItem;
 use crate::monitor::alert::{AlertKind, Condition};
-use crate::record::parse;
 use crate::store::Place;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

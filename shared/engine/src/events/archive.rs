@@ -1,23 +1,20 @@
 //! Intake: the archive of raw batches, numbered without gaps.
 
 use bytes::Bytes;
+use feedflip_core::error::{Error, Result, StoreError};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
+use feedflip_core::time::{HOUR, later, show};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::layout::StreamLayout;
-use crate::Engine;
-
-use crate::error::{Error, Result, StoreError};
-use crate::format;
-use crate::hash::Hash;
+use crate::engine::Engine;
 use crate::message::Job;
 use crate::ports::Write;
-use crate::time::{HOUR, later, show};
-
-/// The largest event. A longer one is invalid, and only its start need be passed in.
-pub const MAX_EVENT_BYTES: usize = 256 << 10;
 
 /// Each attempt but for a lost reply means that another batch has been archived.
 const MAX_ATTEMPTS: u32 = 100;
@@ -36,6 +33,10 @@ pub(super) struct Header {
     hash: Hash,
     /// Tells it from another batch with the same events.
     token: u64,
+}
+
+impl Versioned for Header {
+    const FORMAT: u32 = 1;
 }
 
 pub(super) struct Batch {
@@ -95,7 +96,7 @@ impl Engine {
         if received > later(archived, config.future.0.max(HOUR)) {
             let problem =
                 format!("events cannot have arrived at {}, which is still to come", show(received));
-            return Err(Error::Refused(problem));
+            return Err(Error::Invalid(problem));
         }
         let token = self.parts.random.next();
         let header = format::encode(&Header { received, archived, hash: Hash::of(events), token });

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format;
+use feedflip_core::time::{age, later};
 use jiff::Timestamp;
 use tracing::{info, warn};
 
@@ -9,11 +12,8 @@ use super::Verdicts;
 use super::item::{Generation, Lane, StreamItem, Turn, Witness};
 use super::judge::{BatchCounts, Judge, Judged};
 use super::layout::StreamLayout;
-use crate::Engine;
-use crate::error::{Error, Result};
-use crate::format;
+use crate::engine::Engine;
 use crate::message::Job;
-use crate::time::{age, later};
 
 /// How long a batch is left to the one who has begun it.
 const TURN: Duration = Duration::from_secs(120);

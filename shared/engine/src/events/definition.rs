@@ -1,16 +1,21 @@
 //! Definitions are stored for good, so that each count can be traced to its own.
 
+use feedflip_core::config::StreamConfig;
+use feedflip_core::error::Result;
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
 use serde::{Deserialize, Serialize};
 
 use super::layout::StreamLayout;
-use crate::Engine;
-use crate::config::StreamConfig;
-use crate::error::Result;
-use crate::format;
+use crate::engine::Engine;
 
 #[derive(Serialize, Deserialize)]
 struct Pinned {
     config: StreamConfig,
+}
+
+impl Versioned for Pinned {
+    const FORMAT: u32 = 1;
 }
 
 impl Engine {

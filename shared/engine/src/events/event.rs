@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use feedflip_core::config::{CountConfig, MAX_EVENT_BYTES, Per, StreamConfig, Zone};
+use feedflip_core::format::to_json;
+use feedflip_core::record;
+use feedflip_core::record::Path;
+use feedflip_core::time::{DAY, HOUR, age, later, show};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{MAX_EVENT_BYTES, Verdict};
-use crate::config::{CountConfig, Path, Per, StreamConfig, Zone};
-use crate::format::to_json;
-use crate::record;
-use crate::time::{DAY, HOUR, age, later, show};
+use super::Verdict;
 
 /// Also the longest value in a key.
 const MAX_ID_BYTES: usize = 1024;

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
 use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -10,10 +13,8 @@ use super::item::{Generation, Revision};
 use super::judge::BatchCounts;
 use super::layout::StreamLayout;
 use super::table::{Row, Slot, Table};
-use crate::Engine;
 use crate::concurrent;
-use crate::error::Result;
-use crate::format;
+use crate::engine::Engine;
 use crate::store::read_checked;
 
 /// The key of each slot's file of rows.
@@ -24,9 +25,17 @@ struct Summary {
     slots: Vec<(Slot, String)>,
 }
 
+impl Versioned for Summary {
+    const FORMAT: u32 = 1;
+}
+
 #[derive(Serialize, Deserialize)]
 struct Rows {
     rows: Vec<Row>,
+}
+
+impl Versioned for Rows {
+    const FORMAT: u32 = 1;
 }
 
 /// A generation's counts: the folded ones, and the sum of the tallies since.
@@ -52,11 +61,16 @@ impl Engine {
         self.write_sums(stream, fold, &Summary { slots: files.into_iter().collect() }).await
     }
 
-    async fn read_sums<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+    async fn read_sums<T: DeserializeOwned + Versioned>(&self, key: &str) -> Result<T> {
         format::decode(key, &read_checked(&*self.parts.blobs, key).await?)
     }
 
-    async fn write_sums(&self, stream: &str, fold: u64, sums: &impl Serialize) -> Result<String> {
+    async fn write_sums(
+        &self,
+        stream: &str,
+        fold: u64,
+        sums: &(impl Serialize + Versioned),
+    ) -> Result<String> {
         let text = format::encode(sums);
         let key = StreamLayout(stream).sums(fold, text.as_bytes());
         self.parts.blobs.put(vec![(key.clone(), text.into())]).await?;
@@ -67,7 +81,7 @@ impl Engine {
         let read = |batch| async move {
             let tally: BatchCounts =
                 self.read_document(&StreamLayout(stream).tally(generation.number, batch)).await?;
-            Ok::<_, crate::Error>((generation.revision_by(batch), tally.table))
+            Ok::<_, Error>((generation.revision_by(batch), tally.table))
         };
         let batches = generation.folded + 1..=generation.counted;
         let mut tallies = concurrent::in_groups(batches.map(read), 4);

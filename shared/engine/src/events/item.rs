@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 
+use feedflip_core::error::Result;
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Verdicts;
-use crate::Engine;
-use crate::error::Result;
-use crate::hash::Hash;
+use crate::engine::Engine;
 use crate::item::Stored;
 use crate::monitor::alert::Watch;
 
@@ -36,6 +37,10 @@ pub(super) struct StreamItem {
     pub cleared: InUse,
     pub watch: Watch,
     tokens: VecDeque<u64>,
+}
+
+impl Versioned for StreamItem {
+    const FORMAT: u32 = 1;
 }
 
 /// The batches that have left the archive.

@@ -6,6 +6,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
+use feedflip_core::config::{LateRule, StreamConfig};
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
+use feedflip_core::record::Path;
+use feedflip_core::time::{age, later};
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -15,12 +21,8 @@ use super::event::{Event, period_of};
 use super::item::{Generation, Witness};
 use super::table::{Row, Slot, Table};
 use super::{SetAside, Verdict, Verdicts};
-use crate::Engine;
-use crate::config::{LateRule, Path, StreamConfig};
-use crate::error::{Error, Result};
-use crate::hash::Hash;
+use crate::engine::Engine;
 use crate::ports::{Claim, Claims};
-use crate::time::{age, later};
 
 /// What one batch adds to the counts.
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,6 +31,10 @@ pub(super) struct BatchCounts {
     pub archived: Timestamp,
     pub verdicts: Verdicts,
     pub table: Table,
+}
+
+impl Versioned for BatchCounts {
+    const FORMAT: u32 = 1;
 }
 
 pub(super) struct Judged {

@@ -1,12 +1,13 @@
 //! Where a stream's files are. `docs/format.md` says what is in them.
 
 use bytes::Bytes;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
 use serde::de::DeserializeOwned;
 
-use crate::Engine;
-use crate::error::{Error, Result};
-use crate::format;
-use crate::hash::Hash;
+use crate::engine::Engine;
 
 #[derive(Clone, Copy)]
 pub(super) struct StreamLayout<'a>(pub &'a str);
@@ -60,7 +61,10 @@ impl Engine {
         self.parts.blobs.get(key).await?.ok_or_else(|| Error::damaged(key, "it is missing"))
     }
 
-    pub(super) async fn read_document<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+    pub(super) async fn read_document<T: DeserializeOwned + Versioned>(
+        &self,
+        key: &str,
+    ) -> Result<T> {
         format::decode(key, &self.read_file(key).await?)
     }
 }

@@ -23,10 +23,8 @@ mod sync;
 mod table;
 mod upkeep;
 mod verdicts;
-mod words;
 
-pub use self::archive::{MAX_EVENT_BYTES, as_event_lines};
+pub use self::archive::as_event_lines;
 pub use self::read::{CountQuery, PeriodCount, SetAside, StreamStatus};
 pub use self::recount::Recounted;
 pub use self::verdicts::{Verdict, Verdicts};
-pub use self::words::Section;

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use feedflip_core::config::StreamConfig;
+use feedflip_core::error::{Result, unless_damaged};
 use jiff::Timestamp;
 use tracing::warn;
 
 use super::item::{Generation, StreamItem};
 use super::layout::StreamLayout;
-use crate::Engine;
-use crate::config::StreamConfig;
-use crate::error::{Result, unless_damaged};
+use crate::engine::Engine;
 
 impl Engine {
     /// Pins the definition of a stream that is new. Returns the number of the last batch.

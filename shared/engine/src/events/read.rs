@@ -2,6 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use feedflip_core::config::{Name, StreamConfig};
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use feedflip_core::text::nearest;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
@@ -13,13 +18,9 @@ use super::layout::StreamLayout;
 use super::table::{Row, Slot};
 use super::upkeep::keys_needed_from;
 use super::{Verdict, Verdicts};
-use crate::Engine;
 use crate::concurrent;
-use crate::config::{Name, StreamConfig};
-use crate::error::{Error, Result};
-use crate::format;
+use crate::engine::Engine;
 use crate::monitor::alert::{AlertKind, Condition};
-use crate::text::nearest;
 
 #[derive(Debug, Clone, Default)]
 pub struct CountQuery {
@@ -52,6 +53,10 @@ pub struct SetAside {
     pub received: Timestamp,
     /// The text that came, which need not be JSON.
     pub event: String,
+}
+
+impl Versioned for SetAside {
+    const FORMAT: u32 = 1;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -175,7 +180,7 @@ impl Engine {
             Some(name) => format!("; the nearest is {name:?}"),
             None => String::new(),
         };
-        Err(Error::Refused(format!("{stream} has no count named {count:?}{advice}")))
+        Err(Error::NotFound(format!("{stream} has no count named {count:?}{advice}")))
     }
 
     /// The late, future and invalid events that the archive still has, oldest first.

@@ -1,14 +1,14 @@
 //! Counts the archive again, beside the counts that are being read.
 
+use feedflip_core::config::{Per, StreamConfig};
+use feedflip_core::error::{Error, Result, unless_damaged};
+use feedflip_core::time::later;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::event::period_of;
 use super::item::{Carried, Generation, Lane, StreamItem};
-use crate::Engine;
-use crate::config::{Per, StreamConfig};
-use crate::error::{Error, Result, unless_damaged};
-use crate::time::later;
+use crate::engine::Engine;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -51,7 +51,7 @@ impl Engine {
                 });
             }
             if item.generation(number).is_none() {
-                return Err(Error::Refused(
+                return Err(Error::Conflict(
                     "another recount has taken the place of this one".into(),
                 ));
             }

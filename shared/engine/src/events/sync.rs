@@ -4,15 +4,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
 use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
 
 use super::layout::StreamLayout;
-use crate::Engine;
 use crate::concurrent;
-use crate::error::{Error, Result};
-use crate::format;
+use crate::engine::Engine;
 use crate::item::Wanted;
 use crate::message::{Job, Message};
+
+/// A line of a batch's file of ids.
+#[derive(Serialize, Deserialize)]
+struct ObjectId(String);
+
+impl Versioned for ObjectId {
+    const FORMAT: u32 = 1;
+}
 
 impl Engine {
     /// It may be repeated, so it comes before the batch is entered as counted.
@@ -27,7 +37,8 @@ impl Engine {
             return Ok(());
         }
         // The first attempt's file stands, since the configuration may have changed for the second.
-        let file = String::from_utf8_lossy(&format::encode_lines(ids)).into_owned();
+        let file = String::from_utf8_lossy(&format::encode_lines(ids.into_iter().map(ObjectId)))
+            .into_owned();
         self.replace_file(&StreamLayout(stream).ids(batch), &file, |_| Ok(true)).await?;
         let ask = self.update(feed, |item| {
             item.want(stream, batch);
@@ -57,14 +68,14 @@ impl Engine {
         let read = |key: String| async move {
             // A batch that named no object has no file.
             match self.parts.blobs.get(&key).await? {
-                Some(file) => format::decode_lines::<String>(&key, file),
+                Some(file) => format::decode_lines::<ObjectId>(&key, file),
                 None => Ok::<_, Error>(Vec::new()),
             }
         };
         let mut files = concurrent::in_groups(keys.into_iter().map(read), 16);
         let mut ids = BTreeSet::new();
         while let Some(file) = files.try_next().await? {
-            ids.extend(file);
+            ids.extend(file.into_iter().map(|ObjectId(id)| id));
         }
         Ok(ids)
     }

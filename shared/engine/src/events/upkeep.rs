@@ -2,6 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use feedflip_core::config::StreamConfig;
+use feedflip_core::error::Result;
+use feedflip_core::text::{percent, share};
+use feedflip_core::time::{HOUR, age, is_ahead, later};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
@@ -9,14 +13,10 @@ use super::Verdicts;
 use super::item::{Forgotten, InUse, StreamItem};
 use super::judge::BatchCounts;
 use super::layout::StreamLayout;
-use crate::Engine;
 use crate::concurrent;
-use crate::config::StreamConfig;
-use crate::error::Result;
+use crate::engine::Engine;
 use crate::monitor::alert::AlertKind;
 use crate::monitor::metric::Sample;
-use crate::text::{percent, share};
-use crate::time::{HOUR, age, is_ahead, later};
 
 /// Bounds the work of one collection. An hour brings far fewer.
 const MAX_FORGOTTEN: usize = 10_000;

@@ -1,18 +1,19 @@
 //! What a run publishes, what the guard holds back, and what is said of both.
 
+use feedflip_core::config::{FeedConfig, Files, GuardAction, Layout};
+use feedflip_core::error::Result;
+use feedflip_core::hash::Hash;
+use feedflip_core::record::Rules;
+
 use super::flip::Decision;
 use super::gather::Results;
 use super::guard::{self, Inspection};
 use super::rejects::StandingRejects;
-use crate::Engine;
-use crate::config::{FeedConfig, Files, GuardAction, Layout};
-use crate::error::Result;
-use crate::hash::Hash;
+use crate::engine::Engine;
 use crate::item::{Ending, Held};
 use crate::message::Lease;
 use crate::monitor::alert::{AlertKind, Finding};
 use crate::monitor::report::{Counts, Outcome, RunKind, Tally};
-use crate::record::Rules;
 use crate::run::lease::Run;
 use crate::store::{Draft, Edit, Manifest, RejectsFile, SourceState};
 
@@ -41,10 +42,10 @@ impl Engine {
 
         let rejects_file =
             RejectsFile::write(files, id, &rejects.all, base.rejects.as_ref()).await?;
-        let was_shaped = base.is_shaped_by(rules.hash, rules.shaping_hash());
+        let was_shaped = base.is_shaped_by(rules.hash, rules.config.shaping_hash());
         let draft = |edits, source: &SourceState, is_complete: bool| Draft {
             shaping: Some(if was_shaped || is_complete {
-                rules.shaping_hash()
+                rules.config.shaping_hash()
             } else {
                 Hash::default()
             }),

@@ -1,8 +1,8 @@
 //! The last write of a run.
 
+use feedflip_core::error::Result;
 use jiff::Timestamp;
 
-use crate::error::Result;
 use crate::item::{Ending, FeedItem, Held};
 use crate::message::Lease;
 use crate::monitor::alert::{AlertKind, Finding};

@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use feedflip_core::config::{Child, FeedConfig};
+use feedflip_core::error::Result;
+use feedflip_core::format;
+use feedflip_core::hash::Hash;
+use feedflip_core::text::{count, sample};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
-use crate::Engine;
 use crate::concurrent;
-use crate::config::{Child, FeedConfig};
-use crate::error::Result;
-use crate::format;
-use crate::hash::Hash;
+use crate::engine::Engine;
 use crate::monitor::report::{Counts, Tally};
 use crate::monitor::usage::Usage;
 use crate::run::batch::{Done, Receipt, Seal};
 use crate::run::lease::Run;
 use crate::store::{Edit, EntryState, Reject, SourceState};
-use crate::text::{count, sample};
 
 pub(super) enum Gathered {
     Results(Box<Results>),

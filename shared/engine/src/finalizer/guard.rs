@@ -1,11 +1,12 @@
 //! The guard: is this run's change in numbers believable?
 
-use crate::config::Guard;
-use crate::error::{Error, Result};
+use feedflip_core::config::Guard;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::text::{percent, quote, sample, share};
+
 use crate::monitor::metric::{Metric, percent_up};
 use crate::monitor::report::Counts;
 use crate::store::{Census, Edit, Manifest, Op};
-use crate::text::{percent, quote, sample, share};
 
 /// Each group's count is in every manifest.
 const MAX_GROUPS: usize = 10_000;
@@ -38,7 +39,7 @@ impl<'a> Inspection<'a> {
     ) -> Result<Self> {
         let after = active.counts.after(edits);
         if guard.by.is_some() && after.groups.len() > MAX_GROUPS {
-            return Err(Error::Refused(format!(
+            return Err(Error::Invalid(format!(
                 "`guard.by` has more than {MAX_GROUPS} different values: name a field that groups \
                  objects, such as an office"
             )));

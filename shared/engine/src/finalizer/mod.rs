@@ -6,18 +6,18 @@ mod gather;
 mod guard;
 mod rejects;
 
+use feedflip_core::error::{Error, Result};
+use feedflip_core::hash::Hash;
 use tracing::warn;
 
 use self::flip::{Decision, flip};
 use self::gather::Gathered;
 use self::rejects::StandingRejects;
-use crate::Engine;
-use crate::error::{Error, Result};
-use crate::hash::Hash;
+use crate::engine::Engine;
 use crate::item::{Ending, Lock, Phase};
 use crate::message::Lease;
 use crate::run::lease::Run;
-use crate::run::pinned::Pinned;
+use crate::run::pinned::read_pinned_rules;
 use crate::store::{MAX_LISTED_REJECTS, Manifest, RejectsFile};
 
 enum Built {
@@ -79,7 +79,7 @@ impl Engine {
             ));
         };
         let files = self.files(feed);
-        let rules = Pinned::read(files, id, run.lock.config).await?;
+        let rules = read_pinned_rules(files, id, run.lock.config).await?;
         let mut results = match self.gather(run, &rules.config, seal).await? {
             Gathered::Results(results) => *results,
             Gathered::Lacking(batches) => return Ok(Built::Lacking(batches)),

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::mem;
 
+use feedflip_core::hash::Hash;
+use feedflip_core::text::count;
+
 use super::gather::Results;
 use crate::monitor::alert::Finding;
 use crate::store::Reject;
-use crate::text::count;
 
 /// How many new rejects an alert names.
 const NAMED: usize = 3;
@@ -62,6 +64,6 @@ impl StandingRejects {
 }
 
 /// A reject is known by its id, or else by its input.
-fn identity(reject: &Reject) -> Result<String, crate::hash::Hash> {
+fn identity(reject: &Reject) -> Result<String, Hash> {
     reject.id.clone().ok_or(reject.input.hash)
 }

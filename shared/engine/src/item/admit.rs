@@ -1,13 +1,13 @@
 //! Decides what a request or a tick leads to: a new run, a takeover, a skip, or nothing.
 
+use feedflip_core::config::FeedConfig;
+use feedflip_core::hash::Hash;
+use feedflip_core::time::show;
 use jiff::Timestamp;
 
 use super::{Ending, FeedItem, Lock, Phase};
-use crate::config::FeedConfig;
-use crate::hash::Hash;
 use crate::message::{Lease, RunOptions};
 use crate::monitor::report::RunKind;
-use crate::time::show;
 
 /// A run that is taken over this often without getting further is given up.
 const MAX_TAKEOVERS: u32 = 3;

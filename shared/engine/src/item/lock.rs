@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use feedflip_core::config::Period;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::hash::Hash;
+use feedflip_core::text::clip;
+use feedflip_core::time::{age, later};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Applicant, FeedItem, Wanted};
-use crate::config::Period;
-use crate::error::{Error, Result};
-use crate::hash::Hash;
 use crate::message::{Lease, RunId, RunOptions};
 use crate::monitor::alert::{AlertKind, Finding};
 use crate::monitor::metric::{Metric, Sample, percent_up};
 use crate::monitor::report::{Outcome, Report, RunKind, Tally};
 use crate::monitor::usage::Usage;
-use crate::text::clip;
-use crate::time::{age, later};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Lock {

@@ -13,6 +13,7 @@ mod wanted;
 
 use std::collections::{BTreeMap, VecDeque};
 
+use feedflip_core::format::Versioned;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -72,6 +73,10 @@ pub(crate) struct FeedItem {
     /// The run that each recent request led to.
     requests: VecDeque<(u64, RunId)>,
     tokens: VecDeque<u64>,
+}
+
+impl Versioned for FeedItem {
+    const FORMAT: u32 = 1;
 }
 
 /// A run that the guard has stopped, built and ready to be approved.

@@ -1,11 +1,11 @@
 //! The conditions that come about by nothing happening.
 
+use feedflip_core::config::FeedConfig;
+use feedflip_core::time::{DAY, MINUTE, age, is_ahead, show};
 use jiff::Timestamp;
 
 use super::FeedItem;
-use crate::config::FeedConfig;
 use crate::monitor::alert::AlertKind;
-use crate::time::{DAY, MINUTE, age, is_ahead, show};
 
 impl FeedItem {
     pub fn review(&mut self, config: &FeedConfig, now: Timestamp) {
@@ -61,8 +61,9 @@ impl FeedItem {
 
 #[cfg(test)]
 mod tests {
+    use feedflip_core::hash::Hash;
+
     use super::*;
-    use crate::hash::Hash;
     use crate::item::{Applicant, Ending};
     use crate::message::RunOptions;
     use crate::monitor::report::{Outcome, RunKind};

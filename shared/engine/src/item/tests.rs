@@ -1,8 +1,9 @@
 //! The lock as a state machine, without any store. Times are minutes from the epoch.
 
+use feedflip_core::config::FeedConfig;
+use feedflip_core::hash::Hash;
+
 use super::*;
-use crate::config::FeedConfig;
-use crate::hash::Hash;
 use crate::message::RunOptions;
 use crate::monitor::metric::Metric;
 use crate::monitor::report::{Outcome, RunKind};

@@ -3,24 +3,31 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use feedflip_core::backoff::Backoff;
+use feedflip_core::error::{Result, StoreError};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::FeedItem;
-use crate::Engine;
-use crate::error::{Result, StoreError};
-use crate::format;
+use crate::engine::Engine;
 use crate::monitor::alert::Watch;
 use crate::ports::Write;
 
-const MAX_ATTEMPTS: u64 = 20;
+const MAX_ATTEMPTS: u32 = 20;
+
+const BACKOFF: Backoff =
+    Backoff { base: Duration::from_millis(5), max_doublings: 5, jitter_percent: 100 };
 
 /// A writer finds its token as long as fewer than this many writes have followed its own.
 const MAX_TOKENS: usize = 16;
 
 /// The item of a feed, a destination or a stream.
-pub(crate) trait Stored: Clone + PartialEq + Serialize + DeserializeOwned {
+pub(crate) trait Stored:
+    Clone + PartialEq + Serialize + DeserializeOwned + Versioned
+{
     fn key(name: &str) -> String;
 
     fn new(name: &str, now: Timestamp) -> Self;
@@ -90,8 +97,7 @@ impl Engine {
             if self.parts.state.swap(&key, revision, &format::encode(&item)).await?
                 != Write::Applied
             {
-                let pause = self.parts.random.next() % (1 + 10 * attempt);
-                self.parts.clock.sleep(Duration::from_millis(pause)).await;
+                self.parts.clock.sleep(BACKOFF.delay(attempt, self.parts.random.next())).await;
                 let (newer_revision, mut newer) = self.load::<I>(name).await?;
                 if !newer.tokens().contains(&token) {
                     (revision, stored) = (newer_revision, newer);

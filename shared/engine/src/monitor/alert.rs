@@ -6,16 +6,16 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use feedflip_core::error::Result;
+use feedflip_core::text::clip;
+use feedflip_core::time::{MINUTE, later};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::Engine;
-use crate::error::Result;
+use crate::engine::Engine;
 use crate::item::Stored;
 use crate::ports::Alerts;
-use crate::text::clip;
-use crate::time::{MINUTE, later};
 
 /// Past this many unsent alerts the oldest are dropped, to bound the item's size.
 const MAX_UNSENT: usize = 20;

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use feedflip_core::time::age;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::alert::AlertKind;
+use super::report::{Outcome, Report, RunKind};
 use crate::item::FeedItem;
 use crate::message::RunId;
-use crate::monitor::alert::AlertKind;
-use crate::monitor::report::{Outcome, Report, RunKind};
-use crate::time::age;
 
 /// `docs/monitoring.md` defines each. A percentage is rounded up, so that no threshold misses it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,16 +1,17 @@
 //! The report of a run, and its summary line in the log.
 
 use std::fmt::Write;
-use std::ops::AddAssign;
 
+use feedflip_core::config::FeedConfig;
+use feedflip_core::format::Versioned;
+use feedflip_core::record::ChildCounts;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
-use crate::config::FeedConfig;
+use super::usage::Usage;
 use crate::message::RunId;
-use crate::monitor::usage::Usage;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -40,6 +41,10 @@ pub struct Report {
     /// On AWS, up to the write that ended the run.
     #[serde(default, skip_serializing_if = "Usage::is_empty")]
     pub requests: Usage,
+}
+
+impl Versioned for Report {
+    const FORMAT: u32 = 1;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,22 +108,6 @@ pub struct Counts {
     pub filtered: u64,
     pub deleted: u64,
     pub total: u64,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ChildCounts {
-    pub inserted: u64,
-    pub updated: u64,
-    pub deleted: u64,
-}
-
-impl AddAssign for ChildCounts {
-    fn add_assign(&mut self, other: Self) {
-        self.inserted += other.inserted;
-        self.updated += other.updated;
-        self.deleted += other.deleted;
-    }
 }
 
 /// The counts of an entity and of each of its children.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use feedflip_core::config::{AlertsConfig, Config, ConfigError};
 use jiff::Timestamp;
 
 use super::StoreResult;
-use crate::config::{AlertsConfig, Config, ConfigError};
 use crate::message::Message;
 use crate::monitor::alert::Alert;
 use crate::monitor::metric::Sample;

@@ -2,12 +2,11 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use feedflip_core::config::{Destination, Method};
+use feedflip_core::error::SinkError;
+use feedflip_core::record::Object;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
-
-use crate::config::{Destination, Method};
-use crate::error::SinkError;
-use crate::reading::version::Object;
 
 /// Reaches the destinations that a feed names.
 #[async_trait]

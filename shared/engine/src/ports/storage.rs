@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use feedflip_core::error::StoreError;
+use feedflip_core::time::later;
 use jiff::Timestamp;
-
-use crate::error::StoreError;
 
 /// The result of a call to a back end.
 pub type StoreResult<T> = Result<T, StoreError>;
@@ -130,7 +130,7 @@ pub struct Claim {
 impl Claims {
     /// In seconds since 1970, until when a key that is held `until` then is needed.
     pub fn needed_until(&self, until: Timestamp) -> i64 {
-        crate::time::later(until, self.delay).as_second()
+        later(until, self.delay).as_second()
     }
 }
 

@@ -4,11 +4,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use feedflip_core::config::Rate;
+use feedflip_core::format::Versioned;
+use feedflip_core::time::{DAY, age, later};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use crate::config::Rate;
-use crate::time::{DAY, age, later};
 
 /// A window's requests are remembered in groups, each with this share of them at most.
 pub(crate) const GROUPS: u32 = 32;
@@ -18,6 +18,10 @@ pub(crate) const GROUPS: u32 = 32;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Budget {
     pub windows: BTreeMap<u64, VecDeque<(u32, Timestamp)>>,
+}
+
+impl Versioned for Budget {
+    const FORMAT: u32 = 1;
 }
 
 impl Budget {

@@ -4,19 +4,28 @@
 
 use std::time::Duration;
 
+use feedflip_core::backoff::Backoff;
+use feedflip_core::config::{FeedConfig, Rate};
+use feedflip_core::error::{Error, Result, SourceError};
+use feedflip_core::format;
+use feedflip_core::time::{DAY, MINUTE, age, later};
 use jiff::Timestamp;
 
-use crate::Engine;
-use crate::config::{FeedConfig, Rate};
-use crate::error::{Result, SourceError};
-use crate::format;
+use super::budget::Budget;
+use crate::engine::Engine;
 use crate::ports::Write;
-use crate::rate::budget::Budget;
-use crate::time::{DAY, MINUTE, age, later};
 
 /// The longest sleep. Under a deadline it is short, since Lambda charges for it.
 const MAX_SLEEP: Duration = Duration::from_secs(5 * 60);
 const MAX_PAID_SLEEP: Duration = MINUTE;
+
+/// Between attempts at a request to the source.
+const RETRY_BACKOFF: Backoff =
+    Backoff { base: Duration::from_millis(250), max_doublings: 8, jitter_percent: 50 };
+
+/// After another process has changed the budget first.
+const BOOKING_BACKOFF: Backoff =
+    Backoff { base: Duration::from_millis(50), max_doublings: 0, jitter_percent: 100 };
 
 /// A batch of details takes about this long at most, at the source's rate.
 const BATCH_SPAN: Duration = Duration::from_secs(20);
@@ -75,10 +84,8 @@ impl Pace {
             match self.book(requests).await {
                 Ok(Some(turns)) => return Ok(turns),
                 // If the booking went through after all, its turns merely go unused.
-                Ok(None) => {
-                    self.engine.parts.clock.sleep(self.jitter(Duration::from_millis(50))).await
-                }
-                Err(crate::Error::Source(error)) => return Err(error),
+                Ok(None) => self.engine.parts.clock.sleep(self.delay(BOOKING_BACKOFF, 0)).await,
+                Err(Error::Source(error)) => return Err(error),
                 Err(error) => return Err(SourceError::Interrupted(error.to_string())),
             }
             self.check_wait(self.now(), "its rate limit is in heavy use")?;
@@ -108,12 +115,11 @@ impl Pace {
 
     /// When to try again after `failures`: twice as late each time, and never in step with others.
     pub fn after_back_off(&self, failures: u32) -> Timestamp {
-        let half = Duration::from_millis(125 << failures.min(8));
-        later(self.now(), half + self.jitter(half))
+        later(self.now(), self.delay(RETRY_BACKOFF, failures))
     }
 
-    fn jitter(&self, up_to: Duration) -> Duration {
-        up_to * (self.engine.parts.random.next() % 1000) as u32 / 1000
+    fn delay(&self, backoff: Backoff, failures: u32) -> Duration {
+        backoff.delay(failures, self.engine.parts.random.next())
     }
 
     fn check_wait(&self, until: Timestamp, why: &str) -> Result<(), SourceError> {

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use feedflip_core::error::Result;
+use feedflip_core::format::to_json;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::Engine;
+use super::version::Rejected;
 use crate::delivery::Delivery;
-use crate::error::Result;
-use crate::format::to_json;
+use crate::engine::Engine;
 use crate::message::RunId;
-use crate::reading::version::Rejected;
 use crate::store::{Changed, EntryState, Manifest, Op, in_portions};
 
 /// The newest state of an id that has been touched.

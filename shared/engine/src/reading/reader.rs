@@ -5,12 +5,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
+use feedflip_core::error::{Error, Result};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 use tokio::sync::Mutex;
 
-use crate::Engine;
-use crate::error::{Error, Result};
+use crate::engine::Engine;
 use crate::item::FeedItem;
 use crate::store::{Manifest, Place, Shard, Table};
 

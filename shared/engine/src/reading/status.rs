@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use feedflip_core::error::Result;
+use feedflip_core::format;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::Engine;
 use crate::delivery::DestinationStatus;
-use crate::error::Result;
-use crate::format;
+use crate::engine::Engine;
 use crate::item::{FeedItem, Lock, Phase};
 use crate::message::RunId;
 use crate::monitor::alert::{AlertKind, Condition};

@@ -1,24 +1,16 @@
 //! Reads one published version.
 
 use bytes::Bytes;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::record::Object;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::Engine;
-use crate::error::{Error, Result};
+use crate::engine::Engine;
 use crate::item::FeedItem;
 use crate::store::{Entry, Manifest, Reject, in_portions};
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Object {
-    pub id: String,
-    /// One line of JSON.
-    pub json: Bytes,
-    /// When it got its content, or later.
-    pub changed_at: Timestamp,
-}
 
 /// A record that stands refused.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -114,7 +106,7 @@ impl Engine {
         let (feed, oldest) = (&item.feed, item.oldest_version());
         let Some(active) = item.version() else {
             let command = &self.parts.command;
-            return Err(Error::Refused(format!(
+            return Err(Error::NotFound(format!(
                 "{feed} has published nothing yet: run `{command} sync {feed}`"
             )));
         };
@@ -124,7 +116,7 @@ impl Engine {
         let has = format!("{feed} has versions {oldest} to {active}");
         Err(match version < item.oldest_kept {
             true => Error::NotKept(format!("version {version} is no longer kept: {has}")),
-            false => Error::Refused(format!("version {version} does not exist: {has}")),
+            false => Error::NotFound(format!("version {version} does not exist: {has}")),
         })
     }
 }

@@ -1,16 +1,16 @@
 //! The files that coordinator, workers and finalizer pass to each other during a run.
 
 use bytes::Bytes;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
+use feedflip_core::record::{Position, Problem};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
-use crate::format;
-use crate::hash::Hash;
 use crate::monitor::report::{Counts, Tally};
 use crate::monitor::usage::Usage;
-use crate::ports::Position;
-use crate::record::Problem;
 use crate::store::{Edit, Entry, Op, Reject, SourceState};
 
 pub(crate) const BATCH_FILE: &str = "work/batch.txt";
@@ -37,6 +37,10 @@ pub(crate) enum Task {
     Spare(Entry),
     /// The same, where the object may have fields that the feed has come to omit.
     SpareAndRedact(Entry),
+}
+
+impl Versioned for Task {
+    const FORMAT: u32 = 1;
 }
 
 /// A record as the coordinator met it.
@@ -84,7 +88,7 @@ impl Task {
 
     pub fn append(&self, input: &[u8], batch: &mut Vec<u8>) {
         if batch.is_empty() {
-            batch.extend(format::header_line());
+            batch.extend(format::header_line::<Self>());
         }
         format::push_line(batch, self);
         batch.extend_from_slice(input);
@@ -93,7 +97,7 @@ impl Task {
 
     /// Each task of a batch, with its input.
     pub fn decode_all(key: &str, mut batch: Bytes) -> Result<Vec<(Self, Bytes)>> {
-        format::check(key, &format::take_line(&mut batch))?;
+        format::check::<Self>(key, &format::take_line(&mut batch))?;
         let mut tasks = Vec::new();
         while !batch.is_empty() {
             let task: Self = format::parse(key, &format::take_line(&mut batch))?;
@@ -125,6 +129,10 @@ pub(crate) struct Done {
     /// The time in its list entry, if its detail is older than that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lags_behind: Option<Timestamp>,
+}
+
+impl Versioned for Done {
+    const FORMAT: u32 = 1;
 }
 
 impl Done {
@@ -161,6 +169,10 @@ pub(crate) struct Receipt {
     pub usage: Usage,
 }
 
+impl Versioned for Receipt {
+    const FORMAT: u32 = 1;
+}
+
 /// The coordinator's last word. Only the batches it lists count.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Seal {
@@ -178,4 +190,8 @@ pub(crate) struct Seal {
     pub warnings: Vec<String>,
     /// Where the source ended, to tell later whether it is still the same.
     pub bookmark: Option<String>,
+}
+
+impl Versioned for Seal {
+    const FORMAT: u32 = 1;
 }

@@ -1,11 +1,11 @@
 //! What follows the end of a run. The item says what is still owed, so any later invocation can
 //! make up for one that died.
 
+use feedflip_core::error::Result;
+use feedflip_core::format;
 use tracing::warn;
 
-use crate::Engine;
-use crate::error::Result;
-use crate::format;
+use crate::engine::Engine;
 use crate::item::FeedItem;
 use crate::message::Job;
 use crate::monitor::alert::AlertKind;

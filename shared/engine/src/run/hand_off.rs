@@ -1,8 +1,9 @@
 //! How a run passes on: from the coordinator to the workers, and from the last to the finalizer.
 
-use crate::Engine;
-use crate::error::Result;
-use crate::hash::Hash;
+use feedflip_core::error::Result;
+use feedflip_core::hash::Hash;
+
+use crate::engine::Engine;
 use crate::item::{Lock, Phase};
 use crate::message::{Job, Lease, Message, RunId, Work};
 

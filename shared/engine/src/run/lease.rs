@@ -3,17 +3,20 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use feedflip_core::backoff::Backoff;
+use feedflip_core::config::FeedConfig;
+use feedflip_core::error::{Error, Result, StoreError};
 use tracing::warn;
 
-use crate::Engine;
-use crate::config::FeedConfig;
-use crate::error::{Error, Result, StoreError};
+use crate::engine::Engine;
 use crate::item::{Applicant, Ending, FeedItem, Lock, Stall};
 use crate::message::{Job, Lease, MAX_HOPS};
-use crate::run::pinned::Pinned;
 
 /// A run fails after this many storage failures without getting further.
 const MAX_FAILURES: u32 = 3;
+
+const BACKOFF: Backoff =
+    Backoff { base: Duration::from_millis(50), max_doublings: MAX_FAILURES, jitter_percent: 25 };
 
 /// A run, as the invocation that has just claimed it sees it.
 pub(crate) struct Run {
@@ -43,7 +46,7 @@ impl Run {
 impl Engine {
     pub(crate) fn applicant<'a>(&self, config: &'a FeedConfig) -> Applicant<'a> {
         let (holder, now) = (self.parts.state.holder(), self.now());
-        Applicant { config, pinned: Pinned::new(config).hash(), holder, now }
+        Applicant { config, pinned: config.pinned_hash(), holder, now }
     }
 
     pub(crate) async fn look_for_stall(&self, feed: &str) -> Result<Option<Stall>> {
@@ -138,7 +141,7 @@ impl Engine {
             Err(other) => return Err(other),
         };
         warn!(feed = lease.feed, run = %lease.run, "{error}; trying again");
-        self.parts.clock.sleep(Duration::from_millis(50 << failures)).await;
+        self.parts.clock.sleep(BACKOFF.delay(failures, self.parts.random.next())).await;
         self.send(Job::Resume(lease.clone())).await
     }
 

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use feedflip_core::error::{Error, Result};
+use feedflip_core::record::Rules;
 use tracing::warn;
 
-use crate::Engine;
-use crate::error::{Error, Result};
+use super::lease::Run;
+use crate::engine::Engine;
 use crate::item::{Ending, FeedItem, Held};
 use crate::message::{Lease, RunId, RunOptions};
 use crate::monitor::alert::{AlertKind, Finding};
 use crate::monitor::report::{Outcome, Report, RunKind, Tally};
-use crate::record::Rules;
-use crate::run::lease::Run;
 use crate::store::{Draft, Edit, Entry, EntryState, Manifest};
 
 impl Engine {
@@ -93,7 +93,7 @@ impl Engine {
     fn approvable(&self, item: &FeedItem, run: Option<&str>) -> Result<Held> {
         let held = held_run(item, run)?;
         if held.base.as_deref() != item.manifest_key() {
-            return Err(Error::Refused(format!(
+            return Err(Error::Conflict(format!(
                 "the feed has moved on since run {} was held: run `{} sync {} --full`, and approve that",
                 held.run, self.parts.command, item.feed
             )));
@@ -227,8 +227,8 @@ impl Engine {
 
 fn held_run(item: &FeedItem, wanted: Option<&str>) -> Result<Held> {
     match (&item.held, wanted) {
-        (None, _) => Err(Error::Refused(format!("no run of {} is held", item.feed))),
-        (Some(held), Some(wanted)) if held.run.as_str() != wanted => Err(Error::Refused(format!(
+        (None, _) => Err(Error::Conflict(format!("no run of {} is held", item.feed))),
+        (Some(held), Some(wanted)) if held.run.as_str() != wanted => Err(Error::Conflict(format!(
             "run {wanted} is not the one that is held. Run {} is: {}",
             held.run, held.reason
         ))),

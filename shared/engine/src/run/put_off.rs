@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use feedflip_core::error::{Result, SourceError};
+use feedflip_core::time::{age, show};
 use jiff::Timestamp;
 use tracing::info;
 
-use crate::Engine;
-use crate::error::{Result, SourceError};
+use crate::engine::Engine;
 use crate::item::{Ending, FeedItem, Lock};
 use crate::message::{Job, Message};
-use crate::time::{age, show};
 
 /// The longest delay that a queue has to support.
 pub(crate) const MAX_DELAY: Duration = Duration::from_secs(15 * 60);

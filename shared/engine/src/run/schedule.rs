@@ -1,8 +1,7 @@
 //! When a feed is due.
 
+use feedflip_core::config::FeedConfig;
 use jiff::Timestamp;
-
-use crate::config::FeedConfig;
 
 /// The latest moment on the feed's schedule that is not after `now`. Each has one run, so a late,
 /// repeated or missed tick neither doubles runs nor shifts them.

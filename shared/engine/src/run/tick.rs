@@ -1,16 +1,16 @@
 //! The tick: starts the feeds that are due, and is the watchdog for all of them.
 
+use feedflip_core::error::Result;
+use feedflip_core::time::{HOUR, age};
 use jiff::Timestamp;
 use tracing::warn;
 
-use crate::Engine;
-use crate::error::Result;
+use super::schedule::latest_slot;
+use crate::engine::Engine;
 use crate::item::Trigger;
 use crate::message::{Job, Message};
 use crate::monitor::alert::AlertKind;
 use crate::monitor::metric::Sample;
-use crate::run::schedule::latest_slot;
-use crate::time::{HOUR, age};
 
 impl Engine {
     /// Each feed and stream gets a message of its own, so that none waits for another's run.

@@ -1,9 +1,10 @@
 //! What a run does to an id, and the record of it that each version keeps.
 
+use feedflip_core::format::Versioned;
+use feedflip_core::record::ChildCounts;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, EntryState, Place};
-use crate::monitor::report::ChildCounts;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -95,4 +96,9 @@ pub(crate) struct Changed {
     pub object: Option<Place>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<String>,
+}
+
+impl Versioned for Changed {
+    /// Websites read this and refuse any higher number, so it stays 1.
+    const FORMAT: u32 = 1;
 }

@@ -1,10 +1,10 @@
 //! An entry of the index.
 
+use feedflip_core::hash::Hash;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Place;
-use crate::hash::Hash;
 
 /// What is known of one id.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,11 +6,12 @@
 use std::mem;
 
 use bytes::Bytes;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, Result};
-use crate::format;
-use crate::hash::Hash;
 use crate::message::RunId;
 use crate::ports::Blobs;
 
@@ -87,11 +88,11 @@ impl<'a> Files<'a> {
         read_checked(self.blobs, key).await
     }
 
-    pub async fn read_document<T: DeserializeOwned>(self, key: &str) -> Result<T> {
+    pub async fn read_document<T: DeserializeOwned + Versioned>(self, key: &str) -> Result<T> {
         format::decode(key, &self.read(key).await?)
     }
 
-    pub async fn read_lines<T: DeserializeOwned>(self, key: &str) -> Result<Vec<T>> {
+    pub async fn read_lines<T: DeserializeOwned + Versioned>(self, key: &str) -> Result<Vec<T>> {
         format::decode_lines(key, self.read(key).await?)
     }
 }

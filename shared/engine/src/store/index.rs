@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use feedflip_core::error::Result;
+use feedflip_core::format::{Versioned, encode_lines};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, EntryState, Files, Place, Row, Table, Upload};
 use crate::concurrent;
-use crate::error::Result;
-use crate::format::encode_lines;
 
 /// Past this many patches some are merged, which bounds the reads for one id.
 const MAX_PATCHES: usize = 16;
@@ -44,6 +44,11 @@ struct Line<'a> {
     state: EntryState,
     #[serde(skip_serializing_if = "Option::is_none")]
     object: Option<&'a Place>,
+}
+
+impl Versioned for Line<'_> {
+    /// Websites read this and refuse any higher number, so it stays 1.
+    const FORMAT: u32 = 1;
 }
 
 impl Shard {

@@ -2,6 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
+use feedflip_core::record::Rules;
+use feedflip_core::time::{DAY, HOUR, age};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
@@ -10,13 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::ChangesFile;
 use super::{Changed, Edit, Entry, Files, Index, Reject, RejectsFile, SourceState, Upload};
 use crate::concurrent;
-use crate::error::{Error, Result};
-use crate::format;
-use crate::hash::Hash;
 use crate::message::RunId;
-use crate::record::Rules;
-
-use crate::time::{DAY, HOUR, age};
 
 /// A feed that has published nothing yet has the default manifest, of version 0.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -59,6 +59,11 @@ pub(crate) struct Manifest {
     pub rejects: Option<RejectsFile>,
     /// Earlier versions, about one an hour, back to the one that was active a day ago.
     pub marks: Vec<Mark>,
+}
+
+impl Versioned for Manifest {
+    /// Websites read this and refuse any higher number, so it stays 1.
+    const FORMAT: u32 = 1;
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -118,6 +123,11 @@ pub(crate) struct Head {
     pub published: Timestamp,
     pub total: u64,
     pub rejects: u64,
+}
+
+impl Versioned for Head {
+    /// Websites read this and refuse any higher number, so it stays 1.
+    const FORMAT: u32 = 1;
 }
 
 impl Head {
@@ -190,8 +200,8 @@ impl Manifest {
 
     /// The warning that its objects may be from before `omit` was what it is in `rules`.
     pub fn unreached_by_omit(&self, rules: &Rules) -> Option<String> {
-        let is_reached =
-            rules.config.omit.is_empty() || self.is_shaped_by(rules.hash, rules.shaping_hash());
+        let is_reached = rules.config.omit.is_empty()
+            || self.is_shaped_by(rules.hash, rules.config.shaping_hash());
         (!is_reached).then(|| {
             "objects from before the rules changed may still have what `omit` names, until a full \
              run reads them. Give a delta feed a full export, as a new file, with `sync --full`"

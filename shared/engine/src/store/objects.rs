@@ -5,13 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-
+use feedflip_core::error::{Error, Result};
+use feedflip_core::hash::Hash;
 use serde::{Deserialize, Serialize};
 
 use super::Files;
 use crate::concurrent;
-use crate::error::{Error, Result};
-use crate::hash::Hash;
 use crate::message::RunId;
 
 /// Reads of objects under way at once.

@@ -4,11 +4,11 @@
 //! order of id may need a part of every pack. Within a pack the objects are in order of id, which
 //! makes that part one range. The larger the portions, the fewer requests a whole version takes.
 
+use feedflip_core::error::Result;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Pack, Place};
-use crate::error::Result;
 
 /// The first portion is small, for a reader that wants only the start. Each next one is twice as
 /// large, up to the last size.

@@ -1,13 +1,13 @@
 //! Writes the manifest that follows another. Nothing is visible until the pointer flips to it.
 
+use feedflip_core::error::Result;
+use feedflip_core::format::encode_lines;
+use feedflip_core::hash::Hash;
 use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::changes::ChangesFile;
 use super::{Edit, Files, Manifest, Pack, RejectsFile, SourceState, Upload};
-use crate::error::Result;
-use crate::format::encode_lines;
-use crate::hash::Hash;
 use crate::message::RunId;
 
 /// What a new manifest has in place of its base's.

@@ -1,16 +1,15 @@
 //! The records that stand refused, each with its input.
 
+use feedflip_core::error::Result;
+use feedflip_core::format::{Versioned, encode_lines};
+use feedflip_core::hash::Hash;
+use feedflip_core::record::{Position, Problem};
+use feedflip_core::text::quote;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Files, Place, hash_in};
-use crate::error::Result;
-use crate::format::encode_lines;
-use crate::hash::Hash;
 use crate::message::RunId;
-use crate::ports::Position;
-use crate::record::Problem;
-use crate::text::quote;
 
 /// The most rejects that are stored where no object depends on them: those without an id, and
 /// those of a run that has failed.
@@ -26,6 +25,10 @@ pub(crate) struct Reject {
     pub input: Place,
     /// Whether the input is a whole record, which other rules might accept.
     pub is_readable: bool,
+}
+
+impl Versioned for Reject {
+    const FORMAT: u32 = 1;
 }
 
 impl Reject {

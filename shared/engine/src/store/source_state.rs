@@ -3,13 +3,13 @@
 
 use std::collections::BTreeMap;
 
+use feedflip_core::error::Result;
+use feedflip_core::format::{Versioned, encode_lines};
+use feedflip_core::hash::Hash;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Files;
-use crate::error::Result;
-use crate::format::encode_lines;
-use crate::hash::Hash;
 use crate::message::RunId;
 use crate::ports::{Applied, AppliedFile};
 
@@ -46,7 +46,12 @@ struct Layer {
 }
 
 /// A name, and `None` if it is no longer in the list.
-type Line = (String, Option<AppliedFile>);
+#[derive(Serialize, Deserialize)]
+struct Line(String, Option<AppliedFile>);
+
+impl Versioned for Line {
+    const FORMAT: u32 = 1;
+}
 
 impl SourceState {
     pub fn keys(&self) -> impl Iterator<Item = &str> {
@@ -64,7 +69,7 @@ impl SourceState {
             applied.insert(name.clone(), AppliedFile { edition: edition.clone(), content: None });
         }
         for layer in &self.applied_layers {
-            for (name, file) in files.read_lines::<Line>(&layer.key).await? {
+            for Line(name, file) in files.read_lines::<Line>(&layer.key).await? {
                 match file {
                     Some(file) => applied.insert(name, file),
                     None => applied.remove(&name),
@@ -94,7 +99,7 @@ impl SourceState {
         }
         // Each layer stays over twice as long as the next, so there are few.
         while let Some(top) = self.applied_layers.pop_if(|top| top.lines <= 2 * lines.len()) {
-            for (name, file) in files.read_lines::<Line>(&top.key).await? {
+            for Line(name, file) in files.read_lines::<Line>(&top.key).await? {
                 lines.entry(name).or_insert(file);
             }
         }
@@ -102,6 +107,7 @@ impl SourceState {
             self.applied.clear();
             lines.retain(|_, file| file.is_some());
         }
+        let lines = Vec::from_iter(lines.into_iter().map(|(name, file)| Line(name, file)));
         let key = files.write(run, "source/applied.jsonl", encode_lines(&lines)).await?;
         self.applied_layers.push(Layer { key, lines: lines.len() });
         Ok(())

@@ -4,6 +4,10 @@
 //! their bytes. Value N is the id of row N, and the rest are those that rows share, by number.
 
 use bytes::Bytes;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,9 +15,6 @@ use zerocopy::little_endian::{I32, I64, U32, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Entry, EntryState, Place};
-use crate::error::{Error, Result};
-use crate::format;
-use crate::hash::Hash;
 
 /// The number of no value.
 const ABSENT: U32 = U32::MAX_VALUE;
@@ -32,6 +33,10 @@ const STATES: [EntryState; 6] = [
 struct Header {
     rows: usize,
     values: usize,
+}
+
+impl Versioned for Header {
+    const FORMAT: u32 = 1;
 }
 
 /// What a scan needs of every row comes first, so that it is fetched from memory in one go.
@@ -243,7 +248,7 @@ impl<'a> Row<'a> {
 }
 
 fn narrow(number: impl TryInto<u32>) -> Result<U32> {
-    let too_large = |_| Error::Refused("a stored file would have over 4 GiB".to_owned());
+    let too_large = |_| Error::Invalid("a stored file would have over 4 GiB".to_owned());
     number.try_into().map(U32::new).map_err(too_large)
 }
 

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use feedflip_core::config::Keep;
+use feedflip_core::error::Result;
+use feedflip_core::time::{HOUR, age};
 use serde::Serialize;
 
-use crate::Engine;
-use crate::config::Keep;
-use crate::error::Result;
+use crate::engine::Engine;
 use crate::item::FeedItem;
 use crate::message::RunId;
 use crate::store::{Files, Head, Manifest};
-use crate::time::{HOUR, age};
 
 /// A pack of which less than this is in use is compacted.
 const MOSTLY_DEAD_PERCENT: u64 = 50;

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use feedflip_core::error::{Error, Result};
 use futures::TryStreamExt;
 use tracing::warn;
 
-use crate::Engine;
 use crate::concurrent;
-use crate::error::{Error, Result};
+use crate::engine::Engine;
 use crate::message::{RunId, RunOptions};
 use crate::monitor::report::RunKind;
 use crate::run::lease::Run;
@@ -43,7 +43,7 @@ impl Engine {
                 Some(more) => emptied += more,
                 None => {
                     let advice = "a run is live or held: try again when it is over";
-                    return Err(Error::Refused(format!("cannot compact {feed}, since {advice}")));
+                    return Err(Error::Conflict(format!("cannot compact {feed}, since {advice}")));
                 }
             }
         }

@@ -1,15 +1,16 @@
 //! Notices when a feed's state and its files are not of the same moment, as after a restore of only
 //! one of them. Whatever writes would then make things worse, so it asks here first.
 
-use crate::Engine;
-use crate::error::{Error, Result};
+use feedflip_core::error::{Error, Result};
+
+use crate::engine::Engine;
 use crate::item::FeedItem;
 use crate::store::Head;
 
 impl Engine {
     pub(crate) async fn check_state_matches_files(&self, feed: &str) -> Result<()> {
         match self.find_mismatch(feed).await? {
-            Some(mismatch) => Err(Error::Refused(mismatch)),
+            Some(mismatch) => Err(Error::Conflict(mismatch)),
             None => Ok(()),
         }
     }

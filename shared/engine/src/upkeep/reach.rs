@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use feedflip_core::error::{Error, Result};
+use feedflip_core::time::age;
 use futures::TryStreamExt;
 
-use crate::Engine;
-use crate::error::{Error, Result};
+use crate::engine::Engine;
 use crate::item::FeedItem;
 use crate::store::{Files, Manifest, RejectsFile};
-use crate::time::age;
 
 type Keys = BTreeSet<Arc<str>>;
 

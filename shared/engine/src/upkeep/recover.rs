@@ -2,11 +2,11 @@
 //!
 //! No version number is given to other content, since followers would miss the change.
 
+use feedflip_core::error::{Error, Result};
 use jiff::Timestamp;
 
 use super::remains::Remains;
-use crate::Engine;
-use crate::error::{Error, Result};
+use crate::engine::Engine;
 use crate::item::{Ending, FeedItem};
 use crate::message::RunId;
 use crate::monitor::alert::{AlertKind, Finding};
@@ -37,7 +37,7 @@ impl Engine {
                 // Garbage collection raises it before it deletes, so this is its fence.
                 if item.oldest_kept != seen.oldest_kept {
                     let advice = "garbage was collected meanwhile: run it again";
-                    return Err(Error::Refused(format!("cannot recover {feed}, since {advice}")));
+                    return Err(Error::Conflict(format!("cannot recover {feed}, since {advice}")));
                 }
                 let ending = recovery.apply(item, zero.clone(), now);
                 item.end(ending, now).ok_or(Error::LostLock)

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use feedflip_core::error::{Result, unless_damaged};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
 use crate::concurrent;
-use crate::error::{Result, unless_damaged};
 use crate::store::{Entry, Files, Head, Manifest, Op, READ_AHEAD};
 
 pub(super) struct Remains<'a> {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use feedflip_core::error::{Error, Result};
 use futures::TryStreamExt;
 use serde::Serialize;
 
-use crate::Engine;
 use crate::concurrent;
-use crate::error::{Error, Result};
+use crate::engine::Engine;
 use crate::item::FeedItem;
 use crate::store::{Manifest, Pack, READ_AHEAD};
 

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use feedflip_core::error::SourceError;
+use feedflip_core::record::{Detail, Rules};
+use feedflip_core::time::{DAY, age};
 use jiff::Timestamp;
 
-use crate::error::SourceError;
-use crate::ports::{Detail, Sources};
+use crate::ports::Sources;
 use crate::rate::pace::Pace;
-use crate::record::Rules;
 use crate::run::batch::Task;
 use crate::store::EntryState;
-use crate::time::{DAY, age};
 
 /// For each task, the detail that takes the place of its record, if there is to be one.
 pub(super) async fn fetch(

@@ -4,25 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-
+use feedflip_core::config::Layout;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::hash::Hash;
+use feedflip_core::record::{Detail, Judgement, Problem, Rules};
+use feedflip_core::text::quote;
+use feedflip_core::time::{if_credible, later};
+use feedflip_core::{format, record};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::details;
 use crate::concurrent;
-use crate::config::Layout;
-use crate::error::{Error, Result};
-use crate::format;
-use crate::hash::Hash;
 use crate::message::RunId;
 use crate::monitor::report::Tally;
-use crate::ports::{Detail, Sources};
+use crate::ports::Sources;
 use crate::rate::pace::Pace;
-use crate::record::{self, Judgement, Problem, Rules};
 use crate::run::batch::{BATCH_FILE, Done, Occurrence, RecordHashes, Task};
 use crate::store::{Edit, Entry, EntryState, Files, Pack, Place, Reject};
-use crate::text::quote;
-use crate::time::{if_credible, later};
 
 /// Tasks under way at once. Most wait for the old version of their object.
 const CONCURRENCY: usize = 16;

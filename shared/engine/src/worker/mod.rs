@@ -3,19 +3,19 @@
 mod details;
 mod judge;
 
+use feedflip_core::error::{Error, Result, SourceError};
+use feedflip_core::format;
+use feedflip_core::hash::Hash;
 use jiff::Timestamp;
 use tracing::{info, warn};
 
 use self::judge::Judge;
-use crate::Engine;
-use crate::error::{Error, Result, SourceError};
-use crate::format;
-use crate::hash::Hash;
+use crate::engine::Engine;
 use crate::item::Lock;
 use crate::message::{Job, MAX_HOPS, Work};
 use crate::monitor::report::RunKind;
 use crate::run::batch::Receipt;
-use crate::run::pinned::Pinned;
+use crate::run::pinned::read_pinned_rules;
 use crate::run::put_off::Met;
 
 impl Engine {
@@ -64,7 +64,7 @@ impl Engine {
             return Ok(state.finish_batch(feed, run, &name, &receipt).await.map(drop)?);
         }
         let files = self.files(feed);
-        let rules = Pinned::read(files, &lock.run, lock.config).await?;
+        let rules = read_pinned_rules(files, &lock.run, lock.config).await?;
         let judge = Judge {
             files,
             rules: &rules,

@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use feedflip_engine::config::Bundle;
-use feedflip_engine::{CountQuery, Engine, Error, Message, PeriodCount};
+use feedflip_core::config::Bundle;
+use feedflip_core::error::Error;
+use feedflip_engine::{CountQuery, Engine, Message, PeriodCount};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -116,7 +117,8 @@ impl Script {
         let actor = Actor::new(&self.world, task, None);
         self.world.spawn(async move {
             match actor.act(async |engine| work(engine).await).await {
-                None | Some(Ok(()) | Err(Error::Store(_) | Error::Refused(_))) => {}
+                None
+                | Some(Ok(()) | Err(Error::Store(_) | Error::Conflict(_) | Error::Invalid(_))) => {}
                 Some(Err(error)) => panic!("{task} failed: {error}"),
             }
         });

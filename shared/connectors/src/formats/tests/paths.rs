@@ -1,6 +1,6 @@
 //! A path means the same to a reader as it does in a record.
 
-use feedflip_engine::config::Path;
+use feedflip_core::record::Path;
 
 use super::*;
 

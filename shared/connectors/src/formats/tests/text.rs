@@ -1,6 +1,6 @@
 //! The text that a field ends up with.
 
-use feedflip_engine::config::Charset;
+use feedflip_core::config::Charset;
 
 use super::*;
 

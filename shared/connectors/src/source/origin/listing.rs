@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use feedflip_engine::SourceError::{self, Failed};
+use feedflip_core::error::SourceError::{self, Failed};
 use jiff::Timestamp;
 
 use super::file::edition_of;

@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
-use feedflip_engine::SourceError;
+use feedflip_core::error::SourceError;
 use futures::{StreamExt, stream};
 use reqwest::header::{
     ACCEPT_RANGES, CONTENT_RANGE, DATE, ETAG, HeaderMap, HeaderName, IF_MODIFIED_SINCE,

@@ -6,8 +6,8 @@ use std::io::{self, Cursor, Read};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use feedflip_engine::SourceError;
-use feedflip_engine::config::{Charset, FeedConfig, Size};
+use feedflip_core::config::{Charset, FeedConfig, Size};
+use feedflip_core::error::SourceError;
 use flate2::read::MultiGzDecoder;
 
 use crate::formats::{Decoder, needs_decoder};

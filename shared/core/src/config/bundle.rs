@@ -1,0 +1,53 @@
+//! A configuration together with the files it names, in a form that can be stored.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::explain::Source;
+use super::lint::{Findings, lint};
+use super::{Config, ConfigError, load};
+use crate::format::Versioned;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bundle {
+    /// The configuration's file name, for messages.
+    name: String,
+    text: String,
+    files: BTreeMap<String, String>,
+}
+
+impl Versioned for Bundle {
+    const FORMAT: u32 = 1;
+}
+
+impl Bundle {
+    /// The largest configuration, schema or template, in bytes.
+    pub const MAX_FILE_BYTES: u64 = 4 << 20;
+
+    /// Checks the configuration `text`, and gathers the files it names through `read`.
+    pub fn gather(
+        name: &str,
+        text: &str,
+        read: impl Fn(&str) -> Result<String, String>,
+    ) -> Result<Self, ConfigError> {
+        let mut files = BTreeMap::new();
+        load::load(name, text, &mut |file| {
+            let content = read(file)?;
+            files.insert(file.to_owned(), content.clone());
+            Ok(content)
+        })?;
+        Ok(Self { name: name.to_owned(), text: text.to_owned(), files })
+    }
+
+    /// Finds what loads but cannot work.
+    pub fn check(&self) -> Result<Findings, ConfigError> {
+        Ok(lint(&self.config()?, Source::new(&self.name, &self.text)))
+    }
+
+    pub fn config(&self) -> Result<Config, ConfigError> {
+        load::load(&self.name, &self.text, &mut |file| {
+            self.files.get(file).cloned().ok_or_else(|| "it was not pushed".to_owned())
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! The configuration: what users write in `feedflip.toml`.
+
+mod bundle;
+mod check;
+mod destination;
+mod explain;
+mod feed;
+mod hashes;
+mod http;
+mod limits;
+mod lint;
+mod load;
+mod stream;
+mod stream_summary;
+mod values;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::{Deserialize, Serialize};
+
+pub use self::bundle::Bundle;
+pub use self::destination::TemplateText;
+pub use self::destination::{Destination, DestinationKind, ExportFormat, Method};
+pub use self::feed::{Child, Guard, GuardAction, Keep, Layout, Schema};
+pub use self::feed::{Decimal, FeedConfig, Files, Format, IdPaths, Mode, Type};
+pub use self::http::{Basic, Http, Incremental, OAuth2, Paging, PagingKind, Rate};
+pub use self::limits::{Limits, MAX_EVENT_BYTES, Size};
+pub use self::lint::Findings;
+pub use self::stream::{CountConfig, LateRule, Per, StreamConfig};
+pub use self::stream_summary::Section;
+pub use self::values::Share;
+pub use self::values::{Charset, Name, Period, SourceKind, TimeOfDay, WithSecrets, Zone};
+pub use crate::record::{Expression, Path};
+use crate::text::{nearest, sample};
+
+/// A checked configuration, made by [`Bundle::config`].
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// The feeds, by name.
+    #[serde(default)]
+    pub feeds: BTreeMap<Name, FeedConfig>,
+    /// The streams of events, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub events: BTreeMap<Name, StreamConfig>,
+    #[serde(default)]
+    pub alerts: AlertsConfig,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct AlertsConfig {
+    /// A URL that gets each alert as a JSON POST.
+    pub webhook: Option<WithSecrets>,
+}
+
+impl Config {
+    pub fn feed(&self, name: &str) -> Result<&FeedConfig, ConfigError> {
+        find("feed", &self.feeds, name)
+    }
+
+    pub fn stream(&self, name: &str) -> Result<&StreamConfig, ConfigError> {
+        find("stream", &self.events, name)
+    }
+
+    pub fn destination(&self, feed: &str, name: &str) -> Result<&Destination, ConfigError> {
+        find("destination", &self.feed(feed)?.destinations, name)
+    }
+
+    /// The environment variables that its secrets name.
+    pub fn variables(&self) -> BTreeSet<String> {
+        let mut texts = Vec::from_iter(&self.alerts.webhook);
+        for feed in self.feeds.values() {
+            texts.push(&feed.source);
+            texts.extend(feed.http.texts_with_secrets());
+            texts.extend(feed.incremental.iter().flat_map(|own| own.query.values()));
+        }
+        let mut names = BTreeSet::from_iter(texts.into_iter().flat_map(WithSecrets::names));
+        for to in self.feeds.values().flat_map(|feed| feed.destinations.values()) {
+            let (http, removal) = (to.http(), to.delete.iter().flat_map(|removal| &removal.url));
+            let texts = to.url.iter().chain(removal).chain(http.texts_with_secrets());
+            names.extend(texts.flat_map(WithSecrets::names));
+        }
+        names.retain(|name| WithSecrets::parameter_in(name).is_none());
+        names
+    }
+
+    /// A JSON Schema of the file, for editors. Draft 7 is the newest that they all read.
+    pub fn json_schema() -> serde_json::Value {
+        let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>();
+        schema.insert("title".to_owned(), "feedflip.toml".into());
+        schema.remove("description");
+        schema.to_value()
+    }
+
+    /// The configuration as TOML, with every default filled in and no secret read.
+    pub fn to_toml(&self) -> Result<String, ConfigError> {
+        toml::to_string(self).map_err(|error| ConfigError(error.to_string()))
+    }
+}
+
+fn find<'a, T>(kind: &str, all: &'a BTreeMap<Name, T>, name: &str) -> Result<&'a T, ConfigError> {
+    all.get(name).ok_or_else(|| {
+        let hint = match nearest(name, all.keys().map(Name::as_str)) {
+            Some(nearest) => format!("the nearest is {nearest:?}"),
+            None if all.is_empty() => "the configuration has none".to_owned(),
+            None => format!("the configuration has {}", sample(all.keys().map(Name::as_str))),
+        };
+        ConfigError(format!("there is no {kind} named {name:?}; {hint}"))
+    })
+}
+
+/// A mistake in the configuration.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub String);

@@ -1,0 +1,100 @@
+//! A stream's definition in plain words, with its limits.
+
+use serde::Serialize;
+
+use super::{CountConfig, LateRule, MAX_EVENT_BYTES, Per, StreamConfig};
+use crate::record::Path;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Section {
+    pub title: String,
+    pub lines: Vec<String>,
+}
+
+impl StreamConfig {
+    pub fn in_words(&self) -> Vec<Section> {
+        parts(self)
+    }
+}
+
+fn section(title: &str, lines: impl Into<Vec<String>>) -> Section {
+    Section { title: title.to_owned(), lines: lines.into() }
+}
+
+fn parts(config: &StreamConfig) -> Vec<Section> {
+    let StreamConfig { id, time, window, lateness, future, max_age, .. } = config;
+    let mut counts: Vec<_> =
+        config.counts.iter().map(|(name, count)| format!("{name}: {}.", counted(count))).collect();
+    counts.extend(config.counts.is_empty().then(|| "Only the totals of the stream.".to_owned()));
+    counts.extend(config.sync.iter().map(|sync| {
+        format!("Each counted event syncs its `{}` in the feed {}.", sync.id, sync.feed)
+    }));
+    let fate = match config.late {
+        LateRule::Store => "It is kept for `events late`, and is in no count.",
+        LateRule::Discard => "It is in no count, and only the raw archive has it.",
+        LateRule::Update => "It is counted, as a revision if its period has closed.",
+    };
+    vec![
+        section("1. What is counted", counts),
+        section(
+            "2. What makes two events one",
+            [format!("The same `{id}`, from the producer. An event without one is invalid.")],
+        ),
+        section(
+            "3. For how long",
+            [format!("The window is {window}, from the later of an event's time and its arrival.")],
+        ),
+        section(
+            "4. When an event happened",
+            [
+                format!(
+                    "At `{time}`. Hours and days are those of {}.",
+                    String::from(config.timezone.clone())
+                ),
+                format!(
+                    "One dated over {future} after its arrival is from the future: kept, and not counted."
+                ),
+                format!("One dated over {max_age} before it is invalid."),
+            ],
+        ),
+        section(
+            "5. Late events",
+            [
+                format!("An event is late if it arrives over {lateness} after its time. {fate}"),
+                format!(
+                    "A period closes {lateness} after its end, and then changes only as a new revision."
+                ),
+            ],
+        ),
+        limits(config),
+    ]
+}
+
+fn counted(count: &CountConfig) -> String {
+    let names =
+        |paths: &[Path]| Vec::from_iter(paths.iter().map(|path| format!("`{path}`"))).join(" and ");
+    let mut text = match count.unique.is_empty() {
+        true => "events".to_owned(),
+        false => {
+            format!("distinct values of {}, where there is one, in events", names(&count.unique))
+        }
+    };
+    text.extend(count.filter.iter().map(|filter| format!(" for which {filter:?} holds")));
+    text.extend((!count.by.is_empty()).then(|| format!(", by {}", names(&count.by))));
+    text + if count.per == Per::Hour { ", per hour" } else { ", per day" }
+}
+
+fn limits(config: &StreamConfig) -> Section {
+    let repeat = match config.late {
+        LateRule::Update => "is late, and is counted a second time",
+        _ => "is late, so it is not counted again",
+    };
+    let lines = [
+        format!("A duplicate that arrives after the window {repeat}."),
+        "An id that is used again after the window, with a new time, is a new event.".to_owned(),
+        "Of two different events with one id, the first to arrive counts.".to_owned(),
+        format!("A recount reaches back {}, for which the raw events are kept.", config.keep),
+        format!("An event may have {} KiB, and its id 1,024 bytes.", MAX_EVENT_BYTES >> 10),
+    ];
+    section("Limits", lines)
+}

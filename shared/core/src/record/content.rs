@@ -1,0 +1,241 @@
+//! A record's content, apart from how it was written.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::json::Verbatim;
+use super::salvage::depth;
+use crate::config::Limits;
+use crate::format::{from_json, to_json};
+use crate::hash::Hash;
+use crate::text::clip;
+
+/// The most changed fields that are remembered for one update.
+const MAX_FIELDS: usize = 20;
+
+/// Parses a record or an object, which has to be a JSON object.
+pub fn parse(text: &[u8]) -> Result<Value, String> {
+    parse_within(text, Limits::MAX_DEPTH)
+}
+
+pub fn parse_within(text: &[u8], most_levels: usize) -> Result<Value, String> {
+    match parse_value(text, most_levels)? {
+        value @ Value::Object(_) => Ok(value),
+        _ => Err("it is not a JSON object".to_owned()),
+    }
+}
+
+/// Parses any JSON from a source or a portal. Use this and not `serde_json`, which gives some keys
+/// a meaning of its own.
+pub fn parse_json(text: &[u8]) -> Result<Value, String> {
+    parse_value(text, Limits::MAX_DEPTH)
+}
+
+fn parse_value(text: &[u8], most_levels: usize) -> Result<Value, String> {
+    // serde_json stops at this depth by itself, which spares most records a look at theirs.
+    const OWN_LIMIT: usize = 127;
+    match from_json(text) {
+        Ok(Verbatim(value)) if most_levels >= OWN_LIMIT => Ok(value),
+        _ if depth(text) > most_levels => {
+            Err(format!("it is nested more than {most_levels} levels deep"))
+        }
+        Ok(Verbatim(value)) => Ok(value),
+        Err(_) => parse_at_any_depth(text).map_err(|error| format!("it is not JSON: {error}")),
+    }
+}
+
+fn parse_at_any_depth(text: &[u8]) -> serde_json::Result<Value> {
+    let mut parser = serde_json::Deserializer::from_slice(text);
+    parser.disable_recursion_limit();
+    let Verbatim(value) = Verbatim::deserialize(&mut parser)?;
+    parser.end().map(|()| value)
+}
+
+/// How many lists and objects lie inside each other in `value`.
+pub(super) fn levels(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(levels).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(levels).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+/// The text that `serde_json` would write. That looks at each byte by itself for what to escape,
+/// which took a tenth of a first load.
+pub fn to_text(value: &Value, size: usize) -> Vec<u8> {
+    let mut text = Vec::with_capacity(size + 16);
+    write_json(value, &mut text);
+    text
+}
+
+fn write_json(value: &Value, out: &mut Vec<u8>) {
+    match value {
+        Value::String(text) => write_string(text, out),
+        Value::Number(number) => out.extend_from_slice(number.as_str().as_bytes()),
+        Value::Array(items) => {
+            out.push(b'[');
+            for (index, item) in items.iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                write_json(item, out);
+            }
+            out.push(b']');
+        }
+        Value::Object(fields) => {
+            out.push(b'{');
+            for (index, (name, value)) in fields.iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                write_string(name, out);
+                out.push(b':');
+                write_json(value, out);
+            }
+            out.push(b'}');
+        }
+        Value::Null | Value::Bool(_) => out.extend_from_slice(to_json(value).as_bytes()),
+    }
+}
+
+fn write_string(text: &str, out: &mut Vec<u8>) {
+    let bytes = text.as_bytes();
+    // Without an early exit this is vectorised.
+    if bytes.iter().fold(false, |is_odd, &byte| is_odd | (byte < b' ' && byte != b'\n')) {
+        return out.extend_from_slice(to_json(&text).as_bytes());
+    }
+    out.push(b'"');
+    let mut start = 0;
+    for at in memchr::memchr3_iter(b'"', b'\\', b'\n', bytes) {
+        out.extend_from_slice(&bytes[start..at]);
+        out.extend([b'\\', if bytes[at] == b'\n' { b'n' } else { bytes[at] }]);
+        start = at + 1;
+    }
+    out.extend_from_slice(&bytes[start..]);
+    out.push(b'"');
+}
+
+/// A hash that key order, white space and escapes leave alone. It is part of the stored form.
+pub(super) fn fingerprint(seed: Hash, value: &Value) -> Hash {
+    fingerprint_with(seed, value, |number| number.into())
+}
+
+/// The same, with each number in the spelling that `spell` gives it.
+pub(super) fn fingerprint_with(seed: Hash, value: &Value, spell: fn(&str) -> Cow<'_, str>) -> Hash {
+    let mut canonical = Vec::with_capacity(2048);
+    write_canonical(value, spell, &mut canonical);
+    seed.and(&canonical)
+}
+
+fn write_canonical(value: &Value, spell: fn(&str) -> Cow<'_, str>, out: &mut Vec<u8>) {
+    match value {
+        Value::Null => out.push(b'0'),
+        Value::Bool(true) => out.push(b't'),
+        Value::Bool(false) => out.push(b'f'),
+        Value::Number(number) => write_text(b'n', &spell(number.as_str()), out),
+        Value::String(text) => write_text(b's', text, out),
+        Value::Array(items) => {
+            out.push(b'[');
+            items.iter().for_each(|item| write_canonical(item, spell, out));
+            out.push(b']');
+        }
+        Value::Object(fields) => {
+            let mut fields: Vec<_> = fields.iter().collect();
+            fields.sort_unstable_by_key(|(name, _)| *name);
+            out.push(b'{');
+            for (name, value) in fields {
+                write_text(b'k', name, out);
+                write_canonical(value, spell, out);
+            }
+            out.push(b'}');
+        }
+    }
+}
+
+fn write_text(kind: u8, text: &str, out: &mut Vec<u8>) {
+    out.push(kind);
+    out.extend_from_slice(text.as_bytes());
+    // This byte never occurs in UTF-8, so it ends the text without escaping.
+    out.push(0xff);
+}
+
+/// The paths at which two objects differ. A list counts as one field.
+pub fn changed_fields(old: &Value, new: &Value) -> Vec<String> {
+    let mut paths = Vec::new();
+    differences(Some(old), Some(new), &mut Vec::new(), &mut paths);
+    if paths.len() > MAX_FIELDS {
+        paths.truncate(MAX_FIELDS);
+        paths.push("…".to_owned());
+    }
+    paths
+}
+
+fn differences<'a>(
+    old: Option<&'a Value>,
+    new: Option<&'a Value>,
+    path: &mut Vec<&'a str>,
+    found: &mut Vec<String>,
+) {
+    if old == new || found.len() > MAX_FIELDS {
+        return;
+    }
+    let (Some(Value::Object(old)), Some(Value::Object(new))) = (old, new) else {
+        return found.push(clip(&path.join("."), 200));
+    };
+    for name in new.keys().chain(old.keys().filter(|name| !new.contains_key(*name))) {
+        path.push(name);
+        differences(old.get(name), new.get(name), path, found);
+        path.pop();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn print(text: &str) -> Hash {
+        fingerprint(Hash::default(), &parse(text.as_bytes()).unwrap())
+    }
+
+    #[test]
+    fn only_content_changes_a_fingerprint() {
+        assert_eq!(print(r#"{"a":"é","b":[1,2]}"#), print(r#"{ "b": [1, 2], "a": "\u00e9" }"#));
+        for (one, other) in [
+            (r#"{"a":[1,2]}"#, r#"{"a":[2,1]}"#),
+            (r#"{"a":1}"#, r#"{"a":"1"}"#),
+            (r#"{"a":["x","y"]}"#, r#"{"a":["xsy"]}"#),
+            (r#"{"a":9007199254740992}"#, r#"{"a":9007199254740993}"#),
+            (r#"{"a":null}"#, "{}"),
+        ] {
+            assert_ne!(print(one), print(other), "{one}");
+        }
+    }
+
+    #[test]
+    fn an_object_is_written_as_serde_json_would() {
+        let texts = Vec::from_iter(('\0'..='é').map(|odd| format!("{odd}a\"\\\n{odd}")));
+        let value = json!({"\"": texts, "": [{}, [], null, true, -1.50, {"a": false, "b": ""}]});
+        assert_eq!(to_text(&value, 0), value.to_string().as_bytes());
+    }
+
+    #[test]
+    fn the_depth_limit_is_exact() {
+        let nested =
+            |levels: usize| format!("{}1{}", r#"{"a":"#.repeat(levels), "}".repeat(levels));
+        for limit in [3, 127, 128, Limits::MAX_DEPTH] {
+            assert!(parse_within(nested(limit).as_bytes(), limit).is_ok());
+            assert!(
+                parse_within(nested(limit + 1).as_bytes(), limit)
+                    .unwrap_err()
+                    .contains("levels deep")
+            );
+        }
+    }
+
+    #[test]
+    fn changed_fields_are_named_by_path() {
+        let old = json!({"a": {"b": 1, "c": 1}, "list": [1], "gone": 1});
+        let new = json!({"a": {"b": 2, "c": 1}, "list": [1, 2], "new": 1});
+        assert_eq!(changed_fields(&old, &new), ["a.b", "list", "new", "gone"]);
+    }
+}

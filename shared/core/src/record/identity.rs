@@ -1,0 +1,227 @@
+//! The coordinator's look at a record: which object it is, and whether it has changed.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Detail, Judgement, Path, Problem, Record, Rules, content, salvage};
+use crate::format::to_json;
+use crate::hash::Hash;
+
+#[derive(Debug, PartialEq)]
+pub enum Identity {
+    Readable {
+        id: String,
+        modified: Option<Timestamp>,
+        fingerprint: Hash,
+        scope: Option<String>,
+    },
+    Broken {
+        id: Option<String>,
+        problem: Problem,
+        /// Whether an object that is absent from the scan may be in this record.
+        may_hide_others: bool,
+    },
+}
+
+impl Rules {
+    /// The hash by which a record is known again without being converted or parsed.
+    pub fn raw_hash(&self, record: &Record) -> Hash {
+        match &record.converter {
+            Some(converter) => self.hash.and(&converter.salt().to_le_bytes()).and(&record.text),
+            None => self.hash.and(&record.text),
+        }
+    }
+
+    /// Also takes what the feed omits out of the record's text, before any of that is stored.
+    /// Adds the paths that had anything to `omitted`.
+    pub fn identify(&self, record: &mut Record, omitted: &mut BTreeSet<Path>) -> Identity {
+        let (identity, kept) = self.read(record, omitted);
+        if !self.config.omit.is_empty() {
+            // Nothing can be taken out of a text that cannot be read, so only its hash is kept.
+            let withheld = || format!("withheld because of `omit`: {}", Hash::of(&record.text));
+            record.text = kept.unwrap_or_else(withheld).into();
+        }
+        identity
+    }
+
+    /// With the record's text, if it is readable and the feed omits anything.
+    fn read(&self, record: &Record, omitted: &mut BTreeSet<Path>) -> (Identity, Option<String>) {
+        let broken = |text: &[u8], reason, may_hide_others: bool| {
+            let id = self.id(|path| salvage::scalar_at(text, path).ok_or("is absent")).ok();
+            let may_hide_others = may_hide_others || id.is_none();
+            (Identity::Broken { id, problem: Problem::new(None, reason), may_hide_others }, None)
+        };
+        if let Some(flaw) = &record.flaw {
+            return broken(&flaw.readable, flaw.reason.clone(), flaw.may_hide_others);
+        }
+        let mut value = match self.parse(&record.text) {
+            Ok(value) => value,
+            // Broken text may be two records run together.
+            Err(reason) => return broken(&record.text, reason, true),
+        };
+        let id = self.id(|path| id_part(&value, &record.text, path));
+        for path in &self.config.omit {
+            if !omitted.contains(path) && !path.find(&value).is_empty() {
+                omitted.insert(path.clone());
+            }
+        }
+        let kept = self.omit(&mut value).then(|| to_json(&value));
+        let identity = match id {
+            Ok(id) => Identity::Readable {
+                id,
+                // An unreadable time is the worker's to report, since a withdrawal outranks it.
+                modified: self.modified(&value).unwrap_or_default(),
+                scope: self.scope_of(&value),
+                fingerprint: self.fingerprint(value),
+            },
+            Err(problem) => Identity::Broken { id: None, problem, may_hide_others: true },
+        };
+        (identity, kept)
+    }
+
+    /// A list that only points at details may hold bare ids. Each is made a record with that id.
+    pub fn with_bare_id_wrapped(&self, mut record: Record) -> Record {
+        if let (Some(_), [path]) = (&self.config.http.detail, self.config.id.paths())
+            && record.converter.is_none()
+            && matches!(record.text.first(), Some(b'"' | b'-' | b'0'..=b'9'))
+        {
+            record.text =
+                [b"{", to_json(path).as_bytes(), b":", &record.text, b"}"].concat().into();
+        }
+        record
+    }
+
+    /// Checks that a detail is the object that was asked for, rather than an error in a 200.
+    pub fn check_detail(&self, id: &str, detail: Detail) -> Result<Bytes, Problem> {
+        let refuse = |reason| Problem::new(None, reason);
+        let text =
+            detail.map_err(|cause| refuse(format!("its detail cannot be fetched: {cause}")))?;
+        let most = self.config.limits.record_size;
+        if text.len() as u64 > most.0 {
+            return Err(refuse(format!("its detail is larger than {most}")));
+        }
+        let value = self
+            .parse(&text)
+            .map_err(|reason| refuse(format!("its detail is unusable: {reason}")))?;
+        match self.id(|path| id_part(&value, &text, path)) {
+            Ok(found) if found == id => Ok(text),
+            _ => Err(refuse(
+                "its detail does not have its id, so it may be an error message".to_owned(),
+            )),
+        }
+    }
+
+    /// An ignored field is no change in itself, but what the rules make of it is one.
+    fn fingerprint(&self, record: Value) -> Hash {
+        if self.config.ignore.is_empty() {
+            return content::fingerprint(self.hash, &record);
+        }
+        let judged =
+            self.sort_out(record.clone()).and_then(|(judgement, record)| match judgement {
+                Judgement::Wanted => Ok((judgement, Some(self.finish(record)?))),
+                _ => Ok((judgement, None)),
+            });
+        let (judgement, published) =
+            judged.map_or((None, None), |(judgement, form)| (Some(judgement), form));
+        let form = published.unwrap_or(record);
+        let verdict = to_json(&(judgement, self.group(&form), self.scope_of(&form)));
+        content::fingerprint(self.hash.and(verdict.as_bytes()), &self.without_ignored(form))
+    }
+
+    /// Builds the id from what `read` finds at each of its paths.
+    fn id(&self, read: impl Fn(&Path) -> Result<String, &'static str>) -> Result<String, Problem> {
+        let paths = self.config.id.paths();
+        let mut id = String::new();
+        for path in paths {
+            let refuse = |why: &str| Problem::at(path, format!("the id `{path}` {why}"));
+            let part = read(path).map_err(refuse)?;
+            if part.trim().is_empty() {
+                return Err(refuse("is empty"));
+            }
+            if !id.is_empty() {
+                id.push(':');
+            }
+            match paths.len() {
+                1 => id = part,
+                _ => id.push_str(&part.replace('\\', "\\\\").replace(':', "\\:")),
+            }
+            let most = self.config.limits.id_length;
+            if id.len() > most {
+                return Err(refuse(&format!("is longer than {most} bytes")));
+            }
+        }
+        Ok(id)
+    }
+}
+
+pub fn id_part(record: &Value, text: &[u8], path: &Path) -> Result<String, &'static str> {
+    match path.find(record).as_slice() {
+        [] | [Value::Null] => Err("is absent"),
+        // Parsing respells an exponent, and an id is exact.
+        [Value::Number(number)] if number.as_str().contains(['e', 'E']) => {
+            Ok(salvage::scalar_at(text, path).unwrap_or_else(|| number.to_string()))
+        }
+        [value] => plain_text(value).map(str::to_owned).ok_or("is neither text nor a number"),
+        _ => Err("has several values"),
+    }
+}
+
+/// The text of a string, a number, or an XML element that also has attributes.
+pub(super) fn plain_text(value: &Value) -> Option<&str> {
+    match value {
+        Value::String(text) => Some(text),
+        Value::Number(number) => Some(number.as_str()),
+        Value::Object(fields) => fields.get("#text")?.as_str(),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::Position;
+
+    fn identify(id: &str, text: &str) -> Identity {
+        let config = toml::from_str(&format!("source = 'a'\nid = {id}")).unwrap();
+        let mut record = Record::new(text.to_owned(), Position::Line(1));
+        Rules::new(config).unwrap().identify(&mut record, &mut BTreeSet::new())
+    }
+
+    #[test]
+    fn ids_are_exact_strings() {
+        for (key, text, expected) in [
+            ("'id'", r#"{"id": "007"}"#, "007"),
+            ("'id'", r#"{"id": 7}"#, "7"),
+            ("'id'", r#"{"id": 1e3}"#, "1e3"),
+            ("'id'", r#"{"id": 9007199254740993}"#, "9007199254740993"),
+            ("'id'", r##"{"id": {"@kind": "k", "#text": "a:b"}}"##, "a:b"),
+            ("['a', 'b']", r#"{"a": "x:y", "b": "z\\"}"#, r"x\:y:z\\"),
+        ] {
+            let identity = identify(key, text);
+            assert!(
+                matches!(&identity, Identity::Readable { id, .. } if id == expected),
+                "{identity:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_record_without_a_usable_id_says_why() {
+        let long = format!(r#"{{"id": "{}"}}"#, "x".repeat(1025));
+        for (text, why) in [
+            ("{}", "is absent"),
+            (r#"{"id": " "}"#, "is empty"),
+            (r#"{"id": true}"#, "neither text nor a number"),
+            ("[1]", "not a JSON object"),
+            (&long, "longer than"),
+        ] {
+            let Identity::Broken { id: None, problem, .. } = identify("'id'", text) else {
+                panic!("{text} was given an id");
+            };
+            assert!(problem.reason.contains(why), "{}", problem.reason);
+        }
+    }
+}

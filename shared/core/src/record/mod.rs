@@ -1,0 +1,31 @@
+//! The rules of the data: what a record's id is, when it has changed, and whether it is good.
+
+mod children;
+mod content;
+mod currency;
+mod expression;
+mod identity;
+mod input;
+mod json;
+mod moment;
+mod object;
+mod path;
+mod pipeline;
+mod rules;
+mod salvage;
+mod schema;
+mod types;
+mod validate;
+
+pub use self::children::{ChildCounts, count_children};
+pub use self::content::parse_json;
+pub use self::content::{changed_fields, parse, parse_within, to_text};
+pub use self::expression::Expression;
+pub use self::identity::{Identity, id_part};
+pub use self::input::{Converter, Detail, Flaw, Position, Record};
+pub use self::moment::is_usable_format as is_usable_time_format;
+pub use self::moment::parse_time;
+pub use self::object::Object;
+pub use self::path::Path;
+pub use self::rules::{Judgement, Problem, Rules};
+pub use self::schema::CompiledSchema;

@@ -1,0 +1,230 @@
+//! Escapes each value for the spot where it lands: in or outside quotes, a CDATA section or a path.
+//!
+//! A macro's output is captured before anyone knows that spot. So values are only marked when they
+//! are printed, and escaped here, where all the output passes in order.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::format::to_json;
+
+// Unicode sets these aside for a program's own use. Values lose them, so none can forge a mark.
+const TEXT: char = '\u{fdd0}';
+const JSON: char = '\u{fdd1}';
+const END: char = '\u{fdd2}';
+const MARKS: [char; 3] = [TEXT, JSON, END];
+
+const SEPARATORS: [char; 6] = [',', ';', '\t', '|', '\n', '\r'];
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Markup {
+    Url,
+    Form,
+    Json,
+    Xml,
+    Csv,
+    Plain,
+}
+
+impl Markup {
+    pub fn of_content_type(content_type: &str) -> Option<Self> {
+        let content_type = content_type.to_ascii_lowercase();
+        let known = [
+            ("json", Self::Json),
+            ("xml", Self::Xml),
+            ("html", Self::Xml),
+            ("urlencoded", Self::Form),
+            ("csv", Self::Csv),
+            ("text/plain", Self::Plain),
+        ];
+        known.into_iter().find(|(word, _)| content_type.contains(word)).map(|(_, markup)| markup)
+    }
+
+    /// By its last extension that says something, as in `homes.xml.j2`.
+    pub fn of_file(path: &str) -> Option<Self> {
+        let name = path.rsplit('/').next()?.to_ascii_lowercase();
+        name.split_once('.')?.1.rsplit('.').find_map(|extension| match extension {
+            "json" | "jsonl" | "ndjson" | "geojson" => Some(Self::Json),
+            "xml" | "html" | "htm" | "rss" | "atom" | "kml" | "svg" => Some(Self::Xml),
+            "csv" | "tsv" => Some(Self::Csv),
+            _ => None,
+        })
+    }
+
+    /// By the first character of a template that is not in a tag.
+    pub fn of_text(template: &str) -> Option<Self> {
+        let mut rest = template.trim_start();
+        while let Some(end) = [("{%", "%}"), ("{#", "#}")]
+            .into_iter()
+            .find_map(|(start, end)| rest.strip_prefix(start)?.split_once(end))
+        {
+            rest = end.1.trim_start();
+        }
+        rest.starts_with('<').then_some(Self::Xml)
+    }
+
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::Url | Self::Form => "application/x-www-form-urlencoded",
+            Self::Json => "application/json",
+            Self::Xml => "application/xml",
+            Self::Csv => "text/csv; charset=utf-8",
+            Self::Plain => "text/plain; charset=utf-8",
+        }
+    }
+}
+
+/// `value` is text, or else the JSON of any other value.
+pub(super) fn marked(value: &str, is_text: bool) -> String {
+    format!("{}{}{END}", if is_text { TEXT } else { JSON }, value.replace(MARKS, ""))
+}
+
+/// Text that a spreadsheet would run as a formula gets a leading `'`. A plain number is none.
+pub fn defused(text: &str) -> Cow<'_, str> {
+    let is_number = text
+        .strip_prefix('-')
+        .is_some_and(|digits| digits.bytes().all(|b| b.is_ascii_digit() || b == b'.' || b == b','));
+    let would_run =
+        text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+    if would_run && !is_number { format!("'{text}").into() } else { text.into() }
+}
+
+pub(super) struct Landing<'a> {
+    markup: Markup,
+    out: &'a mut dyn Write,
+    /// In quotes, in a CDATA section, or past a URL's path.
+    is_inside: bool,
+    /// The last character written.
+    last: char,
+    /// A CSV cell without quotes of its own. Only its end shows whether it needs any.
+    cell: String,
+}
+
+impl<'a> Landing<'a> {
+    pub fn new(markup: Markup, out: &'a mut dyn Write) -> Self {
+        Self { markup, out, is_inside: false, last: '\n', cell: String::new() }
+    }
+
+    fn literal(&mut self, text: &str) -> io::Result<()> {
+        match self.markup {
+            Markup::Json => {
+                let mut is_escaped = false;
+                for character in text.chars() {
+                    self.is_inside ^= character == '"' && !is_escaped;
+                    is_escaped = character == '\\' && !is_escaped;
+                }
+            }
+            Markup::Csv => return self.csv_literal(text),
+            Markup::Xml => match (text.rfind("<![CDATA["), text.rfind("]]>")) {
+                (None, None) => {}
+                (opens, closes) => self.is_inside = opens > closes,
+            },
+            Markup::Url => self.is_inside |= text.contains('?'),
+            Markup::Form | Markup::Plain => {}
+        }
+        self.put(text)
+    }
+
+    fn value(&mut self, value: &str, is_text: bool) -> io::Result<()> {
+        let text = if !is_text && value == "null" { "" } else { value };
+        let escaped = match self.markup {
+            Markup::Json if self.is_inside => {
+                let quoted = to_json(&text);
+                quoted[1..quoted.len() - 1].to_owned()
+            }
+            Markup::Json if is_text => to_json(&text),
+            Markup::Json => value.to_owned(),
+            // Encoded or not, these would lead to another resource, such as the whole collection.
+            Markup::Url if !self.is_inside && matches!(text, "" | "." | "..") => {
+                return Err(io::Error::other(format!("{text:?} cannot be part of a URL's path")));
+            }
+            Markup::Url | Markup::Form => utf8_percent_encode(text, RESERVED).to_string(),
+            Markup::Xml => self.as_xml(text),
+            Markup::Csv => return self.csv_value(text),
+            Markup::Plain => text.to_owned(),
+        };
+        self.put(&escaped)
+    }
+
+    fn as_xml(&self, text: &str) -> String {
+        let (mut escaped, mut last) = (String::with_capacity(text.len()), self.last);
+        let is_legal =
+            |c: &char| matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..);
+        for character in text.chars().filter(is_legal) {
+            match (character, self.is_inside) {
+                ('>', true) if last == ']' => escaped.push_str("]]><![CDATA[>"),
+                ('<', false) => escaped.push_str("&lt;"),
+                ('>', false) => escaped.push_str("&gt;"),
+                ('&', false) => escaped.push_str("&amp;"),
+                ('"', false) => escaped.push_str("&quot;"),
+                ('\'', false) => escaped.push_str("&#39;"),
+                _ => escaped.push(character),
+            }
+            last = character;
+        }
+        escaped
+    }
+
+    fn csv_literal(&mut self, text: &str) -> io::Result<()> {
+        for character in text.chars() {
+            self.is_inside ^= character == '"';
+            if self.is_inside || character == '"' || SEPARATORS.contains(&character) {
+                self.end_cell()?;
+                self.put(character.encode_utf8(&mut [0; 4]))?;
+            } else {
+                self.cell.push(character);
+            }
+        }
+        Ok(())
+    }
+
+    fn csv_value(&mut self, text: &str) -> io::Result<()> {
+        let starts_cell =
+            if self.is_inside { self.last == '"' } else { self.cell.trim().is_empty() };
+        let text = if starts_cell { defused(text) } else { text.into() };
+        if self.is_inside {
+            return self.put(&text.replace('"', "\"\""));
+        }
+        self.cell.push_str(&text);
+        Ok(())
+    }
+
+    /// Has to be called after the last output, too.
+    pub fn end_cell(&mut self) -> io::Result<()> {
+        let cell = std::mem::take(&mut self.cell);
+        if cell.contains(SEPARATORS) || cell.contains('"') {
+            return self.put(&format!("\"{}\"", cell.replace('"', "\"\"")));
+        }
+        self.put(&cell)
+    }
+
+    fn put(&mut self, text: &str) -> io::Result<()> {
+        self.last = text.chars().next_back().unwrap_or(self.last);
+        self.out.write_all(text.as_bytes())
+    }
+}
+
+impl Write for Landing<'_> {
+    /// Each call brings whole values. One that a filter has cut a mark from still counts as text.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut opened = None;
+        for piece in str::from_utf8(bytes).map_err(io::Error::other)?.split_inclusive(MARKS) {
+            let text = piece.trim_end_matches(MARKS);
+            let mark = piece[text.len()..].chars().next();
+            match (opened, mark) {
+                (Some(JSON), Some(END)) => self.value(text, false)?,
+                (Some(_), _) | (_, Some(END)) => self.value(text, true)?,
+                (None, _) => self.literal(text)?,
+            }
+            opened = mark.filter(|mark| *mark != END);
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
