@@ -6,11 +6,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use feedflip_aws::{Account, Aws, Stack};
 use feedflip_connectors::Cloud;
-use feedflip_engine::Parts;
+use feedflip_engine::Dependencies;
 
-pub async fn parts(stack: &str) -> Result<Parts> {
+pub async fn dependencies(stack: &str) -> Result<Dependencies> {
     let aws = Aws::from_env().await;
-    Ok(Stack::find(&aws, stack).await?.resources()?.parts(&aws))
+    Ok(Stack::find(&aws, stack).await?.resources()?.dependencies(&aws))
 }
 
 pub async fn redrive(stack: &str) -> Result<BTreeMap<String, u64>> {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use feedflip_connectors::Cloud;
 use feedflip_core::config::ConfigError;
-use feedflip_engine::Parts;
+use feedflip_engine::Dependencies;
 
-pub async fn parts(_: &str) -> Result<Parts> {
+pub async fn dependencies(_: &str) -> Result<Dependencies> {
     Err(refusal())
 }
 

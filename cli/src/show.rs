@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use feedflip_core::config::Period;
 use feedflip_engine::{
-    AlertKind, Collected, Condition, Counts, Delivery, DeliveryState, DestinationStatus,
-    HistoryEntry, Op, Outcome, Rejected, Report, RunId, RunKind, Stage, Standing, Status, Story,
-    Verified,
+    AlertKind, Collected, Condition, Counts, DeliveryState, DestinationStatus, HistoryEntry,
+    ObjectDelivery, ObjectExplanation, ObjectState, Op, Outcome, Rejected, Report, RunId, RunKind,
+    Stage, Status, Verified,
 };
 use indicatif::{HumanCount, HumanDuration};
 use jiff::Timestamp;
@@ -176,7 +176,7 @@ fn destination(status: &DestinationStatus) -> Vec<String> {
     [format!("  to {}: {}", status.name, parts.join(", "))].into_iter().chain(conditions).collect()
 }
 
-fn delivery(delivery: &Delivery) -> String {
+fn delivery(delivery: &ObjectDelivery) -> String {
     let state = match (&delivery.parked, delivery.state) {
         (Some(parked), _) => {
             let what = if parked.removal { "its removal is parked" } else { "parked" };
@@ -200,16 +200,16 @@ pub fn reject(reject: &Rejected) -> String {
     )
 }
 
-pub fn story(story: &Story) -> Vec<String> {
+pub fn story(story: &ObjectExplanation) -> Vec<String> {
     let state = match story.state {
-        Standing::Published => "is published",
-        Standing::Rejected if story.published => {
+        ObjectState::Published => "is published",
+        ObjectState::Rejected if story.published => {
             "is rejected, and its last good version stays published"
         }
-        Standing::Rejected => "is rejected, and not published",
-        Standing::Filtered => "is not published: it fails `where`",
-        Standing::Withdrawn => "is not published: it meets `deleted_when`",
-        Standing::Missing => {
+        ObjectState::Rejected => "is rejected, and not published",
+        ObjectState::Filtered => "is not published: it fails `where`",
+        ObjectState::Withdrawn => "is not published: it meets `deleted_when`",
+        ObjectState::Missing => {
             "is missing from the source, but stays published for now: an unreadable record or paging may be to blame"
         }
         _ if story.history.is_empty() => {
@@ -244,8 +244,8 @@ fn event(event: &HistoryEntry) -> String {
             "updated by a rollback or a repair".to_owned()
         }
         (Op::Update, _) => format!("updated: {}", event.fields.join(", ")),
-        (Op::Delete, Standing::Filtered) => "deleted: it failed `where`".to_owned(),
-        (Op::Delete, Standing::Withdrawn) => "deleted: it was withdrawn".to_owned(),
+        (Op::Delete, ObjectState::Filtered) => "deleted: it failed `where`".to_owned(),
+        (Op::Delete, ObjectState::Withdrawn) => "deleted: it was withdrawn".to_owned(),
         (Op::Delete, _) => "deleted: it was absent".to_owned(),
     };
     format!("  version {} of {}: {what}", event.version, time(event.at))

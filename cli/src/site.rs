@@ -7,7 +7,7 @@ use anyhow::Result;
 use feedflip_connectors::{Connectors, SystemClock, SystemRandom, Webhook};
 use feedflip_core::config::{Bundle, Config, ConfigError};
 use feedflip_engine::ports::ConfigFile;
-use feedflip_engine::{ConfigSource, Engine, Parts, Tuning};
+use feedflip_engine::{ConfigSource, Dependencies, Engine, Tuning};
 use feedflip_local::{Dispatcher, Folder, Sqlite, SqliteKeys, dispatcher};
 
 use crate::args::Global;
@@ -22,7 +22,7 @@ pub enum Access {
 
 pub struct Site {
     pub engine: Engine,
-    pub parts: Parts,
+    pub dependencies: Dependencies,
     /// As it was when the command began. The engine follows later changes.
     pub config: Arc<Config>,
     /// Does the work of runs in this process. On a stack, Lambda does it.
@@ -44,11 +44,11 @@ impl Site {
                 access,
             );
         };
-        let parts = aws::parts(stack).await?;
-        let engine = Engine::new(parts.clone());
+        let dependencies = aws::dependencies(stack).await?;
+        let engine = Engine::new(dependencies.clone());
         let config = engine.config().await?;
         feeds_named(&config, feed)?;
-        Ok(Self { engine, parts, config, dispatcher: None, is_stack: true })
+        Ok(Self { engine, dependencies, config, dispatcher: None, is_stack: true })
     }
 
     /// The state folder, under a configuration that is not saved yet.
@@ -71,7 +71,7 @@ impl Site {
         let (queue, dispatcher) = dispatcher();
         let cloud = aws::cloud();
         let connectors = Arc::new(Connectors::new(folder, cloud.clone()));
-        let parts = Parts {
+        let dependencies = Dependencies {
             state: Arc::new(state),
             blobs: Arc::new(Folder::new(&state_folder)),
             keys: Arc::new(SqliteKeys::new(&state_folder)),
@@ -89,8 +89,8 @@ impl Site {
             tuning: Tuning::default(),
         };
         Ok(Self {
-            engine: Engine::new(parts.clone()),
-            parts,
+            engine: Engine::new(dependencies.clone()),
+            dependencies,
             config,
             dispatcher: Some(dispatcher),
             is_stack: false,

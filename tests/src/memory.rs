@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 use bytes::Bytes;
 use feedflip_engine::ports::{
-    Batches, Blobs, Claim, Claims, Item, Keys, State, StoreResult, Tagged, Write,
+    Batches, Blobs, Claim, Claims, Keys, State, StateRecord, StoreResult, Tagged, Write,
 };
 use jiff::Timestamp;
 
@@ -16,7 +16,7 @@ pub struct Memory(Mutex<Contents>);
 
 #[derive(Default)]
 pub struct Contents {
-    pub items: BTreeMap<String, Item>,
+    pub items: BTreeMap<String, StateRecord>,
     pub files: BTreeMap<String, Bytes>,
     pub pending: BTreeMap<(String, u64), BTreeSet<String>>,
     pub results: BTreeMap<(String, u64), BTreeMap<String, String>>,
@@ -43,7 +43,7 @@ fn tag_of(bytes: &Bytes) -> String {
 
 #[async_trait]
 impl State for Memory {
-    async fn load(&self, feed: &str) -> StoreResult<Option<Item>> {
+    async fn load(&self, feed: &str) -> StoreResult<Option<StateRecord>> {
         Ok(self.contents().items.get(feed).cloned())
     }
 
@@ -52,7 +52,8 @@ impl State for Memory {
         if items.get(feed).map_or(0, |item| item.revision) != revision {
             return Ok(Write::Refused);
         }
-        items.insert(feed.to_owned(), Item { revision: revision + 1, body: body.to_owned() });
+        items
+            .insert(feed.to_owned(), StateRecord { revision: revision + 1, body: body.to_owned() });
         Ok(Write::Applied)
     }
 

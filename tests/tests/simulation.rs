@@ -1,35 +1,35 @@
 //! A few hundred seeds of the simulation. `docs/testing.md` says how to run more, or replay one.
 
-use feedflip_tests::simulation::{Sight, simulate, simulate_all};
+use feedflip_tests::simulation::{CoveragePoint, simulate, simulate_all};
 
 #[test]
 fn over_many_seeds_the_promises_hold_in_every_situation_that_is_meant_to_arise() {
     let sights = simulate_all(0..450).unwrap();
     let meant = [
-        Sight::CrashBeforeWrite,
-        Sight::CrashAfterWrite,
-        Sight::LostReply,
-        Sight::WokeAfterLosingLock,
-        Sight::SourceChangedMidScan,
-        Sight::SuccessorCutBatchesDifferently,
-        Sight::HandOverArrivedTwice,
-        Sight::TwoFinalizersAtOnce,
-        Sight::RollbackWhileGcStalls,
-        Sight::RollbackFencedByGc,
-        Sight::DeltaWhileFullScanHeld,
-        Sight::ResumedRunPublished,
-        Sight::Approved,
-        Sight::CollectedWhileHeld,
-        Sight::Exported,
-        Sight::Recovered,
-        Sight::Compacted,
-        Sight::CompactionGaveWay,
-        Sight::ExpiredKeyStillThere,
-        Sight::ExpiredKeyGone,
-        Sight::ClosedCountRevised,
-        Sight::RecountPastTheArchive,
-        Sight::ObjectParked,
-        Sight::PortalReplyLost,
+        CoveragePoint::CrashBeforeWrite,
+        CoveragePoint::CrashAfterWrite,
+        CoveragePoint::LostReply,
+        CoveragePoint::WokeAfterLosingLock,
+        CoveragePoint::SourceChangedMidScan,
+        CoveragePoint::SuccessorCutBatchesDifferently,
+        CoveragePoint::HandOverArrivedTwice,
+        CoveragePoint::TwoFinalizersAtOnce,
+        CoveragePoint::RollbackWhileGcStalls,
+        CoveragePoint::RollbackFencedByGc,
+        CoveragePoint::DeltaWhileFullScanHeld,
+        CoveragePoint::ResumedRunPublished,
+        CoveragePoint::Approved,
+        CoveragePoint::CollectedWhileHeld,
+        CoveragePoint::Exported,
+        CoveragePoint::Recovered,
+        CoveragePoint::Compacted,
+        CoveragePoint::CompactionGaveWay,
+        CoveragePoint::ExpiredKeyStillThere,
+        CoveragePoint::ExpiredKeyGone,
+        CoveragePoint::ClosedCountRevised,
+        CoveragePoint::RecountPastTheArchive,
+        CoveragePoint::ObjectParked,
+        CoveragePoint::PortalReplyLost,
     ];
     assert_eq!(Vec::from_iter(sights.into_keys()), meant);
 }
@@ -37,7 +37,7 @@ fn over_many_seeds_the_promises_hold_in_every_situation_that_is_meant_to_arise()
 /// What `./test --quick` has of the simulation.
 #[test]
 fn over_a_few_seeds_the_promises_hold() {
-    assert!(simulate_all(450..474).unwrap().contains_key(&Sight::CrashAfterWrite));
+    assert!(simulate_all(450..474).unwrap().contains_key(&CoveragePoint::CrashAfterWrite));
 }
 
 #[test]

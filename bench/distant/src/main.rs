@@ -15,7 +15,7 @@ use feedflip_connectors::{Connectors, SystemClock, SystemRandom};
 use feedflip_core::config::Bundle;
 use feedflip_core::error::StoreError;
 use feedflip_engine::ports::{Blobs, Queue, StoreResult, Tagged, Write};
-use feedflip_engine::{ConfigSource, Engine, Message, Parts, Role, RunOptions, Tuning};
+use feedflip_engine::{ConfigSource, Dependencies, Engine, Message, Role, RunOptions, Tuning};
 use feedflip_local::{Folder, Sqlite, SqliteKeys};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -56,7 +56,7 @@ fn engine(is_distant: bool) -> Result<Engine> {
     let read = |name: &str| fs::read_to_string(name).map_err(|error| error.to_string());
     let folder = Folder::new(state);
     let distant = Distant { folder: folder.clone(), free_at: Instant::now().into() };
-    Ok(Engine::new(Parts {
+    Ok(Engine::new(Dependencies {
         state: Arc::new(Sqlite::open(state)?),
         blobs: if is_distant { Arc::new(distant) } else { Arc::new(folder) },
         keys: Arc::new(SqliteKeys::new(state)),

@@ -44,7 +44,7 @@ pub async fn run(global: &Global, command: ConfigCommand, output: Output) -> Res
             let findings = bundle.check()?;
             findings.mistakes.iter().chain(&findings.warnings).for_each(|found| warn!("{found}"));
             let names = usable_names(global, &bundle)?;
-            Engine::new(aws::parts(stack).await?).push_config(&bundle).await?;
+            Engine::new(aws::dependencies(stack).await?).push_config(&bundle).await?;
             output.print(&names, |names| vec![format!("Pushed to {stack}.{names}")])
         }
     }

@@ -49,7 +49,7 @@ pub async fn deliver(global: &Global, args: &DeliverArgs, output: Output) -> Res
         return Err(ConfigError(advice).into());
     }
     if site.engine.status(feed).await?.version.is_none() {
-        bail!("{feed} has published nothing yet: run `{} sync {feed}`", site.parts.command);
+        bail!("{feed} has published nothing yet: run `{} sync {feed}`", site.dependencies.command);
     }
     let options = DeliveryOptions { all: args.all, retry_parked: args.retry_parked };
     let senders =
@@ -108,7 +108,7 @@ impl Sending<'_> {
                 Delivered::Done => return Ok(None),
                 Delivered::Busy if waits_for_others => tokio::time::sleep(POLL_EVERY).await,
                 Delivered::Busy => return Ok(Some("another process is sending to it".to_owned())),
-                Delivered::PutOff { until, reason } => return Ok(Some(put_off(&reason, until))),
+                Delivered::Deferred { until, reason } => return Ok(Some(deferred(&reason, until))),
             }
         }
     }
@@ -122,9 +122,9 @@ impl Sending<'_> {
             let until = status.put_off_until.unwrap_or_else(Timestamp::now);
             match status.gave_up {
                 _ if status.up_to_date => return Ok(None),
-                Some(reason) => return Ok(Some(put_off(&reason, until))),
+                Some(reason) => return Ok(Some(deferred(&reason, until))),
                 None if !status.sending && until > Timestamp::now() + MAX_WAIT => {
-                    return Ok(Some(put_off("it has asked for a pause", until)));
+                    return Ok(Some(deferred("it has asked for a pause", until)));
                 }
                 None if status.sending || status.sent > sent => last_alive = Instant::now(),
                 None => {}
@@ -140,7 +140,7 @@ impl Sending<'_> {
     }
 }
 
-fn put_off(reason: &str, until: Timestamp) -> String {
+fn deferred(reason: &str, until: Timestamp) -> String {
     format!("{reason}. The first tick after {} goes on", show::time(until))
 }
 

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use feedflip_core::config::FeedConfig;
 use feedflip_core::error::{Error, StoreError};
-use feedflip_engine::{Engine, Following, Message, Outcome, Parts, Report, RunOptions};
-use feedflip_local::{Dispatcher, Failure, NO_FEED, rehearse};
+use feedflip_engine::{Dependencies, Engine, Following, Message, Outcome, Report, RunOptions};
+use feedflip_local::{Dispatcher, Failure, NO_FEED, dry_run};
 use futures::TryStreamExt;
 use futures::stream::FuturesOrdered;
 use jiff::Timestamp;
@@ -50,14 +50,15 @@ pub async fn sync(global: &Global, args: &SyncArgs, output: Output) -> Result<Ex
 
 async fn sync_feed(site: &Site, feed: &str, args: &SyncArgs) -> Result<Report> {
     // Deliveries come after all the runs, so that no portal holds up a report.
-    let mut parts = Parts { sinks: None, ..site.parts.clone() };
+    let mut dependencies = Dependencies { sinks: None, ..site.dependencies.clone() };
     let mut dispatcher = None;
     if args.dry_run || !site.is_stack {
         let (queue, own) = feedflip_local::dispatcher();
-        parts.queue = queue;
+        dependencies.queue = queue;
         dispatcher = Some(own);
     }
-    let engine = if args.dry_run { rehearse(parts, feed).await? } else { Engine::new(parts) };
+    let engine =
+        if args.dry_run { dry_run(dependencies, feed).await? } else { Engine::new(dependencies) };
     let run =
         Run { engine: &engine, feed, config: site.config.feed(feed)?, started: Timestamp::now() };
     let options = RunOptions { full: args.full, repair: args.repair, no_deliver: args.no_deliver };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsMessage};
 use feedflip_core::error::Error;
 pub use feedflip_engine::Role;
-use feedflip_engine::{Engine, Message, Parts};
+use feedflip_engine::{Dependencies, Engine, Message};
 use futures::future::join_all;
 use jiff::Timestamp;
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
@@ -53,7 +53,7 @@ pub async fn serve_ingest() -> Result<(), lambda_runtime::Error> {
 /// The engine of a function that takes its invocations in a way of its own.
 pub async fn engine() -> Result<Engine, lambda_runtime::Error> {
     log_as_json();
-    Ok(Engine::new(Resources::from_env()?.parts(&Aws::from_env().await)))
+    Ok(Engine::new(Resources::from_env()?.dependencies(&Aws::from_env().await)))
 }
 
 async fn run(role: Option<Role>) -> Result<(), lambda_runtime::Error> {
@@ -64,10 +64,10 @@ async fn run(role: Option<Role>) -> Result<(), lambda_runtime::Error> {
     let function = Function {
         role,
         own_queue: role.map_or(&*resources.ingest_queue, |role| resources.queue(role)).to_owned(),
-        engine: Engine::new(Parts {
+        engine: Engine::new(Dependencies {
             metrics: Some(metrics),
             meter: Some(meter),
-            ..resources.parts(&aws)
+            ..resources.dependencies(&aws)
         }),
         queues: Queues::new(&aws, &resources),
     };

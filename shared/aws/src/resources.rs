@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use feedflip_connectors::{Connectors, SystemClock, SystemRandom, Webhook};
 use feedflip_core::error::StoreError;
-use feedflip_engine::{ConfigSource, Parts, Role, Tuning};
+use feedflip_engine::{ConfigSource, Dependencies, Role, Tuning};
 
 use crate::queues::Queues;
 use crate::topic::Topic;
@@ -65,11 +65,11 @@ impl Resources {
         }
     }
 
-    pub fn parts(&self, aws: &Aws) -> Parts {
+    pub fn dependencies(&self, aws: &Aws) -> Dependencies {
         let account = Arc::new(Account::new(aws));
         let queues = Arc::new(Queues::new(aws, self));
         let connectors = Arc::new(Connectors::new(PathBuf::new(), Some(account.clone())));
-        Parts {
+        Dependencies {
             state: Arc::new(Table::new(aws, &self.table)),
             blobs: Arc::new(Bucket::new(aws, &self.bucket)),
             keys: Arc::new(TableKeys::new(aws, &self.table)),

@@ -22,7 +22,7 @@ use aws_sdk_dynamodb::operation::put_item::builders::PutItemFluentBuilder;
 use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
 use aws_sdk_dynamodb::types::AttributeValue::{self, N, S};
 use feedflip_core::error::StoreError;
-use feedflip_engine::ports::{Batches, Item, REPORT_LIFE, State, StoreResult, Write};
+use feedflip_engine::ports::{Batches, REPORT_LIFE, State, StateRecord, StoreResult, Write};
 use jiff::Timestamp;
 
 use crate::client::{Aws, failed, may_have_applied};
@@ -109,7 +109,7 @@ pub(crate) fn is_refusal(error: &SdkError<PutItemError>) -> bool {
 
 #[async_trait]
 impl State for Table {
-    async fn load(&self, feed: &str) -> StoreResult<Option<Item>> {
+    async fn load(&self, feed: &str) -> StoreResult<Option<StateRecord>> {
         let Some(row) = self.get(format!("feed#{feed}"), "item").await? else {
             return Ok(None);
         };
@@ -117,7 +117,7 @@ impl State for Table {
             .text(&row, "revision")?
             .parse()
             .map_err(|error| StoreError::new(self.reading(), error))?;
-        Ok(Some(Item { revision, body: self.text(&row, "body")? }))
+        Ok(Some(StateRecord { revision, body: self.text(&row, "body")? }))
     }
 
     async fn swap(&self, feed: &str, revision: u64, body: &str) -> StoreResult<Write> {

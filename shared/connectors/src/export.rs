@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 
 use feedflip_core::config::ExportFormat;
 use feedflip_core::record::{Object, parse_json};
-use feedflip_core::template::defused;
+use feedflip_core::template::escape_csv_formula;
 use indexmap::IndexSet;
 use serde_json::Value;
 
@@ -79,7 +79,9 @@ impl<W: Write> Exporter<W> {
 fn write_table(columns: &IndexSet<String>, mut rows: File, out: &mut impl Write) -> io::Result<()> {
     rows.rewind()?;
     if !columns.is_empty() {
-        out.write_all(&csv_line(columns.iter().map(|name| defused(name).into_owned()))?)?;
+        out.write_all(&csv_line(
+            columns.iter().map(|name| escape_csv_formula(name).into_owned()),
+        )?)?;
     }
     for line in BufReader::new(rows).lines() {
         let mut row: Vec<Option<String>> = serde_json::from_str(&line?)?;
@@ -145,7 +147,7 @@ impl Columns {
                 return;
             }
             Value::Null => String::new(),
-            Value::String(text) => defused(text).into_owned(),
+            Value::String(text) => escape_csv_formula(text).into_owned(),
             other => other.to_string(),
         };
         // A key with a dot in it can share its path with a nested field, and neither may be lost.

@@ -139,7 +139,7 @@ pub enum SourceError {
     Interrupted(String),
     /// The source may not be asked again soon enough to wait for it.
     #[error("{reason}")]
-    PutOff { until: Timestamp, reason: String },
+    Deferred { until: Timestamp, reason: String },
     /// This scan cannot go on without a gap, but a new one may succeed.
     #[error("the source changed while it was read")]
     Changed,
@@ -147,7 +147,7 @@ pub enum SourceError {
 
 impl SourceError {
     pub fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
-        if let Self::Failed(text) | Self::Interrupted(text) | Self::PutOff { reason: text, .. } =
+        if let Self::Failed(text) | Self::Interrupted(text) | Self::Deferred { reason: text, .. } =
             &mut self
         {
             *text = reword(text);

@@ -8,20 +8,20 @@ use feedflip_core::error::{Error, Result, StoreError};
 use feedflip_core::format;
 use jiff::Timestamp;
 
-use crate::item::Trigger;
 use crate::message::{Job, Message, RunOptions};
 use crate::monitor::metric::Sample;
 use crate::ports::{
     Alerts, Blobs, Clock, ConfigFile, Keys, Meter, Metrics, Queue, Random, Sinks, Sources, State,
     Write,
 };
+use crate::state::Trigger;
 use crate::store::Files;
 
 const CONFIG_KEY: &str = "config.json";
 
 /// All that an engine is made of.
 #[derive(Clone)]
-pub struct Parts {
+pub struct Dependencies {
     pub state: Arc<dyn State>,
     pub blobs: Arc<dyn Blobs>,
     pub keys: Arc<dyn Keys>,
@@ -82,21 +82,21 @@ impl Default for Tuning {
 /// Runs feeds, and reads what they have published. It keeps no state of its own.
 #[derive(Clone)]
 pub struct Engine {
-    pub(crate) parts: Arc<Parts>,
+    pub(crate) dependencies: Arc<Dependencies>,
 }
 
 impl Engine {
-    pub fn new(parts: Parts) -> Self {
-        Self { parts: Arc::new(parts) }
+    pub fn new(dependencies: Dependencies) -> Self {
+        Self { dependencies: Arc::new(dependencies) }
     }
 
-    pub fn parts(&self) -> &Parts {
-        &self.parts
+    pub fn dependencies(&self) -> &Dependencies {
+        &self.dependencies
     }
 
     /// Asks for a run. The number returned lets [`Engine::follow`] find it.
     pub async fn request_run(&self, feed: &str, options: RunOptions) -> Result<u64> {
-        let request = self.parts.random.next();
+        let request = self.dependencies.random.next();
         self.send(Job::Start { feed: feed.to_owned(), request, options }).await?;
         Ok(request)
     }
@@ -142,7 +142,7 @@ impl Engine {
     /// The configuration, for reads and intake. They go on by the last valid one while a file has a
     /// mistake in it.
     pub async fn config(&self) -> Result<Arc<Config>> {
-        match &self.parts.config {
+        match &self.dependencies.config {
             ConfigSource::File(file) => Ok(file.current().unwrap_or_else(|_| file.last_valid())),
             _ => self.current_config().await,
         }
@@ -151,15 +151,15 @@ impl Engine {
     /// The configuration, for what publishes, sends or deletes. That must not go by one that has
     /// been replaced, even by one with a mistake: it may be the one that hides a field.
     pub(crate) async fn current_config(&self) -> Result<Arc<Config>> {
-        match &self.parts.config {
+        match &self.dependencies.config {
             ConfigSource::Fixed(config) => return Ok(Arc::clone(config)),
             ConfigSource::File(file) => return Ok(file.current()?),
             ConfigSource::Pushed => {}
         }
-        let Some(stored) = self.parts.blobs.get(CONFIG_KEY).await? else {
+        let Some(stored) = self.dependencies.blobs.get(CONFIG_KEY).await? else {
             let advice = format!(
                 "no configuration has been pushed: run `{} config push`",
-                self.parts.command
+                self.dependencies.command
             );
             return Err(ConfigError(advice).into());
         };
@@ -176,11 +176,11 @@ impl Engine {
     /// pause. For a dry run, whose blob store can read the other's files.
     pub async fn adopt(&self, other: &Self, feed: &str) -> Result<()> {
         other.check_state_matches_files(feed).await?;
-        let theirs = other.item(feed).await?;
-        self.update(feed, |item| {
-            item.head.clone_from(&theirs.head);
-            item.runs = theirs.runs;
-            item.oldest_kept = theirs.oldest_kept;
+        let theirs = other.state(feed).await?;
+        self.update(feed, |state| {
+            state.head.clone_from(&theirs.head);
+            state.runs = theirs.runs;
+            state.oldest_kept = theirs.oldest_kept;
             Ok(())
         })
         .await
@@ -194,14 +194,16 @@ impl Engine {
         is_current: impl Fn(&[u8]) -> Result<bool>,
     ) -> Result<()> {
         for _ in 0..8 {
-            let stored = self.parts.blobs.get_tagged(key).await?;
+            let stored = self.dependencies.blobs.get_tagged(key).await?;
             if let Some(stored) = &stored
                 && is_current(&stored.bytes)?
             {
                 return Ok(());
             }
             let tag = stored.as_ref().map(|stored| stored.tag.as_str());
-            if self.parts.blobs.replace(key, tag, text.to_owned().into()).await? == Write::Applied {
+            if self.dependencies.blobs.replace(key, tag, text.to_owned().into()).await?
+                == Write::Applied
+            {
                 return Ok(());
             }
         }
@@ -209,7 +211,7 @@ impl Engine {
     }
 
     pub(crate) async fn measure(&self, sample: &Sample) -> Result<()> {
-        match &self.parts.metrics {
+        match &self.dependencies.metrics {
             Some(metrics) => Ok(metrics.publish(sample).await?),
             None => Ok(()),
         }
@@ -218,20 +220,20 @@ impl Engine {
     /// Whether the process that had this name has certainly died.
     pub(crate) async fn is_gone(&self, holder: Option<&str>) -> bool {
         match holder {
-            Some(holder) => self.parts.state.is_gone(holder).await,
+            Some(holder) => self.dependencies.state.is_gone(holder).await,
             None => false,
         }
     }
 
     pub(crate) fn now(&self) -> Timestamp {
-        self.parts.clock.now()
+        self.dependencies.clock.now()
     }
 
     pub(crate) fn files<'a>(&'a self, feed: &'a str) -> Files<'a> {
-        Files::new(&*self.parts.blobs, feed)
+        Files::new(&*self.dependencies.blobs, feed)
     }
 
     pub(crate) async fn send(&self, job: Job) -> Result<()> {
-        Ok(self.parts.queue.send(vec![Message(job)]).await?)
+        Ok(self.dependencies.queue.send(vec![Message(job)]).await?)
     }
 }

@@ -20,21 +20,21 @@ mod delivery;
 mod engine;
 mod events;
 mod finalizer;
-mod item;
 mod message;
 mod monitor;
 pub mod ports;
 mod rate;
 mod reading;
 mod run;
+mod state;
 mod store;
 mod upkeep;
 mod worker;
 
 pub use self::delivery::{
-    Delivered, Delivery, DeliveryOptions, DeliveryState, DestinationStatus, Parked,
+    Delivered, DeliveryOptions, DeliveryState, DestinationStatus, ObjectDelivery, Parked,
 };
-pub use self::engine::{ConfigSource, Engine, Parts, Tuning};
+pub use self::engine::{ConfigSource, Dependencies, Engine, Tuning};
 pub use self::events::{
     CountQuery, PeriodCount, Recounted, SetAside, StreamStatus, Verdict, Verdicts, as_event_lines,
 };
@@ -43,8 +43,8 @@ pub use self::monitor::alert::{Alert, AlertKind, Condition};
 pub use self::monitor::metric::{Metric, Sample, Subject};
 pub use self::monitor::report::{Counts, Outcome, Report, RunKind};
 pub use self::monitor::usage::Usage;
-pub use self::rate::pace::Pace;
-pub use self::reading::history::{Change, HistoryEntry, Standing, Story};
+pub use self::rate::limiter::RateLimiter;
+pub use self::reading::history::{Change, HistoryEntry, ObjectExplanation, ObjectState};
 pub use self::reading::reader::{ObjectPage, Reader};
 pub use self::reading::status::{Following, HeldRun, Running, Stage, Status};
 pub use self::reading::version::Rejected;

@@ -64,7 +64,7 @@ impl RunOptions {
 
 /// The right to act for a run. It lapses as soon as anyone raises the epoch.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Lease {
+pub(crate) struct FencingToken {
     pub feed: String,
     pub run: RunId,
     pub epoch: u64,
@@ -95,9 +95,9 @@ pub(crate) enum Job {
         options: RunOptions,
     },
     /// Go on with a run that the sender had no time for, or met a failure in.
-    Resume(Lease),
+    Resume(FencingToken),
     Work(Work),
-    Finalize(Lease),
+    Finalize(FencingToken),
     /// Bring a destination up to date.
     Deliver {
         feed: String,

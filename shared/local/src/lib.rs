@@ -4,21 +4,21 @@
 //!
 //! This crate is internal to feedflip, whose interface is its commands, routes and files.
 
+mod dry_run;
 mod folder;
 mod holder;
 mod keys;
 mod queue;
-mod rehearsal;
 mod sqlite;
 mod turn;
 
 use feedflip_core::error::StoreError;
 use feedflip_engine::ports::StoreResult;
 
+pub use self::dry_run::dry_run;
 pub use self::folder::Folder;
 pub use self::keys::SqliteKeys;
 pub use self::queue::{Dispatcher, Failure, NO_FEED, dispatcher};
-pub use self::rehearsal::rehearse;
 pub use self::sqlite::Sqlite;
 
 /// Runs file or database work off the runtime's threads, which also have leases to renew.

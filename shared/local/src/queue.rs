@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use feedflip_core::error::{Error, StoreError};
 use feedflip_engine::ports::{Queue, StoreResult};
-use feedflip_engine::{Engine, Message, Parts, Role};
+use feedflip_engine::{Dependencies, Engine, Message, Role};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tracing::warn;
@@ -114,9 +114,9 @@ async fn deliver(
         Some(workers) => workers.acquire_owned().await.ok(),
         None => None,
     };
-    let parts = engine.parts().clone();
-    let sources = Turn::take(message.role()).await.watching(parts.sources);
-    let engine = Engine::new(Parts { sources, ..parts });
+    let dependencies = engine.dependencies().clone();
+    let sources = Turn::take(message.role()).await.watching(dependencies.sources);
+    let engine = Engine::new(Dependencies { sources, ..dependencies });
     let mut retries = if message.role() == Role::Worker { WORKER_RETRIES } else { 0 };
     loop {
         match engine.handle(&message, None).await {

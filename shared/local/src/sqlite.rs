@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use feedflip_core::error::StoreError;
-use feedflip_engine::ports::{Batches, Item, REPORT_LIFE, State, StoreResult, Write};
+use feedflip_engine::ports::{Batches, REPORT_LIFE, State, StateRecord, StoreResult, Write};
 use jiff::Timestamp;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
@@ -175,10 +175,10 @@ fn signed(number: u64) -> i64 {
 
 #[async_trait]
 impl State for Sqlite {
-    async fn load(&self, feed: &str) -> StoreResult<Option<Item>> {
+    async fn load(&self, feed: &str) -> StoreResult<Option<StateRecord>> {
         self.run(feed, |db, feed| {
             let item = |row: &rusqlite::Row| {
-                Ok(Item { revision: row.get::<_, i64>(0)? as u64, body: row.get(1)? })
+                Ok(StateRecord { revision: row.get::<_, i64>(0)? as u64, body: row.get(1)? })
             };
             let mut query = db.prepare_cached("SELECT revision, body FROM feeds WHERE feed = ?")?;
             query.query_row([feed], item).optional()

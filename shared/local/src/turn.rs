@@ -12,7 +12,7 @@ use feedflip_core::config::FeedConfig;
 use feedflip_core::error::SourceError;
 use feedflip_core::record::Detail;
 use feedflip_engine::ports::{Chunk, Scan, ScanRequest, Sources};
-use feedflip_engine::{Pace, Role};
+use feedflip_engine::{RateLimiter, Role};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
@@ -91,10 +91,10 @@ impl Sources for WatchedSources {
         &self,
         config: &FeedConfig,
         ids: &[String],
-        pace: Pace,
+        limiter: RateLimiter,
     ) -> Result<Vec<Detail>, SourceError> {
         self.turn.end();
-        self.sources.details(config, ids, pace).await
+        self.sources.details(config, ids, limiter).await
     }
 }
 

@@ -18,7 +18,7 @@ const VERSION: &str = "feedflip-version";
 const MAX_LIMIT: usize = 1000;
 
 #[derive(Deserialize)]
-pub(crate) struct Wanted {
+pub(crate) struct Parameters {
     at: Option<u64>,
     since: Option<u64>,
     limit: Option<usize>,
@@ -40,7 +40,7 @@ impl Cursor {
     }
 }
 
-impl Wanted {
+impl Parameters {
     fn cursor(&self) -> Result<Option<Cursor>> {
         let unknown = || Refusal::bad_request("`cursor` has to be one that the last page gave");
         let text = self.cursor.as_deref().filter(|text| !text.is_empty());
@@ -55,10 +55,10 @@ fn of_version(version: u64, response: Response) -> Response {
 pub(crate) async fn one(
     app: State,
     Path((feed, id)): Path<(String, String)>,
-    Query(wanted): Query<Wanted>,
+    Query(parameters): Query<Parameters>,
 ) -> Result {
     app.check_feed(&feed).await?;
-    let (version, object) = app.reader.get(&feed, &id, wanted.at).await?;
+    let (version, object) = app.reader.get(&feed, &id, parameters.at).await?;
     let absent = || Refusal::new(StatusCode::NOT_FOUND, format!("{feed} has no such object"));
     Ok(of_version(
         version,
@@ -69,12 +69,13 @@ pub(crate) async fn one(
 pub(crate) async fn page(
     app: State,
     Path(feed): Path<String>,
-    Query(wanted): Query<Wanted>,
+    Query(parameters): Query<Parameters>,
 ) -> Result {
     app.check_feed(&feed).await?;
-    let limit = reply::limit(wanted.limit, 100, MAX_LIMIT)?;
-    let (version, after) =
-        wanted.cursor()?.map_or((wanted.at, String::new()), |Cursor(at, id)| (Some(at), id));
+    let limit = reply::limit(parameters.limit, 100, MAX_LIMIT)?;
+    let (version, after) = parameters
+        .cursor()?
+        .map_or((parameters.at, String::new()), |Cursor(at, id)| (Some(at), id));
     let page = app.reader.page(&feed, version, &after, limit).await?;
     // By hand, since the objects are JSON already.
     let item = |(id, json): &(String, bytes::Bytes)| {
@@ -91,18 +92,18 @@ pub(crate) async fn page(
 pub(crate) async fn changes(
     app: State,
     Path(feed): Path<String>,
-    Query(wanted): Query<Wanted>,
+    Query(parameters): Query<Parameters>,
 ) -> Result {
     app.check_feed(&feed).await?;
     let no_start = || Refusal::bad_request("give `since`: the version that you have, or 0");
-    let (since, cursor) = (wanted.since.ok_or_else(no_start)?, wanted.cursor()?);
+    let (since, cursor) = (parameters.since.ok_or_else(no_start)?, parameters.cursor()?);
     let after = cursor.as_ref().map(|Cursor(version, id)| (*version, id.as_str()));
     let (version, changes) = app.engine.changes(&feed, since, after).await?;
-    if wanted.limit.is_none() {
+    if parameters.limit.is_none() {
         let lines = changes.map_ok(|change| change.to_json_line());
         return Ok(of_version(version, reply::lines(lines.boxed())));
     }
-    let limit = reply::limit(wanted.limit, MAX_LIMIT, MAX_LIMIT)?;
+    let limit = reply::limit(parameters.limit, MAX_LIMIT, MAX_LIMIT)?;
     let (lines, last) = some_changes(changes, limit).await?;
     let cursor = last.map(|id| Cursor(version, id).encode());
     let next = cursor

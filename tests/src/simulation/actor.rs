@@ -10,14 +10,14 @@ use bytes::Bytes;
 use feedflip_core::config::AlertsConfig;
 use feedflip_core::error::{Error, StoreError};
 use feedflip_engine::ports::{
-    Alerts, Batches, Blobs, Claims, Clock, Item, Keys, Metrics, Queue, Random, State, StoreResult,
-    Tagged, Write,
+    Alerts, Batches, Blobs, Claims, Clock, Keys, Metrics, Queue, Random, State, StateRecord,
+    StoreResult, Tagged, Write,
 };
-use feedflip_engine::{Alert, ConfigSource, Engine, Message, Parts, Sample, Tuning};
+use feedflip_engine::{Alert, ConfigSource, Dependencies, Engine, Message, Sample, Tuning};
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::{Notify, Semaphore};
 
-use super::world::{FEED, Sight, World};
+use super::world::{CoveragePoint, FEED, World};
 
 pub const CHANNELS: [&str; 2] = ["topic", "webhook"];
 
@@ -63,9 +63,9 @@ impl Actor {
     }
 
     /// Its sizes differ from other actors', so a successor cuts its batches elsewhere.
-    pub fn parts(self: &Arc<Self>) -> Parts {
+    pub fn dependencies(self: &Arc<Self>) -> Dependencies {
         let size = |range| self.world.pick(range) as usize;
-        Parts {
+        Dependencies {
             state: self.clone(),
             blobs: self.clone(),
             keys: self.clone(),
@@ -94,7 +94,7 @@ impl Actor {
         tokio::select! {
             biased;
             () = self.death.notified() => None,
-            result = work(Engine::new(self.parts())) => Some(result),
+            result = work(Engine::new(self.dependencies())) => Some(result),
         }
     }
 
@@ -128,11 +128,11 @@ impl Actor {
         name: &str,
         call: impl Future<Output = StoreResult<T>>,
     ) -> StoreResult<T> {
-        self.may_die(Sight::CrashBeforeWrite).await;
+        self.may_die(CoveragePoint::CrashBeforeWrite).await;
         let result = self.read(name, call).await?;
-        self.may_die(Sight::CrashAfterWrite).await;
+        self.may_die(CoveragePoint::CrashAfterWrite).await;
         if self.world.has_fault(1.0) {
-            self.world.see(Sight::LostReply);
+            self.world.see(CoveragePoint::LostReply);
             return Err(StoreError::new(name, "its reply was lost"));
         }
         Ok(result)
@@ -158,7 +158,7 @@ impl Actor {
         self.world.trace(format_args!("#{} {what}", self.id));
     }
 
-    async fn may_die(&self, sight: Sight) {
+    async fn may_die(&self, sight: CoveragePoint) {
         if self.world.has_fault(0.4) {
             self.world.see(sight);
             self.world.trace(format_args!("#{} dies", self.id));
@@ -170,7 +170,7 @@ impl Actor {
 
 #[async_trait]
 impl State for Actor {
-    async fn load(&self, feed: &str) -> StoreResult<Option<Item>> {
+    async fn load(&self, feed: &str) -> StoreResult<Option<StateRecord>> {
         self.read("load", self.world.memory.load(feed)).await
     }
 
@@ -314,12 +314,12 @@ impl Keys for Actor {
                 .get(&name)
                 .is_some_and(|key| key.until < claims.at.as_second())
             {
-                world.see(Sight::ExpiredKeyStillThere);
+                world.see(CoveragePoint::ExpiredKeyStillThere);
                 // Its TTL lies beyond every retry, so only a batch that it has expired for finds it gone.
                 let is_overdue = world.memory.contents().keys[&name].needed_until + 86_400
                     < claims.at.as_second();
                 if is_overdue && world.one_in(2) {
-                    world.see(Sight::ExpiredKeyGone);
+                    world.see(CoveragePoint::ExpiredKeyGone);
                     world.memory.contents().keys.remove(&name);
                 }
             }

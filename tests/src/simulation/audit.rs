@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::model::Model;
 use super::script::{MAX_DROP, MIN_LOST};
 use super::source::parse_bookmark;
-use super::world::{FEED, Sight, World};
+use super::world::{CoveragePoint, FEED, World};
 
 type Objects = BTreeMap<String, Value>;
 
@@ -87,7 +87,7 @@ impl Audit {
         }
         let holder = self.holder;
         if old["lock"]["kind"] == "compaction" && new["lock"].is_object() && !is_same_epoch {
-            world.see(Sight::CompactionGaveWay);
+            world.see(CoveragePoint::CompactionGaveWay);
         }
         if !is_same_epoch {
             self.holder = actor;
@@ -121,7 +121,7 @@ impl Audit {
         assert_eq!(old["head"]["version"], self.item["head"]["version"]);
         let objects = objects_of(world, &manifest(world, &self.item["head"]["manifest"]));
         assert_eq!(objects, self.model.objects, "compaction has changed the objects");
-        world.see(Sight::Compacted);
+        world.see(CoveragePoint::Compacted);
     }
 
     fn check_flip(&mut self, world: &World, actor: u64, old: &Value, report: &Value) {
@@ -129,12 +129,12 @@ impl Audit {
         let published = objects_of(world, &active);
         let expected = match report["kind"].as_str() {
             Some("approve") => {
-                world.see(Sight::Approved);
+                world.see(CoveragePoint::Approved);
                 self.held.clone()
             }
             // The state and the files agree here, so it has nothing to change.
             Some("recover") => {
-                world.see(Sight::Recovered);
+                world.see(CoveragePoint::Recovered);
                 self.model.clone()
             }
             Some("rollback") => self.versions[&self.rollbacks[&actor]].clone(),
@@ -189,7 +189,7 @@ impl Audit {
         self.note_sights(world, report, list(&seal["batches"]).len());
         let keeps_hold = old["held"]["is_full"] == true && !is_full;
         if keeps_hold {
-            world.see(Sight::DeltaWhileFullScanHeld);
+            world.see(CoveragePoint::DeltaWhileFullScanHeld);
             assert_eq!(old["held"], self.item["held"], "a delta cleared a full scan's hold");
         }
         if report["outcome"] == "held" {
@@ -220,10 +220,10 @@ impl Audit {
         let finished =
             world.memory.contents().results.get(&(FEED.to_owned(), run)).map_or(0, BTreeMap::len);
         if finished > sealed_batches {
-            world.see(Sight::SuccessorCutBatchesDifferently);
+            world.see(CoveragePoint::SuccessorCutBatchesDifferently);
         }
         if report["resumed"] == true && report["outcome"] == "published" {
-            world.see(Sight::ResumedRunPublished);
+            world.see(CoveragePoint::ResumedRunPublished);
         }
     }
 
@@ -243,7 +243,7 @@ impl Audit {
         }
         let held = &self.item["held"];
         if held.is_object() && held["base"] == self.item["head"]["manifest"] {
-            world.see(Sight::CollectedWhileHeld);
+            world.see(CoveragePoint::CollectedWhileHeld);
             let objects = objects_of(world, &manifest(world, &held["manifest"]));
             assert_eq!(objects, self.held.objects, "the held run has changed");
         }

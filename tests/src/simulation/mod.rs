@@ -21,7 +21,7 @@ use std::sync::Mutex;
 
 use tracing_subscriber::layer::SubscriberExt;
 
-pub use self::world::Sight;
+pub use self::world::CoveragePoint;
 use self::world::World;
 
 /// What a seed came to.
@@ -29,7 +29,7 @@ use self::world::World;
 pub struct Summary {
     /// A hash of every call to a port, with its time.
     pub trace: u64,
-    pub sights: BTreeMap<Sight, u64>,
+    pub sights: BTreeMap<CoveragePoint, u64>,
 }
 
 /// Runs one seed: every third a stream of events, and the others a feed. `is_verbose` prints every call and log line.
@@ -59,7 +59,7 @@ pub fn simulate(seed: u64, is_verbose: bool) -> Result<Summary, String> {
 }
 
 /// Runs `seeds` on all cores. Returns how often each thing was seen, or the lowest seed's failure.
-pub fn simulate_all(seeds: Range<u64>) -> Result<BTreeMap<Sight, u64>, String> {
+pub fn simulate_all(seeds: Range<u64>) -> Result<BTreeMap<CoveragePoint, u64>, String> {
     const POISON: &str = "a seed's panic is caught before it gets here";
     let (seeds, results) = (Mutex::new(seeds), Mutex::new(BTreeMap::new()));
     let next = || seeds.lock().expect(POISON).next();

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::actor::Actor;
-use super::world::{Sight, World};
+use super::world::{CoveragePoint, World};
 
 pub const PORTAL: &str = "portal";
 
@@ -107,11 +107,11 @@ impl Portal for Line {
             reply.status = world.shared().portal.apply(&request);
         }
         if reply.status == 422 {
-            world.see(Sight::ObjectParked);
+            world.see(CoveragePoint::ObjectParked);
         }
         world.pause(journey()).await;
         if world.has_fault(3.0) {
-            world.see(Sight::PortalReplyLost);
+            world.see(CoveragePoint::PortalReplyLost);
             return Err(SinkError::Interrupted("its reply was lost".to_owned()));
         }
         Ok(reply)

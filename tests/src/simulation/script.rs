@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::actor::{Actor, CHANNELS};
 use super::portal::{PORTAL, RATES, TIMEOUT, is_refused};
-use super::world::{FEED, Sight, World};
+use super::world::{CoveragePoint, FEED, World};
 
 pub const MAX_DROP: f64 = 0.2;
 pub const MIN_LOST: usize = 3;
@@ -341,7 +341,7 @@ async fn carry_out(engine: &Engine, command: Command, world: &World) -> Result<(
             let exported =
                 engine.export(FEED, Some(version)).await?.map_ok(parse).try_collect().await?;
             world.audit().check_export(version, &exported);
-            world.see(Sight::Exported);
+            world.see(CoveragePoint::Exported);
             Ok(())
         }
         Command::Push { mode, min_price } => {
@@ -352,9 +352,9 @@ async fn carry_out(engine: &Engine, command: Command, world: &World) -> Result<(
             let result = engine.rollback(FEED, version).await;
             let is_collecting = world.shared().collections > 0;
             match &result {
-                Ok(_) if is_collecting => world.see(Sight::RollbackWhileGcStalls),
+                Ok(_) if is_collecting => world.see(CoveragePoint::RollbackWhileGcStalls),
                 Err(error) if was_kept && error.to_string().contains("no longer kept") => {
-                    world.see(Sight::RollbackFencedByGc)
+                    world.see(CoveragePoint::RollbackFencedByGc)
                 }
                 _ => {}
             }

@@ -7,11 +7,11 @@ use async_trait::async_trait;
 use feedflip_core::config::FeedConfig;
 use feedflip_core::error::SourceError;
 use feedflip_core::record::{Detail, Position, Record};
-use feedflip_engine::Pace;
+use feedflip_engine::RateLimiter;
 use feedflip_engine::ports::{Chunk, Scan, ScanRequest, Sources};
 
 use super::actor::Actor;
-use super::world::{Sight, World};
+use super::world::{CoveragePoint, World};
 
 /// A bookmark is the edition's number and the number of lines read.
 pub fn parse_bookmark(text: &str) -> (usize, usize) {
@@ -24,7 +24,7 @@ impl Sources for Actor {
         &self,
         _: &FeedConfig,
         _: &[String],
-        _: Pace,
+        _: RateLimiter,
     ) -> Result<Vec<Detail>, SourceError> {
         unreachable!("the simulated feed has no details")
     }
@@ -52,7 +52,7 @@ impl Scan for Lines {
         let world = &self.world;
         world.pause(0..500).await;
         if world.shared().editions.len() - 1 != self.edition {
-            world.see(Sight::SourceChangedMidScan);
+            world.see(CoveragePoint::SourceChangedMidScan);
             // A file that is overwritten cannot be read on. One that is replaced can.
             if world.one_in(3) {
                 return Err(SourceError::Changed);
@@ -64,7 +64,7 @@ impl Scan for Lines {
             return Err(match world.pick(0..3) {
                 0 => SourceError::Failed(reason),
                 1 => SourceError::Interrupted(reason),
-                _ => SourceError::PutOff { until, reason },
+                _ => SourceError::Deferred { until, reason },
             });
         }
         let lines = Arc::clone(&world.shared().editions[self.edition]);

@@ -25,7 +25,7 @@ const MAX_DELIVERIES: u32 = 5;
 
 /// The situations that the seeds are meant to reach.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sight {
+pub enum CoveragePoint {
     CrashBeforeWrite,
     CrashAfterWrite,
     LostReply,
@@ -77,7 +77,7 @@ pub struct Shared {
     hand_overs: BTreeSet<String>,
     tasks: Vec<JoinHandle<()>>,
     trace: DefaultHasher,
-    sights: BTreeMap<Sight, u64>,
+    sights: BTreeMap<CoveragePoint, u64>,
 }
 
 impl World {
@@ -152,7 +152,7 @@ impl World {
         }
     }
 
-    pub fn see(&self, sight: Sight) {
+    pub fn see(&self, sight: CoveragePoint) {
         *self.shared().sights.entry(sight).or_default() += 1;
     }
 
@@ -197,10 +197,10 @@ impl World {
             self.pause(if self.has_fault(3.0) { 0..90_000 } else { 0..200 }).await;
             if text.contains(r#""kind":"resume""#) && !self.shared().hand_overs.insert(text.clone())
             {
-                self.see(Sight::HandOverArrivedTwice);
+                self.see(CoveragePoint::HandOverArrivedTwice);
             }
             if finalizer > 0 && self.shared().finalizers > 0 {
-                self.see(Sight::TwoFinalizersAtOnce);
+                self.see(CoveragePoint::TwoFinalizersAtOnce);
             }
             self.shared().finalizers += finalizer;
             let actor = Actor::new(&self, &text, None);
@@ -210,7 +210,7 @@ impl World {
             self.shared().finalizers -= finalizer;
             match handled {
                 Some(Ok(())) => return,
-                Some(Err(Error::LostLock)) => return self.see(Sight::WokeAfterLosingLock),
+                Some(Err(Error::LostLock)) => return self.see(CoveragePoint::WokeAfterLosingLock),
                 Some(Err(Error::Store(_))) | None => self.pause(1000..20_000).await,
                 Some(Err(error)) => panic!("handling {text} failed: {error}"),
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use feedflip_aws::{Bucket, Table, TableKeys};
-use feedflip_engine::ports::{Batches, Blobs, Claim, Claims, Item, Keys, State, Write};
+use feedflip_engine::ports::{Batches, Blobs, Claim, Claims, Keys, State, StateRecord, Write};
 use feedflip_local::{Folder, Sqlite, SqliteKeys};
 use feedflip_tests::memory::Memory;
 use jiff::Timestamp;
@@ -75,7 +75,10 @@ async fn an_item_changes_only_from_the_revision_that_was_read(state: &dyn State)
     ] {
         assert_eq!(state.swap("a", revision, body).await.unwrap(), expected, "{body}");
     }
-    assert_eq!(state.load("a").await.unwrap(), Some(Item { revision: 2, body: "twö".to_owned() }));
+    assert_eq!(
+        state.load("a").await.unwrap(),
+        Some(StateRecord { revision: 2, body: "twö".to_owned() })
+    );
     assert_eq!(state.load("A").await.unwrap(), None);
 }
 

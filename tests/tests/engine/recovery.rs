@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use feedflip_core::error::Error;
-use feedflip_engine::ports::{AppliedFile, Item};
+use feedflip_engine::ports::{AppliedFile, StateRecord};
 use feedflip_engine::{DeliveryOptions, Outcome, Reader, RunKind};
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use crate::rig::{FEED, MIRROR, PORTAL, Rig, assert_has, homes};
 
 #[derive(Clone)]
 struct Backup {
-    items: BTreeMap<String, Item>,
+    items: BTreeMap<String, StateRecord>,
     files: BTreeMap<String, Bytes>,
 }
 

@@ -13,7 +13,7 @@ use feedflip_engine::ports::{
     Sources, StoreResult,
 };
 use feedflip_engine::{
-    ConfigSource, Engine, Following, Message, Pace, Parts, Report, RunOptions, Tuning,
+    ConfigSource, Dependencies, Engine, Following, Message, RateLimiter, Report, RunOptions, Tuning,
 };
 use feedflip_tests::memory::Memory;
 use futures::TryStreamExt;
@@ -74,7 +74,7 @@ impl Rig {
         let now = "2026-01-02T12:00:00Z".parse().unwrap();
         let world = World(Arc::new(Mutex::new(Outside { now, ..Outside::default() })));
         let (memory, ports) = (Arc::new(Memory::default()), Arc::new(world.clone()));
-        let engine = Engine::new(Parts {
+        let engine = Engine::new(Dependencies {
             state: memory.clone(),
             blobs: memory.clone(),
             keys: memory.clone(),
@@ -213,7 +213,7 @@ impl Sources for World {
         &self,
         _: &FeedConfig,
         ids: &[String],
-        _: Pace,
+        _: RateLimiter,
     ) -> Result<Vec<Detail>, SourceError> {
         Ok(ids.iter().map(|id| Ok(self.lock().details[id].to_string().into())).collect())
     }

@@ -176,7 +176,7 @@ async fn a_run_that_starts_over_does_so_under_the_configuration_as_it_is_now() {
     rig.feed(&[json!({"id": "a", "phone": "06"})]);
     let until = rig.now() + std::time::Duration::from_secs(10);
     rig.outside().errors =
-        [SourceError::PutOff { until, reason: "wait".into() }, SourceError::Changed].into();
+        [SourceError::Deferred { until, reason: "wait".into() }, SourceError::Changed].into();
     rig.engine.request_run(FEED, RunOptions::default()).await.unwrap();
     let start = rig.outside().queue.pop_front().unwrap();
     rig.engine.handle(&start, Some(until)).await.unwrap();

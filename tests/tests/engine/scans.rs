@@ -1,7 +1,7 @@
 //! Scans that are short, stale or odd, and clocks that are wrong.
 
 use feedflip_engine::ports::{Applied, AppliedFile};
-use feedflip_engine::{AlertKind, Engine, Outcome, Parts, Role, RunOptions};
+use feedflip_engine::{AlertKind, Dependencies, Engine, Outcome, Role, RunOptions};
 use serde_json::{Value, json};
 
 use crate::rig::{FEED, MIRROR, Rig, assert_has, homes};
@@ -158,7 +158,8 @@ async fn a_held_dry_run_offers_no_approval() {
     let mut rig = Rig::new("").await;
     rig.sync(&homes(30, 1)).await;
     assert_has(rig.sync(&homes(1, 1)).await.reason, "feedflip approve homes --run");
-    rig.engine = Engine::new(Parts { is_dry_run: true, ..rig.engine.parts().clone() });
+    rig.engine =
+        Engine::new(Dependencies { is_dry_run: true, ..rig.engine.dependencies().clone() });
     let reason = rig.sync(&homes(1, 1)).await.reason.unwrap();
     assert!(reason.ends_with("A real run would wait for approval"), "{reason}");
 }

@@ -50,10 +50,10 @@ impl OnStream {
         if global.stack.is_none() {
             local_config(global, None)?.stream(&on.stream)?;
         }
-        let Site { engine, parts, config, dispatcher, .. } =
+        let Site { engine, dependencies, config, dispatcher, .. } =
             Site::open(global, None, access).await?;
         let config = config.stream(&on.stream)?.clone();
-        Ok(Self { engine, dispatcher, tuning: parts.tuning, stream: on.stream, config, output })
+        Ok(Self { engine, dispatcher, tuning: dependencies.tuning, stream: on.stream, config, output })
     }
 
     async fn warn_if_outdated(&self) -> Result<()> {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use feedflip_core::config::FeedConfig;
 use feedflip_core::error::SourceError;
 use feedflip_core::record::Detail;
-use feedflip_engine::Pace;
+use feedflip_engine::RateLimiter;
 use feedflip_engine::ports::{Chunk, Scan, ScanRequest, Sources};
 
 use crate::cloud::Cloud;
@@ -50,7 +50,7 @@ impl Sources for Connectors {
         &self,
         config: &FeedConfig,
         ids: &[String],
-        pace: Pace,
+        limiter: RateLimiter,
     ) -> Result<Vec<Detail>, SourceError> {
         let blame = self.blame(config);
         let fetch = async {
@@ -60,7 +60,7 @@ impl Sources for Connectors {
                 &self.folder,
                 Arc::clone(&self.http),
                 blame.secrets.clone(),
-                pace,
+                limiter,
             );
             details::fetch(&session.await?, ids, !config.http.rate.is_empty()).await
         };

@@ -31,7 +31,7 @@ impl Drops {
         listed: Vec<Listed>,
         before: &Applied,
     ) -> Result<Self, SourceError> {
-        let (settle, now) = (opening.config.settle, opening.pace.now());
+        let (settle, now) = (opening.config.settle, opening.limiter.now());
         // A time far ahead comes from a wrong clock, and would hold up every file.
         let has_settled =
             |file: &Listed| now.duration_since(file.modified).unsigned_abs() >= settle.0;

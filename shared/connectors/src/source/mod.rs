@@ -2,6 +2,7 @@
 //! has a format cut them up.
 
 pub(crate) mod dispatch;
+pub(crate) mod download_cache;
 pub(crate) mod drops;
 mod files;
 pub(crate) mod opening;
@@ -10,6 +11,5 @@ pub(crate) mod pattern;
 pub(crate) mod pipe;
 pub(crate) mod reading;
 pub(crate) mod relay;
-pub(crate) mod shelf;
 pub(crate) mod spool;
 pub(crate) mod unpack;

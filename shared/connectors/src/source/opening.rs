@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use feedflip_core::config::{FeedConfig, Files, Mode, SourceKind};
 use feedflip_core::error::SourceError;
-use feedflip_engine::Pace;
+use feedflip_engine::RateLimiter;
 use feedflip_engine::ports::{Scan, ScanRequest, Spool};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -15,7 +15,7 @@ use crate::secrets::Secrets;
 use crate::source::dispatch::Connectors;
 use crate::source::origin::{self, Download, Want};
 use crate::source::reading::{Bookmark, Reading, source_error};
-use crate::source::{pattern, relay, shelf, spool};
+use crate::source::{download_cache, pattern, relay, spool};
 
 /// `None` if there is a bookmark, and the source is not known to be the one it was made in.
 pub(crate) type Opened = Result<Option<Box<dyn Scan>>, SourceError>;
@@ -25,9 +25,9 @@ pub(crate) struct Opening {
     connectors: Connectors,
     secrets: Secrets,
     pub config: Arc<FeedConfig>,
-    pub pace: Pace,
+    pub limiter: RateLimiter,
     spool: Option<Spool>,
-    shelf: Spool,
+    download_cache: Spool,
     may_reuse: bool,
     since: Option<String>,
     known_edition: Option<String>,
@@ -39,9 +39,9 @@ impl Opening {
             connectors: connectors.clone(),
             secrets: secrets.clone(),
             config: Arc::new(request.config.clone()),
-            pace: request.pace.clone(),
+            limiter: request.limiter.clone(),
             spool: request.spool.clone(),
-            shelf: request.shelf.clone(),
+            download_cache: request.download_cache.clone(),
             may_reuse: request.may_reuse,
             since: request.since.map(str::to_owned),
             known_edition: request.known_edition.map(str::to_owned),
@@ -72,12 +72,13 @@ impl Opening {
 
     /// Returns `None` if the source says that it is still the known edition.
     async fn begin(&self, location: &str) -> Result<Option<Reading>, SourceError> {
-        let Self { config, shelf, pace, .. } = self;
+        let Self { config, download_cache, limiter, .. } = self;
         let source = (&config.source, &config.http.query, &config.member, config.encoding);
         let source = xxh3_64(serde_json::json!(source).to_string().as_bytes());
         if let Some(reuse) = config.http.reuse.filter(|_| self.may_reuse)
-            && let Some(key) =
-                shelf::find(shelf, source, reuse.0, pace.now()).await.map_err(source_error)?
+            && let Some(key) = download_cache::find(download_cache, source, reuse.0, limiter.now())
+                .await
+                .map_err(source_error)?
         {
             return self.read_copy(Bookmark { copy: Some(key), ..Bookmark::default() }).await;
         }
@@ -94,7 +95,8 @@ impl Opening {
         let reading = Reading::new(download, bookmark).unpacked(config).await?;
         let copied = match &self.spool {
             _ if config.http.reuse.is_some() => {
-                shelf::store(shelf, source, reading.download.bytes, pace.now()).await
+                download_cache::store(download_cache, source, reading.download.bytes, limiter.now())
+                    .await
             }
             Some(spool) if !can_seek || reading.bookmark.is_packed => {
                 spool::copy(spool, reading.download.bytes).await
@@ -132,7 +134,7 @@ impl Opening {
     async fn read_copy(&self, bookmark: Bookmark) -> Result<Option<Reading>, SourceError> {
         let key = bookmark.copy.as_deref().unwrap_or_default();
         let download =
-            spool::open(&self.shelf, key, bookmark.offset).await.map_err(source_error)?;
+            spool::open(&self.download_cache, key, bookmark.offset).await.map_err(source_error)?;
         Ok(Some(Reading::new(download, bookmark)))
     }
 
@@ -164,7 +166,7 @@ impl Opening {
             folder,
             Arc::clone(http),
             self.secrets.clone(),
-            self.pace.clone(),
+            self.limiter.clone(),
         )
         .await
     }

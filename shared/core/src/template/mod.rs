@@ -1,8 +1,8 @@
 //! Jinja templates, in which a feed's text stays text.
 
 mod check;
+mod escaping;
 mod filters;
-mod landing;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -12,8 +12,8 @@ use jiff::Timestamp;
 use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value, context};
 
-use self::landing::{Landing, marked};
-pub use self::landing::{Markup, defused};
+use self::escaping::{EscapingWriter, marked};
+pub use self::escaping::{Markup, escape_csv_formula};
 use crate::record::{Object, parse};
 use crate::text::{clip, quote};
 use crate::time::show;
@@ -146,7 +146,7 @@ impl Template {
 
     fn write(&self, variables: Value, out: &mut dyn Write) -> Result<(), String> {
         let template = self.environment.get_template(NAME).map_err(|error| explain(&error))?;
-        let mut landing = Landing::new(self.markup, out);
+        let mut landing = EscapingWriter::new(self.markup, out);
         template.render_captured_to(variables, &mut landing).map_err(|error| explain(&error))?;
         landing.end_cell().map_err(|error| error.to_string())
     }

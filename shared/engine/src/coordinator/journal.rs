@@ -7,7 +7,7 @@ use feedflip_core::hash::Hash;
 use feedflip_core::text::clip;
 use serde::{Deserialize, Serialize};
 
-use super::ledger::Sightings;
+use super::detector::ScanProgress;
 use crate::message::RunId;
 use crate::store::Files;
 
@@ -16,7 +16,8 @@ const MAX_WARNINGS: usize = 10;
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Segment {
     previous: Option<String>,
-    sightings: Sightings,
+    #[serde(rename = "sightings")]
+    progress: ScanProgress,
     batches: Vec<Hash>,
     // These hold for the whole scan so far.
     #[serde(default)]
@@ -54,7 +55,7 @@ pub(super) struct Journal {
 impl Journal {
     /// Reads a chain. The next checkpoint begins a new one and has to repeat the sightings, so that
     /// no chain is longer than one invocation's.
-    pub async fn read(files: Files<'_>, last: Option<&str>) -> Result<(Self, Sightings)> {
+    pub async fn read(files: Files<'_>, last: Option<&str>) -> Result<(Self, ScanProgress)> {
         let mut segments = Vec::new();
         let mut next = last.map(str::to_owned);
         while let Some(key) = next {
@@ -62,16 +63,16 @@ impl Journal {
             next = segment.previous.take();
             segments.push(segment);
         }
-        let (mut journal, mut sightings) = (Self::default(), Sightings::default());
+        let (mut journal, mut progress) = (Self::default(), ScanProgress::default());
         for segment in segments.into_iter().rev() {
-            sightings.append(segment.sightings);
+            progress.append(segment.progress);
             journal.batches.extend(segment.batches);
             (journal.edition, journal.is_full) = (segment.edition, segment.is_full);
             journal.may_skip_records = segment.may_skip_records;
             journal.total = segment.total;
             (journal.bookmark, journal.warnings) = (segment.bookmark, segment.warnings);
         }
-        Ok((journal, sightings))
+        Ok((journal, progress))
     }
 
     pub async fn bookmark_at(files: Files<'_>, checkpoint: &str) -> Result<Option<String>> {
@@ -83,11 +84,11 @@ impl Journal {
         &mut self,
         files: Files<'_>,
         run: &RunId,
-        sightings: Sightings,
+        progress: ScanProgress,
     ) -> Result<String> {
         let segment = Segment {
             previous: self.last.take(),
-            sightings,
+            progress,
             batches: self.batches[self.saved_batches..].to_vec(),
             bookmark: self.bookmark.clone(),
             edition: self.edition.clone(),

@@ -1,12 +1,12 @@
 //! The coordinator: takes the lock, reads the source, and sends what has changed to the workers.
 
 mod anomalies;
-mod extent;
+mod base_index;
+mod detector;
 mod journal;
-mod known;
-mod ledger;
-mod listed;
 mod outbox;
+mod plan;
+mod requested_ids;
 mod scan;
 mod seal;
 mod source;
@@ -18,10 +18,10 @@ use tracing::info;
 
 use self::scan::Scanner;
 use crate::engine::Engine;
-use crate::item::{Admission, Ending, Lock, Phase, Trigger};
-use crate::message::{Job, Lease};
+use crate::message::{FencingToken, Job};
 use crate::run::lease::Run;
 use crate::run::pinned::{pin_config, read_pinned_rules};
+use crate::state::{Admission, Ending, Lock, Phase, Trigger};
 
 /// A source that changes under this many runs in a row is not waited for any longer.
 const MAX_RESTARTS: u32 = 3;
@@ -64,8 +64,8 @@ impl Engine {
         let config = config.feed(feed)?;
         let stall = self.look_for_stall(feed).await?;
         let applicant = self.applicant(config);
-        let admitted = self.update(feed, |item| {
-            Ok((item.admit(&applicant, trigger, stall.as_ref()), Run::of(item)))
+        let admitted = self.update(feed, |state| {
+            Ok((state.admit(&applicant, trigger, stall.as_ref()), Run::of(state)))
         });
         let (run, cause) = match (admitted.await?, trigger) {
             ((Admission::Begun, Some(run)), _) => (run, Cause::Begun),
@@ -81,7 +81,7 @@ impl Engine {
 
     pub(crate) async fn resume(
         &self,
-        lease: &Lease,
+        lease: &FencingToken,
         hand_over_at: Option<Timestamp>,
     ) -> Result<()> {
         let Some(run) = self.claim(lease, Lock::await_batches).await? else {
@@ -149,7 +149,7 @@ impl Engine {
         cause: Cause,
         hand_over_at: Option<Timestamp>,
     ) -> Result<Stop> {
-        let Lease { feed, run: id, .. } = &run.lease;
+        let FencingToken { feed, run: id, .. } = &run.lease;
         if cause == Cause::Begun && self.is_outdated(run).await? {
             return Ok(Stop::ConfigChanged);
         }
@@ -175,7 +175,7 @@ impl Engine {
         if matches!(cause, Cause::Recovering | Cause::Requested)
             && !matches!(stop, Stop::SourceChanged)
         {
-            let pending = self.parts.state.batches(feed, id.number()).await?.pending;
+            let pending = self.dependencies.state.batches(feed, id.number()).await?.pending;
             self.send_batches(&run.lease, pending.iter().filter_map(|name| name.parse().ok()))
                 .await?;
         }
@@ -188,7 +188,7 @@ impl Engine {
     }
 
     /// Returns the run that this invocation has to go on with, if any, and its rules.
-    async fn act_on_stop(&self, stop: Stop, lease: &Lease) -> Result<Option<(Run, Rules)>> {
+    async fn act_on_stop(&self, stop: Stop, lease: &FencingToken) -> Result<Option<(Run, Rules)>> {
         match stop {
             Stop::SourceChanged => {
                 let why = "it was interrupted, and the source may have changed since";
@@ -199,7 +199,7 @@ impl Engine {
             }
             Stop::SourceError { error, can_queue } => {
                 let again = can_queue.then(|| Job::Resume(lease.clone()));
-                self.meet_source_error(&lease.feed, |item| item.locked(lease), &error, again)
+                self.handle_source_error(&lease.feed, |state| state.locked(lease), &error, again)
                     .await?;
             }
             Stop::OutOfTime => {
@@ -209,8 +209,8 @@ impl Engine {
             Stop::AlreadySealed => self.call_finalizer_if_done(&lease.feed, &lease.run).await?,
             Stop::Scanned(seal) => {
                 let (phase, now, usage) = (Phase::Sealed { seal }, self.now(), self.take_usage());
-                self.update(&lease.feed, |item| {
-                    let lock = item.locked(lease)?;
+                self.update(&lease.feed, |state| {
+                    let lock = state.locked(lease)?;
                     lock.advance(phase.clone(), now);
                     lock.usage.add(&usage);
                     Ok(())
@@ -223,22 +223,22 @@ impl Engine {
     }
 
     /// Replaces the run by a new one, under the configuration as it is now.
-    async fn start_over(&self, lease: &Lease, why: &str) -> Result<Option<(Run, Rules)>> {
+    async fn start_over(&self, lease: &FencingToken, why: &str) -> Result<Option<(Run, Rules)>> {
         let config = self.current_config().await?;
         let rules = Rules::new(config.feed(&lease.feed)?.clone())?;
         let applicant = self.applicant(&rules.config);
-        let restarted = self.update(&lease.feed, |item| {
-            let Lock { restarts, options, .. } = *item.locked(lease)?;
+        let restarted = self.update(&lease.feed, |state| {
+            let Lock { restarts, options, .. } = *state.locked(lease)?;
             if restarts == MAX_RESTARTS {
                 let reason = format!(
                     "the source changed while it was read, {} times in a row",
                     restarts + 1
                 );
-                item.end(Ending::failed(reason), applicant.now);
+                state.end(Ending::failed(reason), applicant.now);
                 return Ok(None);
             }
-            item.restart(&applicant, options, why).restarts = restarts + 1;
-            Ok(Run::of(item))
+            state.restart(&applicant, options, why).restarts = restarts + 1;
+            Ok(Run::of(state))
         });
         Ok(restarted.await?.map(|run| (run, rules)))
     }

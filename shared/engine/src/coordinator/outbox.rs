@@ -11,8 +11,8 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 
 use crate::engine::{Engine, Tuning};
-use crate::message::Lease;
-use crate::rate::pace::details_per_batch;
+use crate::message::FencingToken;
+use crate::rate::limiter::details_per_batch;
 use crate::run::batch::{BATCH_FILE, Task};
 
 /// Batches on their way while the scan goes on.
@@ -46,7 +46,11 @@ impl<'a> Outbox<'a> {
     }
 
     /// Begins to send what has been gathered, if anything, and returns the batch's name.
-    pub async fn send(&mut self, engine: &'a Engine, lease: &'a Lease) -> Result<Option<Hash>> {
+    pub async fn send(
+        &mut self,
+        engine: &'a Engine,
+        lease: &'a FencingToken,
+    ) -> Result<Option<Hash>> {
         if mem::take(&mut self.tasks) == 0 {
             return Ok(None);
         }
@@ -61,7 +65,7 @@ impl<'a> Outbox<'a> {
         }
         self.sending.push(Box::pin(async move {
             // In this order, a batch that is pending can always be read.
-            engine.parts.blobs.put(vec![(key, batch.into())]).await?;
+            engine.dependencies.blobs.put(vec![(key, batch.into())]).await?;
             engine.dispatch(lease, &[name]).await
         }));
         Ok(Some(name))

@@ -10,18 +10,18 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Stop;
-use super::extent::Extent;
+use super::base_index::BaseIndex;
+use super::detector::ChangeDetector;
 use super::journal::Journal;
-use super::known::Known;
-use super::ledger::Ledger;
-use super::listed::Listed;
 use super::outbox::Outbox;
+use super::plan::ScanPlan;
+use super::requested_ids::RequestedIds;
 use crate::engine::Engine;
-use crate::item::Phase;
 use crate::message::RunOptions;
 use crate::ports::{Applied, Chunk, Dropped, Scan, ScanRequest};
 use crate::run::batch::Task;
 use crate::run::lease::Run;
+use crate::state::Phase;
 use crate::store::{Files, Manifest};
 
 /// Paging is taken for endless after this many empty pages in a row. A page that has only ids
@@ -42,7 +42,7 @@ pub(super) struct Scanner<'a> {
     pub journal: Journal,
     pub outbox: Outbox<'a>,
     percent: Option<u8>,
-    pub extent: Extent,
+    pub plan: ScanPlan,
     idle_pages: u32,
     pub dropped: Option<Dropped>,
     pub applied: Option<Applied>,
@@ -57,17 +57,20 @@ impl<'a> Scanner<'a> {
         hand_over_at: Option<Timestamp>,
     ) -> Result<Stop> {
         let files = engine.files(&run.lease.feed);
-        let (journal, sightings) = Journal::read(files, checkpoint).await?;
+        let (journal, progress) = Journal::read(files, checkpoint).await?;
         let base = Manifest::read(files, run.base.as_deref()).await?;
-        let extent = Extent::of(files, run, rules, &base).await?;
+        let plan = ScanPlan::of(files, run, rules, &base).await?;
         let request = ScanRequest {
             spool: hand_over_at.map(|_| engine.spool_in(files.work_folder(&run.lease.run))),
-            known_edition: extent.known_edition.as_deref(),
-            ..engine.scan_request(run, rules, &extent, journal.bookmark.as_deref(), hand_over_at)
+            known_edition: plan.known_edition.as_deref(),
+            ..engine.scan_request(run, rules, &plan, journal.bookmark.as_deref(), hand_over_at)
         };
-        let source: Box<dyn Scan> = if extent.is_listed {
-            Box::new(Listed::new(engine.wanted_ids(&run.lock.wanted).await?, request.bookmark))
-        } else if let Some(source) = engine.parts.sources.open(request).await? {
+        let source: Box<dyn Scan> = if plan.is_for_requested_ids {
+            Box::new(RequestedIds::new(
+                engine.wanted_ids(&run.lock.wanted).await?,
+                request.bookmark,
+            ))
+        } else if let Some(source) = engine.dependencies.sources.open(request).await? {
             source
         } else {
             return Ok(Stop::SourceChanged);
@@ -75,16 +78,17 @@ impl<'a> Scanner<'a> {
 
         // Where a list stands for its details, only asking for them all shows a silent edit.
         let RunOptions { full, repair, .. } = run.lock.options;
-        let judges_all = repair || extent.is_listed || (full && rules.config.http.detail.is_some());
-        let mut ledger = Ledger::new(
+        let judges_all =
+            repair || plan.is_for_requested_ids || (full && rules.config.http.detail.is_some());
+        let mut detector = ChangeDetector::new(
             run,
             rules,
             &base,
-            Known::new(files, &base.index),
-            extent.is_full || journal.is_full == Some(true),
+            BaseIndex::new(files, &base.index),
+            plan.is_full || journal.is_full == Some(true),
             !judges_all,
         );
-        ledger.replay(sightings).await?;
+        detector.replay(progress).await?;
 
         let (outbox, percent) = (Outbox::default(), run.lock.percent);
         let mut scanner = Self {
@@ -92,7 +96,7 @@ impl<'a> Scanner<'a> {
             files,
             run,
             rules,
-            extent,
+            plan,
             journal,
             outbox,
             percent,
@@ -100,20 +104,20 @@ impl<'a> Scanner<'a> {
             dropped: None,
             applied: None,
         };
-        if !scanner.read_on(source, &mut ledger, hand_over_at).await? {
+        if !scanner.read_on(source, &mut detector, hand_over_at).await? {
             return Ok(Stop::OutOfTime);
         }
-        scanner.seal(ledger, &base).await.map(Stop::Scanned)
+        scanner.seal(detector, &base).await.map(Stop::Scanned)
     }
 
     /// Returns whether the source has ended. If not, all that was read is checkpointed.
     async fn read_on(
         &mut self,
         mut source: Box<dyn Scan>,
-        ledger: &mut Ledger<'_>,
+        detector: &mut ChangeDetector<'_>,
         hand_over_at: Option<Timestamp>,
     ) -> Result<bool> {
-        let every = self.engine.parts.tuning.checkpoint_every;
+        let every = self.engine.dependencies.tuning.checkpoint_every;
         let mut considered_at = self.engine.now();
         // Handing over before anything is read would get the run nowhere.
         let (mut leave_at, mut has_unsaved) = (None, false);
@@ -121,26 +125,26 @@ impl<'a> Scanner<'a> {
         loop {
             let save_at = has_unsaved.then(|| later(considered_at, every));
             let wake_at = save_at.into_iter().chain(leave_at).min();
-            let patience = wake_at.map(|at| age(self.engine.now(), at)).unwrap_or_default();
+            let wait = wake_at.map(|at| age(self.engine.now(), at)).unwrap_or_default();
             tokio::select! {
                 biased;
                 Some(sent) = self.outbox.next_sent() => sent?,
                 chunk = source.next() => {
-                    if has_unsaved && matches!(chunk, Err(SourceError::Interrupted(_) | SourceError::PutOff { .. })) {
-                        self.checkpoint(ledger).await?;
+                    if has_unsaved && matches!(chunk, Err(SourceError::Interrupted(_) | SourceError::Deferred { .. })) {
+                        self.checkpoint(detector).await?;
                     }
                     let Some(chunk) = chunk? else { return Ok(true) };
                     if chunk.is_unchanged {
                         chunk.warnings.iter().for_each(|warning| self.journal.warn(warning));
-                        (self.extent.is_full, self.journal.edition) = (false, chunk.edition);
+                        (self.plan.is_full, self.journal.edition) = (false, chunk.edition);
                         self.applied = chunk.applied;
                         return Ok(true);
                     }
                     bytes += chunk.records.iter().map(|record| record.text.len()).sum::<usize>();
-                    self.take_in(chunk, ledger).await?;
+                    self.take_in(chunk, detector).await?;
                     (leave_at, has_unsaved) = (hand_over_at, true);
                 }
-                () = self.engine.parts.clock.sleep(patience), if wake_at.is_some() => bytes = 0,
+                () = self.engine.dependencies.clock.sleep(wait), if wake_at.is_some() => bytes = 0,
             }
             let now = self.engine.now();
             let is_out_of_time = leave_at.is_some_and(|at| now >= at);
@@ -148,7 +152,7 @@ impl<'a> Scanner<'a> {
                 if bytes >= FAST_BYTES && left_out < MAX_LEFT_OUT && !is_out_of_time {
                     left_out += 1;
                 } else {
-                    self.checkpoint(ledger).await?;
+                    self.checkpoint(detector).await?;
                     (has_unsaved, left_out) = (false, 0);
                 }
                 (considered_at, bytes) = (self.engine.now(), 0);
@@ -159,22 +163,22 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    async fn take_in(&mut self, chunk: Chunk, ledger: &mut Ledger<'_>) -> Result<()> {
+    async fn take_in(&mut self, chunk: Chunk, detector: &mut ChangeDetector<'_>) -> Result<()> {
         let (known_ids, weight) =
-            (ledger.ids, if chunk.records.is_empty() { 1 } else { REPEATED_PAGE });
+            (detector.ids, if chunk.records.is_empty() { 1 } else { REPEATED_PAGE });
         for section in chunk.sections {
-            self.enter_section(section, ledger)?;
+            self.enter_section(section, detector)?;
         }
-        self.outbox.alongside(ledger.fetch_index_if_worthwhile()).await?;
+        self.outbox.alongside(detector.fetch_index_if_worthwhile()).await?;
         for record in chunk.records {
             let record = self.rules.with_bare_id_wrapped(record);
             let raw = self.rules.raw_hash(&record);
-            if record.flaw.is_some() || !ledger.recognise(raw) {
-                self.look_into(record, raw, ledger).await?;
+            if record.flaw.is_some() || !detector.recognise(raw) {
+                self.look_into(record, raw, detector).await?;
             }
         }
         self.idle_pages =
-            if ledger.ids > known_ids { 0 } else { self.idle_pages.saturating_add(weight) };
+            if detector.ids > known_ids { 0 } else { self.idle_pages.saturating_add(weight) };
         if self.rules.config.http.paging.is_some() && self.idle_pages >= MAX_IDLE_PAGES {
             let problem = format!(
                 "its pages go on without bringing a new id, after {known_ids} ids: check `id` and `paging`"
@@ -198,18 +202,18 @@ impl<'a> Scanner<'a> {
         &mut self,
         mut record: Record,
         raw: Hash,
-        ledger: &mut Ledger<'_>,
+        detector: &mut ChangeDetector<'_>,
     ) -> Result<()> {
         record.convert(&mut self.journal.warnings);
-        match self.outbox.alongside(ledger.observe(&mut record, raw)).await? {
+        match self.outbox.alongside(detector.observe(&mut record, raw)).await? {
             Some(task) => self.stage(&task, &record.text).await,
             None => Ok(()),
         }
     }
 
     /// A section says what a list of records is about, even if the list is empty.
-    fn enter_section(&mut self, section: Value, ledger: &mut Ledger<'_>) -> Result<()> {
-        ledger.note_scope(self.rules.scope_in(&section).as_deref());
+    fn enter_section(&mut self, section: Value, detector: &mut ChangeDetector<'_>) -> Result<()> {
+        detector.note_scope(self.rules.scope_in(&section).as_deref());
         let Some(full_when) = &self.rules.config.full_when else {
             return Ok(());
         };
@@ -220,14 +224,14 @@ impl<'a> Scanner<'a> {
             ))
         })?;
         let is_full = *self.journal.is_full.insert(holds && self.journal.is_full != Some(false));
-        ledger.is_full = self.extent.is_full || is_full;
+        detector.is_full = self.plan.is_full || is_full;
         Ok(())
     }
 
     pub async fn stage(&mut self, task: &Task, input: &[u8]) -> Result<()> {
         self.outbox.push(task, input);
         if self.outbox.is_full(
-            &self.engine.parts.tuning,
+            &self.engine.dependencies.tuning,
             &self.rules.config,
             self.journal.batches.len(),
         ) {
@@ -243,17 +247,17 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    async fn checkpoint(&mut self, ledger: &mut Ledger<'_>) -> Result<()> {
+    async fn checkpoint(&mut self, detector: &mut ChangeDetector<'_>) -> Result<()> {
         self.flush().await?;
         let lease = &self.run.lease;
         let checkpoint =
-            Some(self.journal.write(self.files, &lease.run, ledger.take_unsaved()).await?);
+            Some(self.journal.write(self.files, &lease.run, detector.take_unsaved()).await?);
         let (now, usage) = (self.engine.now(), self.engine.take_usage());
         self.engine
-            .update(&lease.feed, |item| {
-                let lock = item.locked(lease)?;
+            .update(&lease.feed, |state| {
+                let lock = state.locked(lease)?;
                 lock.advance(Phase::Scanning { checkpoint: checkpoint.clone() }, now);
-                lock.seen = ledger.counts.seen;
+                lock.seen = detector.counts.seen;
                 lock.percent = self.percent;
                 lock.usage.add(&usage);
                 Ok(())

@@ -12,8 +12,8 @@ use feedflip_core::time::age;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
+use super::detector::ChangeDetector;
 use super::journal::Journal;
-use super::ledger::Ledger;
 use super::scan::Scanner;
 use crate::monitor::report::Counts;
 use crate::run::batch::{Seal, Task};
@@ -21,41 +21,45 @@ use crate::store::{Entry, EntryState, Manifest, Reject, SourceState, in_portions
 
 impl Scanner<'_> {
     /// Sends what follows from the source having ended, and returns the seal's key.
-    pub async fn seal(mut self, mut ledger: Ledger<'_>, base: &Manifest) -> Result<String> {
-        let asked_for_all = self.extent.is_full || self.journal.is_full == Some(true);
-        self.journal.warnings.extend(ledger.anomalies.warnings(asked_for_all));
-        let mut source = self.source_state(&base.source, ledger.newest).await?;
-        let shortfall = shortfall(ledger.counts, self.journal.total);
+    pub async fn seal(
+        mut self,
+        mut detector: ChangeDetector<'_>,
+        base: &Manifest,
+    ) -> Result<String> {
+        let asked_for_all = self.plan.is_full || self.journal.is_full == Some(true);
+        self.journal.warnings.extend(detector.anomalies.warnings(asked_for_all));
+        let mut source = self.source_state(&base.source, detector.newest).await?;
+        let shortfall = shortfall(detector.counts, self.journal.total);
         let is_full = asked_for_all && shortfall.is_none();
         // The next run asks for the same again. It does so once, since a source may always repeat.
         if shortfall.is_some() && source.cursor.is_some() && !base.source.is_cursor_held {
-            source.cursor = base.source.cursor.filter(|_| self.extent.since.is_some());
+            source.cursor = base.source.cursor.filter(|_| self.plan.since.is_some());
             source.is_cursor_held = true;
         }
         self.journal.warnings.extend(shortfall);
-        if asked_for_all && ledger.ids > 0 && base.rules != self.rules.hash {
-            self.journal.warnings.extend(ledger.anomalies.unmatched_omit(&self.rules.config));
+        if asked_for_all && detector.ids > 0 && base.rules != self.rules.hash {
+            self.journal.warnings.extend(detector.anomalies.unmatched_omit(&self.rules.config));
         }
         let may_pass_now = base.rules != self.rules.hash || self.rules.config.http.detail.is_some();
-        if !is_full && !self.extent.is_listed && may_pass_now {
+        if !is_full && !self.plan.is_for_requested_ids && may_pass_now {
             let rejects = self.outbox.alongside(base.read_rejects(self.files)).await?;
-            self.offer_again(rejects, &mut ledger).await?;
+            self.offer_again(rejects, &mut detector).await?;
         }
-        let counts = Counts { rejected: ledger.anomalies.unlisted(), ..ledger.counts };
-        let mut beaten = mem::take(&mut ledger.beaten);
-        beaten.sort_unstable();
-        let redacts = ledger.is_reshaping || self.run.lock.options.repair;
+        let counts = Counts { rejected: detector.anomalies.unlisted(), ..detector.counts };
+        let mut superseded = mem::take(&mut detector.superseded);
+        superseded.sort_unstable();
+        let redacts = detector.is_reshaping || self.run.lock.options.repair;
         if asked_for_all {
-            self.outbox.alongside(ledger.fetch_index_if_worthwhile()).await?;
+            self.outbox.alongside(detector.fetch_index_if_worthwhile()).await?;
         }
         if is_full {
-            let unplaced = sample(ledger.absent_without_scope());
+            let unplaced = sample(detector.absent_without_scope());
             if !unplaced.is_empty() {
                 self.journal.warn(&format!("objects from before `scope` was set are kept until they are sent again: {unplaced}"));
             }
-            self.deal_with_absent(ledger.absent(), &ledger.murky, base, redacts).await?;
+            self.deal_with_absent(detector.absent(), &detector.unparsed, base, redacts).await?;
         } else if asked_for_all && redacts && !self.rules.config.omit.is_empty() {
-            for entry in ledger.absent().filter(|entry| entry.object.is_some()) {
+            for entry in detector.absent().filter(|entry| entry.object.is_some()) {
                 self.stage(&Task::SpareAndRedact(entry), &[]).await?;
             }
         }
@@ -64,8 +68,16 @@ impl Scanner<'_> {
         // Of the rest of the feed, a scan of some parts says no more than a delta does.
         let is_whole = is_full && self.rules.config.scope.is_none();
         let file = self.dropped.map(|file| (file.name, file.has_more));
-        let seal =
-            Seal { is_full: is_whole, file, source, batches, beaten, counts, warnings, bookmark };
+        let seal = Seal {
+            is_full: is_whole,
+            file,
+            source,
+            batches,
+            superseded,
+            counts,
+            warnings,
+            bookmark,
+        };
         self.files.write(&self.run.lease.run, "work/seal.json", format::encode(&seal)).await
     }
 
@@ -75,9 +87,9 @@ impl Scanner<'_> {
         newest: Option<Timestamp>,
     ) -> Result<SourceState> {
         let edition = self.journal.edition.take();
-        let mut state = self.extent.after(self.run, self.rules, base, newest, edition);
+        let mut state = self.plan.after(self.run, self.rules, base, newest, edition);
         if let Some(applied) = &self.applied {
-            let (run, old) = (&self.run.lease.run, &self.extent.applied);
+            let (run, old) = (&self.run.lease.run, &self.plan.applied);
             self.outbox.alongside(state.write_applied(self.files, run, old, applied)).await?;
         }
         Ok(state)
@@ -88,13 +100,13 @@ impl Scanner<'_> {
     async fn offer_again(
         &mut self,
         mut rejects: Vec<Reject>,
-        ledger: &mut Ledger<'_>,
+        detector: &mut ChangeDetector<'_>,
     ) -> Result<()> {
         rejects.sort_by(|a, b| a.input.key.cmp(&b.input.key));
         let mut unseen = Vec::new();
         for reject in rejects.into_iter().filter(|reject| reject.is_readable) {
             let Some(id) = &reject.id else { continue };
-            if !self.outbox.alongside(ledger.has_seen(id)).await? {
+            if !self.outbox.alongside(detector.has_seen(id)).await? {
                 unseen.push(reject);
             }
         }
@@ -102,11 +114,11 @@ impl Scanner<'_> {
             in_portions(stream::iter(unseen).map(Ok).boxed(), |reject| Some(&reject.input));
         while let Some(rejects) = portions.try_next().await? {
             let places = rejects.iter().map(|reject| reject.input.clone()).collect();
-            let texts = self.outbox.alongside(self.files.read_places(places)).await?;
+            let texts = self.outbox.alongside(self.files.read_ranges(places)).await?;
             for (reject, text) in rejects.into_iter().zip(texts) {
                 let record = Record::new(text, reject.position);
                 let raw = self.rules.raw_hash(&record);
-                self.look_into(record, raw, ledger).await?;
+                self.look_into(record, raw, detector).await?;
             }
         }
         Ok(())
@@ -118,15 +130,15 @@ impl Scanner<'_> {
     async fn deal_with_absent(
         &mut self,
         absent: impl Iterator<Item = Entry>,
-        murky: &BTreeSet<Hash>,
+        unparsed: &BTreeSet<Hash>,
         base: &Manifest,
         redacts: bool,
     ) -> Result<()> {
-        let mut has_new_murky = false;
-        if !murky.is_empty() {
+        let mut has_new_unparsed = false;
+        if !unparsed.is_empty() {
             let rejects = self.outbox.alongside(base.read_rejects(self.files)).await?;
             let known = rejects.iter().map(|reject| reject.input.hash).collect();
-            has_new_murky = !murky.is_subset(&known);
+            has_new_unparsed = !unparsed.is_subset(&known);
         }
         let grace = self.rules.config.unidentified_grace;
         let may_skip = self.journal.may_skip_records || self.rules.config.http.may_skip_records();
@@ -134,9 +146,11 @@ impl Scanner<'_> {
         for entry in absent {
             let is_spared = match entry.state {
                 EntryState::Missing => {
-                    !murky.is_empty() && age(entry.since, self.run.lock.started) < grace.0
+                    !unparsed.is_empty() && age(entry.since, self.run.lock.started) < grace.0
                 }
-                _ => entry.object.is_some() && (may_skip || (has_new_murky && !grace.0.is_zero())),
+                _ => {
+                    entry.object.is_some() && (may_skip || (has_new_unparsed && !grace.0.is_zero()))
+                }
             };
             if !is_spared {
                 self.stage(&Task::Remove(entry), &[]).await?;
@@ -150,7 +164,7 @@ impl Scanner<'_> {
             }
         }
         if !spared.is_empty() {
-            let why = match murky.is_empty() {
+            let why = match unparsed.is_empty() {
                 true => "until the next scan, since paging may have skipped them".to_owned(),
                 false => format!(
                     "for up to {grace}, since a record that could not be read may be to blame"

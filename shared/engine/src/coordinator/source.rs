@@ -5,13 +5,13 @@ use feedflip_core::error::{Result, SourceError};
 use feedflip_core::record::Rules;
 use jiff::Timestamp;
 
-use super::extent::Extent;
 use super::journal::Journal;
+use super::plan::ScanPlan;
 use crate::engine::Engine;
-use crate::item::Phase;
 use crate::ports::{Applied, ScanRequest, Spool};
 use crate::run::batch::Seal;
 use crate::run::lease::Run;
+use crate::state::Phase;
 use crate::store::Manifest;
 
 impl Engine {
@@ -34,9 +34,12 @@ impl Engine {
             return Ok(true);
         };
         let base = Manifest::read(files, run.base.as_deref()).await?;
-        let extent = Extent::of(files, run, rules, &base).await?;
-        let request = self.scan_request(run, rules, &extent, Some(&bookmark), deadline);
-        Ok(matches!(self.parts.sources.open(request).await, Ok(None) | Err(SourceError::Changed)))
+        let plan = ScanPlan::of(files, run, rules, &base).await?;
+        let request = self.scan_request(run, rules, &plan, Some(&bookmark), deadline);
+        Ok(matches!(
+            self.dependencies.sources.open(request).await,
+            Ok(None) | Err(SourceError::Changed)
+        ))
     }
 
     /// A request to read a source outside any run, from its start.
@@ -46,12 +49,12 @@ impl Engine {
             config,
             bookmark: None,
             spool: None,
-            shelf: self.spool_in(self.files(feed).downloads_folder()),
+            download_cache: self.spool_in(self.files(feed).downloads_folder()),
             may_reuse: false,
             since: None,
             known_edition: None,
             applied: &NONE,
-            pace: self.pace(feed, config, None),
+            limiter: self.limiter(feed, config, None),
         }
     }
 
@@ -60,7 +63,7 @@ impl Engine {
         &self,
         run: &Run,
         rules: &'a Rules,
-        extent: &'a Extent,
+        plan: &'a ScanPlan,
         bookmark: Option<&'a str>,
         deadline: Option<Timestamp>,
     ) -> ScanRequest<'a> {
@@ -68,14 +71,14 @@ impl Engine {
         ScanRequest {
             bookmark,
             may_reuse: !run.lock.options.full,
-            since: extent.since.as_deref(),
-            applied: &extent.applied,
-            pace: self.pace(feed, config, deadline),
+            since: plan.since.as_deref(),
+            applied: &plan.applied,
+            limiter: self.limiter(feed, config, deadline),
             ..self.survey_request(feed, config)
         }
     }
 
     pub(super) fn spool_in(&self, folder: String) -> Spool {
-        Spool { blobs: self.parts.blobs.clone(), folder }
+        Spool { blobs: self.dependencies.blobs.clone(), folder }
     }
 }

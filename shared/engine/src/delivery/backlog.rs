@@ -8,21 +8,21 @@ use feedflip_core::time::{HOUR, age};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::item::{DeliveryItem, Target};
+use super::state::{DestinationState, Target};
 use crate::engine::Engine;
 use crate::monitor::alert::{AlertKind, Finding};
-use crate::store::Place;
+use crate::store::BlobRange;
 
 /// Past this many files of parked objects they are merged into one.
 const MAX_PARKED_FILES: usize = 16;
 
 /// A line of a backlog: one request.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Owed {
+pub(super) struct PendingDelivery {
     pub id: String,
     /// `None` for a removal.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub object: Option<Place>,
+    pub object: Option<BlobRange>,
     /// The object that is removed, if a template needs it. Its file may be collected meanwhile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last: Option<String>,
@@ -41,11 +41,11 @@ pub(super) struct Owed {
     pub may_be_there: bool,
 }
 
-impl Versioned for Owed {
+impl Versioned for PendingDelivery {
     const FORMAT: u32 = 1;
 }
 
-impl Owed {
+impl PendingDelivery {
     /// Removals go first, since a portal may have room for only so many objects. One that has been
     /// failing for an hour no longer keeps the rest waiting.
     pub fn goes_first(&self, failing_since: Option<Timestamp>, now: Timestamp) -> bool {
@@ -75,7 +75,8 @@ impl Parked {
 pub(super) struct ParkedLine {
     pub parked: Parked,
     /// `None` at a file.
-    pub owed: Option<Owed>,
+    #[serde(rename = "owed")]
+    pub pending: Option<PendingDelivery>,
 }
 
 impl Versioned for ParkedLine {
@@ -88,7 +89,7 @@ pub(super) struct ParkedFiles {
     pub count: u64,
 }
 
-impl DeliveryItem {
+impl DestinationState {
     /// Takes in the parked objects as they now stand, with the `newest` if there is any.
     pub fn park(
         &mut self,
@@ -119,17 +120,20 @@ impl DeliveryItem {
 }
 
 impl Engine {
-    pub(super) async fn read_backlog(&self, item: &DeliveryItem) -> Result<Vec<Owed>> {
-        match item.backlog.as_deref().filter(|_| item.waiting() > 0) {
-            Some(key) => self.files(&item.feed).read_lines(key).await,
+    pub(super) async fn read_backlog(
+        &self,
+        state: &DestinationState,
+    ) -> Result<Vec<PendingDelivery>> {
+        match state.backlog.as_deref().filter(|_| state.waiting() > 0) {
+            Some(key) => self.files(&state.feed).read_lines(key).await,
             None => Ok(Vec::new()),
         }
     }
 
-    pub(super) async fn read_parked(&self, item: &DeliveryItem) -> Result<Vec<ParkedLine>> {
+    pub(super) async fn read_parked(&self, state: &DestinationState) -> Result<Vec<ParkedLine>> {
         let mut lines = Vec::new();
-        for key in &item.parked.keys {
-            lines.extend(self.files(&item.feed).read_lines(key).await?);
+        for key in &state.parked.keys {
+            lines.extend(self.files(&state.feed).read_lines(key).await?);
         }
         Ok(lines)
     }
@@ -145,21 +149,21 @@ impl Engine {
         Ok(ParkedFiles { keys: Vec::from_iter(key), count: lines.len() as u64 })
     }
 
-    /// The item's files with these `lines` added.
+    /// The state's files with these `lines` added.
     pub(super) async fn add_parked(
         &self,
         target: Target<'_>,
-        item: &DeliveryItem,
+        state: &DestinationState,
         mut lines: Vec<ParkedLine>,
     ) -> Result<ParkedFiles> {
-        if item.parked.keys.len() >= MAX_PARKED_FILES {
-            lines.splice(..0, self.read_parked(item).await?);
-            return self.write_parked(target, item.serial, &lines).await;
+        if state.parked.keys.len() >= MAX_PARKED_FILES {
+            lines.splice(..0, self.read_parked(state).await?);
+            return self.write_parked(target, state.serial, &lines).await;
         }
-        let ParkedFiles { keys, count } = self.write_parked(target, item.serial, &lines).await?;
+        let ParkedFiles { keys, count } = self.write_parked(target, state.serial, &lines).await?;
         Ok(ParkedFiles {
-            keys: [item.parked.keys.clone(), keys].concat(),
-            count: item.parked.count + count,
+            keys: [state.parked.keys.clone(), keys].concat(),
+            count: state.parked.count + count,
         })
     }
 
@@ -176,7 +180,7 @@ impl Engine {
         }
         let bytes = encode_lines(lines);
         let key = format!("{}{serial:012}-{name}.{}.jsonl", target.folder(), Hash::of(&bytes));
-        self.parts.blobs.put(vec![(key.clone(), bytes)]).await?;
+        self.dependencies.blobs.put(vec![(key.clone(), bytes)]).await?;
         Ok(Some(key))
     }
 
@@ -184,8 +188,8 @@ impl Engine {
     /// So a sender that has stalled cannot remove its successor's.
     pub(super) async fn clear_away_before(&self, target: Target<'_>, serial: u64) -> Result<()> {
         let first_kept = format!("{}{:012}", target.folder(), serial.saturating_sub(1));
-        let mut keys = self.parts.blobs.list(&target.folder()).await?;
+        let mut keys = self.dependencies.blobs.list(&target.folder()).await?;
         keys.retain(|key| *key < first_kept);
-        Ok(self.parts.blobs.delete(keys).await?)
+        Ok(self.dependencies.blobs.delete(keys).await?)
     }
 }

@@ -7,8 +7,8 @@ use feedflip_core::record::{Object, parse};
 use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::backlog::{Parked, ParkedLine};
-use super::item::{DeliveryItem, Goal};
 use super::sender::{Delivered, Sender};
+use super::state::{DestinationState, Goal};
 
 /// What `where` has made of the objects so far.
 #[derive(Default)]
@@ -20,21 +20,21 @@ struct Sifted {
 impl Sender<'_> {
     pub async fn write_file(&self) -> Result<Delivered> {
         loop {
-            let (feed, item) = (self.engine.item(self.target.feed).await?, self.item().await?);
-            let Some(goal) = feed.head.as_ref().map(|head| item.goal(self.config, head)) else {
+            let (feed, state) = (self.engine.state(self.target.feed).await?, self.state().await?);
+            let Some(goal) = feed.head.as_ref().map(|head| state.goal(self.config, head)) else {
                 return Ok(Delivered::Done);
             };
             if self.is_outdated().await? {
                 return Ok(Delivered::Done);
             }
-            if let Some(until) = item.paused_until(self.engine.now()) {
-                match self.wait(&item, until).await {
-                    Some(put_off) => return Ok(put_off),
+            if let Some(until) = state.paused_until(self.engine.now()) {
+                match self.wait(&state, until).await {
+                    Some(deferred) => return Ok(deferred),
                     None => continue,
                 }
             }
             let written = match self.holding(self.write_version(goal.version)).await {
-                Ok(Ok(sifted)) => self.note_written(&item, goal, sifted).await,
+                Ok(Ok(sifted)) => self.note_written(&state, goal, sifted).await,
                 Ok(Err(error)) => {
                     self.fail(&error).await?;
                     continue;
@@ -80,26 +80,31 @@ impl Sender<'_> {
         holds == Ok(true)
     }
 
-    async fn note_written(&self, item: &DeliveryItem, goal: Goal, sifted: Sifted) -> Result<()> {
-        let (engine, serial) = (self.engine, item.serial + 1);
-        let known = engine.read_parked(item).await?;
+    async fn note_written(
+        &self,
+        state: &DestinationState,
+        goal: Goal,
+        sifted: Sifted,
+    ) -> Result<()> {
+        let (engine, serial) = (self.engine, state.serial + 1);
+        let known = engine.read_parked(state).await?;
         let is_new = |parked: &&Parked| {
             known.binary_search_by(|line| line.parked.id.cmp(&parked.id)).is_err()
         };
         let newest = sifted.undecided.iter().find(is_new).cloned();
-        let lines = sifted.undecided.into_iter().map(|parked| ParkedLine { parked, owed: None });
+        let lines = sifted.undecided.into_iter().map(|parked| ParkedLine { parked, pending: None });
         let parked = engine.write_parked(self.target, serial, &Vec::from_iter(lines)).await?;
-        self.update(|item, now| {
-            (item.reached, item.serial, item.behind_since) = (goal, serial, None);
+        self.update(|state, now| {
+            (state.reached, state.serial, state.behind_since) = (goal, serial, None);
             // It may have been a portal before.
-            (item.backlog, item.lines, item.next, item.open) = (None, 0, 0, Vec::new());
-            item.sent += sifted.kept;
-            item.forget_failures();
-            item.note_failing(now);
-            item.park(parked.clone(), newest.as_ref(), "They are left out of the file", now);
+            (state.backlog, state.lines, state.next, state.open) = (None, 0, 0, Vec::new());
+            state.sent += sifted.kept;
+            state.forget_failures();
+            state.note_failing(now);
+            state.park(parked.clone(), newest.as_ref(), "They are left out of the file", now);
         })
         .await?;
-        if item.parked.count + parked.count > 0 {
+        if state.parked.count + parked.count > 0 {
             engine.clear_away_before(self.target, serial).await?;
         }
         Ok(())

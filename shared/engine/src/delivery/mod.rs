@@ -2,19 +2,19 @@
 //!
 //! One *sender* holds a destination's lease. It turns each new version into a *backlog*: what the
 //! last backlog still owed, and every id touched since, each in its newest state. It works that off
-//! in *rounds*. A round is booked in the destination's item before it is sent, and settled there
+//! in *rounds*. A round is booked in the destination's state before it is sent, and settled there
 //! afterwards, so a successor knows what may have arrived and what counts against the rate.
 //!
 //! `docs/architecture.md` says why the rate then holds in every window.
 
 mod backlog;
 mod file;
-mod item;
 mod plan;
 mod portal;
 mod request;
 mod round;
 mod sender;
+mod state;
 mod status;
 
 use std::time::Duration;
@@ -25,15 +25,15 @@ use feedflip_core::time::{MINUTE, age, later};
 use jiff::Timestamp;
 
 pub use self::backlog::Parked;
-use self::item::{DeliveryItem, Target};
 pub use self::sender::Delivered;
-use self::sender::Patience;
-pub use self::status::{Delivery, DeliveryState, DestinationStatus};
+use self::sender::WaitLimits;
+use self::state::{DestinationState, Target};
+pub use self::status::{DeliveryState, DestinationStatus, ObjectDelivery};
 use crate::engine::Engine;
-use crate::item::FeedItem;
 use crate::message::{Job, MAX_HOPS, Message};
 use crate::monitor::metric::Sample;
-use crate::run::put_off::MAX_DELAY;
+use crate::run::defer::MAX_DELAY;
+use crate::state::FeedState;
 
 /// Without a queue to come back by, a tick's sender leaves in time for the next minute's tick.
 const TICK_SHARE: Duration = Duration::from_secs(55);
@@ -58,10 +58,10 @@ impl Engine {
         options: DeliveryOptions,
     ) -> Result<()> {
         self.check_state_matches_files(feed).await?;
-        self.commit(&Target { feed, name: to }.key(), |item: &mut DeliveryItem| {
-            item.resends += u64::from(options.all);
-            item.retries += u64::from(options.retry_parked);
-            item.forget_failures();
+        self.commit(&Target { feed, name: to }.key(), |state: &mut DestinationState| {
+            state.resends += u64::from(options.all);
+            state.retries += u64::from(options.retry_parked);
+            state.forget_failures();
             Ok(())
         })
         .await
@@ -74,8 +74,8 @@ impl Engine {
 
     /// Brings a destination up to date in this process, for as long as that takes.
     pub async fn deliver(&self, feed: &str, to: &str) -> Result<Delivered> {
-        let patience = Patience { sleep: MAX_SLEEP, until: Timestamp::MAX };
-        self.send_to(Target { feed, name: to }, patience).await
+        let limits = WaitLimits { sleep: MAX_SLEEP, until: Timestamp::MAX };
+        self.send_to(Target { feed, name: to }, limits).await
     }
 
     /// Does one invocation's part, and queues the rest for when it can go on.
@@ -88,34 +88,34 @@ impl Engine {
     ) -> Result<()> {
         let target = Target { feed, name: to };
         let Some(until) = hand_over_at else {
-            let patience = Patience { sleep: MINUTE, until: later(self.now(), TICK_SHARE) };
-            return self.send_to(target, patience).await.map(drop);
+            let limits = WaitLimits { sleep: MINUTE, until: later(self.now(), TICK_SHARE) };
+            return self.send_to(target, limits).await.map(drop);
         };
-        let delivered = self.send_to(target, Patience { sleep: MAX_PAID_SLEEP, until }).await?;
-        let (Delivered::PutOff { until, .. }, now) = (delivered, self.now()) else {
+        let delivered = self.send_to(target, WaitLimits { sleep: MAX_PAID_SLEEP, until }).await?;
+        let (Delivered::Deferred { until, .. }, now) = (delivered, self.now()) else {
             return Ok(());
         };
         // A tick goes on from here. It also finds what a lost message leaves.
         if age(now, until) > MAX_DELAY || hops >= MAX_HOPS {
             return Ok(());
         }
-        let claim = |item: &mut DeliveryItem| Ok(item.claim_wake_up(until, now));
+        let claim = |state: &mut DestinationState| Ok(state.claim_wake_up(until, now));
         if self.commit(&target.key(), claim).await? {
             let job = Job::Deliver { feed: feed.to_owned(), to: to.to_owned(), hops: hops + 1 };
-            self.parts.queue.send_after(Message(job), age(now, until)).await?;
+            self.dependencies.queue.send_after(Message(job), age(now, until)).await?;
         }
         Ok(())
     }
 
     /// Tells the destinations of a version that they have not heard of.
-    pub(crate) async fn announce(&self, item: &FeedItem) -> Result<()> {
-        if item.version() <= Some(item.announced) {
+    pub(crate) async fn announce(&self, state: &FeedState) -> Result<()> {
+        if state.version() <= Some(state.announced) {
             return Ok(());
         }
         let config = self.config().await?;
-        let feed = config.feeds.get(item.feed.as_str());
+        let feed = config.feeds.get(state.feed.as_str());
         for name in feed.iter().flat_map(|feed| feed.destinations.keys()) {
-            self.request_delivery(&item.feed, name.as_str()).await?;
+            self.request_delivery(&state.feed, name.as_str()).await?;
         }
         Ok(())
     }
@@ -125,21 +125,21 @@ impl Engine {
         if config.destinations.is_empty() {
             return Ok(());
         }
-        let (head, now) = (self.item(feed).await?.head, self.now());
+        let (head, now) = (self.state(feed).await?.head, self.now());
         for (name, config) in &config.destinations {
             let target = Target { feed, name: name.as_str() };
-            let review = |item: &mut DeliveryItem| {
-                item.review(config, head.as_ref(), now);
-                Ok(item.clone())
+            let review = |state: &mut DestinationState| {
+                state.review(config, head.as_ref(), now);
+                Ok(state.clone())
             };
-            let item = self.commit(&target.key(), review).await?;
-            if item.behind_since.is_some() {
+            let state = self.commit(&target.key(), review).await?;
+            if state.behind_since.is_some() {
                 self.request_delivery(feed, target.name).await?;
             }
-            let (lag, parked) = (item.lag(now), item.parked.count);
+            let (lag, parked) = (state.lag(now), state.parked.count);
             self.measure(&Sample::of_destination(feed, target.name, lag, parked)).await?;
-            if !item.watch.unsent.is_empty() {
-                self.send_alerts::<DeliveryItem>(&target.key()).await?;
+            if !state.watch.unsent.is_empty() {
+                self.send_alerts::<DestinationState>(&target.key()).await?;
             }
         }
         Ok(())
@@ -151,13 +151,14 @@ impl Engine {
         let mut warnings = Vec::new();
         for name in self.config().await?.feed(feed)?.destinations.keys() {
             let target = Target { feed, name: name.as_str() };
-            let item = self.delivery_item(target).await?;
-            let read = async { self.read_backlog(&item).await.and(self.read_parked(&item).await) };
+            let state = self.destination_state(target).await?;
+            let read =
+                async { self.read_backlog(&state).await.and(self.read_parked(&state).await) };
             if unless_damaged(read.await)?.is_some() {
                 continue;
             }
-            self.commit(&target.key(), |item: &mut DeliveryItem| {
-                item.start_over(self.now());
+            self.commit(&target.key(), |state: &mut DestinationState| {
+                state.start_over(self.now());
                 Ok(())
             })
             .await?;
@@ -174,14 +175,14 @@ impl Engine {
         let mut oldest = u64::MAX;
         for (name, destination) in &config.destinations {
             if destination.kind == DestinationKind::Http {
-                let item = self.delivery_item(Target { feed, name: name.as_str() }).await?;
-                oldest = oldest.min(item.reached.version);
+                let state = self.destination_state(Target { feed, name: name.as_str() }).await?;
+                oldest = oldest.min(state.reached.version);
             }
         }
         Ok(oldest)
     }
 
-    async fn delivery_item(&self, target: Target<'_>) -> Result<DeliveryItem> {
+    async fn destination_state(&self, target: Target<'_>) -> Result<DestinationState> {
         Ok(self.load(&target.key()).await?.1)
     }
 }

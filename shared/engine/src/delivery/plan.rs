@@ -9,15 +9,15 @@ use feedflip_core::record::{Expression, parse};
 use futures::{TryStreamExt, future};
 use jiff::Timestamp;
 
-use super::backlog::{Owed, ParkedLine};
-use super::item::{DeliveryItem, Goal};
+use super::backlog::{ParkedLine, PendingDelivery};
 use super::sender::Sender;
+use super::state::{DestinationState, Goal};
 use crate::concurrent;
-use crate::item::FeedItem;
-use crate::store::{Entry, Files, Manifest, Place, READ_AHEAD};
+use crate::state::FeedState;
+use crate::store::{BlobRange, Entry, Files, Manifest, READ_AHEAD};
 
 pub(super) struct Plan {
-    pub backlog: Vec<Owed>,
+    pub backlog: Vec<PendingDelivery>,
     pub parked: Vec<ParkedLine>,
     /// Whether the version that the portal had is no longer kept, so that removals are unknown.
     pub has_gap: bool,
@@ -28,8 +28,8 @@ struct Case {
     id: String,
     since: Timestamp,
     /// What the last backlog had for it, if that was never answered or was refused.
-    unsettled: Option<Owed>,
-    before: Option<Place>,
+    unsettled: Option<PendingDelivery>,
+    before: Option<BlobRange>,
     now: Option<Entry>,
 }
 
@@ -47,14 +47,14 @@ impl Sender<'_> {
     /// went may have been sent in between.
     pub async fn plan(
         &self,
-        item: &DeliveryItem,
-        feed: &FeedItem,
+        state: &DestinationState,
+        feed: &FeedState,
         goal: Goal,
-        mut backlog: Vec<Owed>,
+        mut backlog: Vec<PendingDelivery>,
         keeps_removed: bool,
     ) -> Result<Plan> {
-        let (engine, reached) = (self.engine, item.reached);
-        let (files, now) = (engine.files(&item.feed), engine.now());
+        let (engine, reached) = (self.engine, state.reached);
+        let (files, now) = (engine.files(&state.feed), engine.now());
         let active = Manifest::read(files, feed.manifest_key()).await?;
         let has_gap = (1..feed.oldest_kept).contains(&reached.version);
         let (earlier, mut ids) = match reached.version > 0 && !has_gap {
@@ -62,26 +62,30 @@ impl Sender<'_> {
             false => (Manifest::default(), BTreeMap::new()),
         };
 
-        for open in &item.open {
-            let Some(owed) = backlog.get_mut(open.line) else { continue };
-            owed.may_be_there = true;
-            owed.failing_since = owed.failing_since.or(open.failing_since);
+        for open in &state.open {
+            let Some(pending) = backlog.get_mut(open.line) else { continue };
+            pending.may_be_there = true;
+            pending.failing_since = pending.failing_since.or(open.failing_since);
         }
-        let lines: BTreeSet<_> = item.unanswered().collect();
+        let lines: BTreeSet<_> = state.unanswered().collect();
         let left = (0..).zip(backlog).filter(|(line, _)| lines.contains(line));
-        let mut owed: BTreeMap<_, _> = left.map(|(_, owed)| (owed.id.clone(), owed)).collect();
-        let mut parked = engine.read_parked(item).await?;
+        let mut pending: BTreeMap<_, _> =
+            left.map(|(_, pending)| (pending.id.clone(), pending)).collect();
+        let mut parked = engine.read_parked(state).await?;
 
         let is_anew = has_gap || (goal.shape, goal.resends) != (reached.shape, reached.resends);
         let retries = is_anew || goal.retries != reached.retries;
         let is_due = |line: &mut ParkedLine| retries || ids.contains_key(&line.parked.id);
         for line in Vec::from_iter(parked.extract_if(.., is_due)) {
             ids.entry(line.parked.id.clone()).or_insert(now);
-            owed.extend(line.owed.map(|refused| (line.parked.id, Owed { since: now, ..refused })));
+            pending.extend(
+                line.pending
+                    .map(|refused| (line.parked.id, PendingDelivery { since: now, ..refused })),
+            );
         }
         let entries = if is_anew {
             let entries = active.index.load(files).await?;
-            for id in entries.iter().map(|entry| &entry.id).chain(owed.keys()) {
+            for id in entries.iter().map(|entry| &entry.id).chain(pending.keys()) {
                 ids.entry(id.clone()).or_insert(now);
             }
             entries
@@ -94,7 +98,7 @@ impl Sender<'_> {
         let (mut entries, mut before) =
             (entries.into_iter().peekable(), before.into_iter().peekable());
         let cases = ids.into_iter().map(|(id, since)| Case {
-            unsettled: owed.remove(&id),
+            unsettled: pending.remove(&id),
             before: before.next_if(|entry| entry.id == id).and_then(|entry| entry.object),
             now: entries.next_if(|entry| entry.id == id),
             id,
@@ -103,16 +107,18 @@ impl Sender<'_> {
         let planner = Planner {
             files,
             filter: self.config.filter.as_ref(),
-            earlier_filter: item.filter.clone().and_then(|text| text.try_into().ok()),
+            earlier_filter: state.filter.clone().and_then(|text| text.try_into().ok()),
             keeps_removed,
             version: goal.version,
-            serial: item.serial + 1,
+            serial: state.serial + 1,
         };
         let decided = concurrent::in_groups(cases.map(|case| planner.decide(case)), READ_AHEAD);
         let mut backlog: Vec<_> = decided.try_filter_map(future::ok).try_collect().await?;
-        backlog.extend(owed.into_values());
+        backlog.extend(pending.into_values());
         // Oldest first, so that a feed that changes faster than the rate allows starves no object.
-        backlog.sort_by_key(|owed| (!owed.goes_first(None, now), owed.failing_since, owed.since));
+        backlog.sort_by_key(|pending| {
+            (!pending.goes_first(None, now), pending.failing_since, pending.since)
+        });
         Ok(Plan { backlog, parked, has_gap })
     }
 }
@@ -133,10 +139,11 @@ async fn touched_since(
 }
 
 impl Planner<'_> {
-    async fn decide(&self, case: Case) -> Result<Option<Owed>> {
+    async fn decide(&self, case: Case) -> Result<Option<PendingDelivery>> {
         let Case { id, since, unsettled, before, now } = case;
-        let may_be_there = unsettled.as_ref().map_or(before.is_some(), |owed| owed.may_be_there);
-        let mut owed = Owed {
+        let may_be_there =
+            unsettled.as_ref().map_or(before.is_some(), |pending| pending.may_be_there);
+        let mut pending = PendingDelivery {
             id,
             object: None,
             last: None,
@@ -144,41 +151,41 @@ impl Planner<'_> {
             changed_at: now.as_ref().map_or(since, |entry| entry.since),
             serial: self.serial,
             keys_content: true,
-            since: unsettled.as_ref().map_or(since, |owed| owed.since.min(since)),
+            since: unsettled.as_ref().map_or(since, |pending| pending.since.min(since)),
             failing_since: None,
             may_be_there,
         };
         if let Some(place) = now.and_then(|entry| entry.object)
             && self.may_pass(self.filter, &place).await?
         {
-            return Ok(Some(Owed { object: Some(place), ..owed }));
+            return Ok(Some(PendingDelivery { object: Some(place), ..pending }));
         }
         if !may_be_there {
             return Ok(None);
         }
-        owed.last = unsettled.as_ref().and_then(|owed| owed.last.clone());
-        let Some(before) = before else { return Ok(Some(owed)) };
+        pending.last = unsettled.as_ref().and_then(|pending| pending.last.clone());
+        let Some(before) = before else { return Ok(Some(pending)) };
         if unsettled.is_none() && !self.may_pass(self.earlier_filter.as_ref(), &before).await? {
             return Ok(None);
         }
         if self.keeps_removed
             && let Some(json) = self.read(&before).await?
         {
-            owed.last = String::from_utf8(json.into()).ok();
+            pending.last = String::from_utf8(json.into()).ok();
         }
-        Ok(Some(owed))
+        Ok(Some(pending))
     }
 
     /// An object that cannot be judged passes here, and is parked when its turn comes.
-    async fn may_pass(&self, filter: Option<&Expression>, place: &Place) -> Result<bool> {
+    async fn may_pass(&self, filter: Option<&Expression>, place: &BlobRange) -> Result<bool> {
         let Some(filter) = filter else { return Ok(true) };
         let object = self.read(place).await?.and_then(|json| parse(&json).ok());
         Ok(object.is_none_or(|object| filter.holds(&Arc::new(object)) != Ok(false)))
     }
 
     /// `None` if it is damaged.
-    async fn read(&self, place: &Place) -> Result<Option<Bytes>> {
-        match self.files.read_place(place).await {
+    async fn read(&self, place: &BlobRange) -> Result<Option<Bytes>> {
+        match self.files.read_range(place).await {
             Err(Error::Damaged { .. }) => Ok(None),
             other => other.map(Some),
         }

@@ -12,20 +12,20 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tracing::warn;
 
-use super::backlog::{Owed, Parked, ParkedLine};
-use super::item::{DeliveryItem, Goal, LEASE};
+use super::backlog::{Parked, ParkedLine, PendingDelivery};
 use super::plan::Plan;
 use super::request::Requests;
 use super::round::{Answer, Attempt, Next};
 use super::sender::{Delivered, Sender};
-use crate::item::FeedItem;
+use super::state::{DestinationState, Goal, LEASE};
 use crate::monitor::alert::{AlertKind, Finding};
 use crate::ports::Portal;
-use crate::store::Place;
+use crate::state::FeedState;
+use crate::store::BlobRange;
 
 const DEFAULT_CONCURRENCY: usize = 8;
 
-/// With this many failing lines open, a new backlog moves them to its end. That bounds the item.
+/// With this many failing lines open, a new backlog moves them to its end. That bounds the state.
 const MAX_OPEN: usize = 96;
 
 /// A backlog can take hours, and a sender also checks before each new version.
@@ -35,7 +35,7 @@ const CHECK_CONFIG_EVERY: Duration = Duration::from_secs(10);
 struct Round<'a> {
     portal: &'a dyn Portal,
     requests: &'a Requests<'a>,
-    backlog: &'a [Owed],
+    backlog: &'a [PendingDelivery],
     version: u64,
     /// A request that starts by then is over before the lease can run out.
     starts_by: Timestamp,
@@ -44,15 +44,16 @@ struct Round<'a> {
 
 impl Sender<'_> {
     pub async fn send_objects(&self) -> Result<Delivered> {
-        let (engine, item) = (self.engine, self.item().await?);
-        let salt = Hash::of(format!("{} {}", self.target.key(), item.created));
+        let (engine, state) = (self.engine, self.state().await?);
+        let salt = Hash::of(format!("{} {}", self.target.key(), state.created));
         let requests = Requests::new(self.config, salt).map_err(ConfigError)?;
-        let mut backlog = engine.read_backlog(&item).await?;
+        let mut backlog = engine.read_backlog(&state).await?;
         let (mut has_begun, mut checked_config) = (false, engine.now());
         loop {
-            let (feed, item) = (engine.item(self.target.feed).await?, self.item().await?);
-            let goal = feed.head.as_ref().map(|head| item.goal(self.config, head));
-            if goal != Some(item.reached) || age(checked_config, engine.now()) >= CHECK_CONFIG_EVERY
+            let (feed, state) = (engine.state(self.target.feed).await?, self.state().await?);
+            let goal = feed.head.as_ref().map(|head| state.goal(self.config, head));
+            if goal != Some(state.reached)
+                || age(checked_config, engine.now()) >= CHECK_CONFIG_EVERY
             {
                 if self.is_outdated().await? {
                     return Ok(Delivered::Done);
@@ -60,30 +61,30 @@ impl Sender<'_> {
                 checked_config = engine.now();
             }
             if let Some(goal) =
-                goal.filter(|goal| *goal != item.reached || item.open.len() > MAX_OPEN)
+                goal.filter(|goal| *goal != state.reached || state.open.len() > MAX_OPEN)
             {
-                backlog = self.renew_backlog(&item, &feed, goal, backlog, &requests).await?;
+                backlog = self.renew_backlog(&state, &feed, goal, backlog, &requests).await?;
             }
-            if item.waiting() > 0 && has_begun && engine.now() >= self.patience.until {
+            if state.waiting() > 0 && has_begun && engine.now() >= self.limits.until {
                 let reason = "its time is up".to_owned();
-                return Ok(Delivered::PutOff { until: engine.now(), reason });
+                return Ok(Delivered::Deferred { until: engine.now(), reason });
             }
-            let book = |item: &mut DeliveryItem, now| {
-                let next = item.book(self.config, &backlog, now);
-                if let (Next::Round(turns), Some(lease)) = (&next, &mut item.lease) {
+            let book = |state: &mut DestinationState, now| {
+                let next = state.book(self.config, &backlog, now);
+                if let (Next::Round(turns), Some(lease)) = (&next, &mut state.lease) {
                     lease.booked = turns.len();
                 }
-                (next, item.clone(), now)
+                (next, state.clone(), now)
             };
-            let (next, item, booked_at) = self.update(book).await?;
+            let (next, state, booked_at) = self.update(book).await?;
             match next {
                 Next::Done => return Ok(Delivered::Done),
-                Next::Wait(until) => match self.wait(&item, until).await {
-                    Some(put_off) => return Ok(put_off),
-                    None => self.send_alerts(&item).await,
+                Next::Wait(until) => match self.wait(&state, until).await {
+                    Some(deferred) => return Ok(deferred),
+                    None => self.send_alerts(&state).await,
                 },
                 Next::Round(turns) => {
-                    self.round(&item, &backlog, &requests, turns, booked_at).await?
+                    self.round(&state, &backlog, &requests, turns, booked_at).await?
                 }
             }
             has_begun = true;
@@ -92,40 +93,40 @@ impl Sender<'_> {
 
     async fn renew_backlog(
         &self,
-        item: &DeliveryItem,
-        feed: &FeedItem,
+        state: &DestinationState,
+        feed: &FeedState,
         goal: Goal,
-        backlog: Vec<Owed>,
+        backlog: Vec<PendingDelivery>,
         requests: &Requests<'_>,
-    ) -> Result<Vec<Owed>> {
-        let (engine, serial) = (self.engine, item.serial + 1);
-        let plan = self.plan(item, feed, goal, backlog, requests.removal_needs_object());
+    ) -> Result<Vec<PendingDelivery>> {
+        let (engine, serial) = (self.engine, state.serial + 1);
+        let plan = self.plan(state, feed, goal, backlog, requests.removal_needs_object());
         let Plan { backlog, parked, has_gap } = self.holding(plan).await?;
         let key = engine.write_for(self.target, serial, "backlog", &backlog).await?;
         let parked = engine.write_parked(self.target, serial, &parked).await?;
         let advice = self.advice();
-        self.update(|item, now| {
+        self.update(|state, now| {
             if has_gap {
                 let text = format!(
                     "version {}, which it had, is no longer kept. It is sent everything again, but \
                      objects that were deleted since have to be removed there by hand",
-                    item.reached.version
+                    state.reached.version
                 );
-                item.note(AlertKind::DeliveryFailed, Finding::New(text), now);
+                state.note(AlertKind::DeliveryFailed, Finding::New(text), now);
             }
             // The new version may well have mended what was failing.
-            item.backed_off_until.take_if(|_| goal != item.reached);
-            (item.reached, item.filter) = (goal, self.config.filter.clone().map(String::from));
-            (item.serial, item.backlog) = (serial, key.clone());
-            (item.lines, item.next, item.open) = (backlog.len(), 0, Vec::new());
-            item.behind_since = backlog.iter().map(|owed| owed.since).min();
-            if parked.count != item.parked.count {
-                item.park(parked.clone(), None, &advice, now);
+            state.backed_off_until.take_if(|_| goal != state.reached);
+            (state.reached, state.filter) = (goal, self.config.filter.clone().map(String::from));
+            (state.serial, state.backlog) = (serial, key.clone());
+            (state.lines, state.next, state.open) = (backlog.len(), 0, Vec::new());
+            state.behind_since = backlog.iter().map(|pending| pending.since).min();
+            if parked.count != state.parked.count {
+                state.park(parked.clone(), None, &advice, now);
             }
-            item.parked = parked.clone();
+            state.parked = parked.clone();
             if backlog.is_empty() {
-                item.forget_failures();
-                item.note_failing(now);
+                state.forget_failures();
+                state.note_failing(now);
             }
         })
         .await?;
@@ -138,8 +139,8 @@ impl Sender<'_> {
     /// Sends a round that has been booked, and settles it.
     async fn round(
         &self,
-        item: &DeliveryItem,
-        backlog: &[Owed],
+        state: &DestinationState,
+        backlog: &[PendingDelivery],
         requests: &Requests<'_>,
         turns: Vec<(usize, Timestamp)>,
         booked_at: Timestamp,
@@ -151,7 +152,7 @@ impl Sender<'_> {
             Ok(portal) => {
                 let starts_by = later(booked_at, LEASE / 2);
                 let is_halted = AtomicBool::new(false);
-                let version = item.reached.version;
+                let version = state.reached.version;
                 let round =
                     Round { portal: &*portal, requests, backlog, version, starts_by, is_halted };
                 let at_once = self.config.concurrency.unwrap_or(DEFAULT_CONCURRENCY);
@@ -171,7 +172,7 @@ impl Sender<'_> {
             let (feed, name) = (self.target.feed, self.target.name);
             warn!(feed, "{name} has asked for a pause: if that keeps happening, lower its `rate`");
         }
-        self.settle(item, backlog, &attempts).await?;
+        self.settle(state, backlog, &attempts).await?;
         failure.map_or(Ok(()), Err)
     }
 
@@ -182,27 +183,27 @@ impl Sender<'_> {
         line: usize,
         turn: Timestamp,
     ) -> Result<Option<Attempt>> {
-        let (engine, owed) = (self.engine, &round.backlog[line]);
+        let (engine, pending) = (self.engine, &round.backlog[line]);
         let parked =
             |reason| Ok(Some(Attempt { line, answer: Answer::Parked(reason), ended: None }));
-        let json = match &owed.object {
+        let json = match &pending.object {
             None => None,
-            Some(place) => match self.read_object(&owed.id, place, round.version).await {
+            Some(place) => match self.read_object(&pending.id, place, round.version).await {
                 Err(error @ Error::Damaged { .. }) => return parked(error.to_string()),
                 read => Some(read?),
             },
         };
-        let request = match round.requests.build(owed, json) {
+        let request = match round.requests.build(pending, json) {
             Ok(request) => request,
             Err(reason) => return parked(reason),
         };
         while engine.now() < turn && !round.is_halted.load(Ordering::Relaxed) {
-            engine.parts.clock.sleep(age(engine.now(), turn)).await;
+            engine.dependencies.clock.sleep(age(engine.now(), turn)).await;
         }
         if round.is_halted.load(Ordering::Relaxed) || engine.now() > round.starts_by {
             return Ok(None);
         }
-        let answer = round.requests.judge(owed, round.portal.send(request, engine.now()).await);
+        let answer = round.requests.judge(pending, round.portal.send(request, engine.now()).await);
         if !matches!(answer, Answer::Accepted | Answer::Parked(_)) {
             round.is_halted.store(true, Ordering::Relaxed);
         }
@@ -210,9 +211,9 @@ impl Sender<'_> {
     }
 
     /// Compaction may have moved it since the backlog was made. The backlog's version knows where.
-    async fn read_object(&self, id: &str, place: &Place, version: u64) -> Result<Bytes> {
+    async fn read_object(&self, id: &str, place: &BlobRange, version: u64) -> Result<Bytes> {
         let (engine, feed) = (self.engine, self.target.feed);
-        match engine.files(feed).read_place(place).await {
+        match engine.files(feed).read_range(place).await {
             Err(error @ Error::Damaged { .. }) => match engine.get(feed, id, Some(version)).await {
                 Ok(None) | Err(Error::NotKept(_)) => Err(error),
                 other => other.map(Option::unwrap_or_default),
@@ -223,30 +224,30 @@ impl Sender<'_> {
 
     async fn settle(
         &self,
-        item: &DeliveryItem,
-        backlog: &[Owed],
+        state: &DestinationState,
+        backlog: &[PendingDelivery],
         attempts: &[Attempt],
     ) -> Result<()> {
         let (engine, mut lines) = (self.engine, Vec::new());
         for Attempt { line, answer, .. } in attempts {
-            let (Answer::Parked(reason), owed) = (answer, &backlog[*line]) else { continue };
-            let parked = Parked::new(&owed.id, owed.object.is_none(), reason, engine.now());
+            let (Answer::Parked(reason), pending) = (answer, &backlog[*line]) else { continue };
+            let parked = Parked::new(&pending.id, pending.object.is_none(), reason, engine.now());
             // An earlier attempt may have arrived.
             lines.push(ParkedLine {
                 parked,
-                owed: Some(Owed { may_be_there: true, ..owed.clone() }),
+                pending: Some(PendingDelivery { may_be_there: true, ..pending.clone() }),
             });
         }
         let newest = match lines.first().map(|line| line.parked.clone()) {
-            Some(first) => Some((first, engine.add_parked(self.target, item, lines).await?)),
+            Some(first) => Some((first, engine.add_parked(self.target, state, lines).await?)),
             None => None,
         };
-        let (jitter, advice) = (engine.parts.random.next(), self.advice());
-        self.update(|item, now| {
-            item.lease.iter_mut().for_each(|lease| lease.booked = 0);
-            item.settle(self.config, backlog, attempts, jitter, now);
+        let (jitter, advice) = (engine.dependencies.random.next(), self.advice());
+        self.update(|state, now| {
+            state.lease.iter_mut().for_each(|lease| lease.booked = 0);
+            state.settle(self.config, backlog, attempts, jitter, now);
             if let Some((first, files)) = &newest {
-                item.park(files.clone(), Some(first), &advice, now);
+                state.park(files.clone(), Some(first), &advice, now);
             }
         })
         .await

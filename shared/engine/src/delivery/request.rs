@@ -13,7 +13,7 @@ use feedflip_core::text::quote;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::backlog::Owed;
+use super::backlog::PendingDelivery;
 use super::round::Answer;
 use crate::ports::{Reply, Request};
 
@@ -63,19 +63,20 @@ impl<'a> Requests<'a> {
     }
 
     /// `json` is the object, unless this is a removal. An error is a reason to park it.
-    pub fn build(&self, owed: &Owed, json: Option<Bytes>) -> Result<Request, String> {
+    pub fn build(&self, pending: &PendingDelivery, json: Option<Bytes>) -> Result<Request, String> {
         let form = if json.is_some() { &self.put } else { &self.removal };
         if json.is_none() && !self.removal_names_object {
             return Err("its removal would name no object: give `delete` a `url` or a `template` \
                         with {{ id }}"
                 .to_owned());
         }
-        let text = json.as_deref().or(owed.last.as_deref().map(str::as_bytes));
+        let text = json.as_deref().or(pending.last.as_deref().map(str::as_bytes));
         let object = text.map(parse).transpose()?.map(Arc::new);
         if let (Some(filter), Some(object), Some(_)) = (&self.config.filter, &object, &json) {
             filter.holds(object).map_err(|problem| problem.reason)?;
         }
-        let variables = Variables::new(&owed.id, object.as_deref(), owed.version, owed.changed_at);
+        let variables =
+            Variables::new(&pending.id, object.as_deref(), pending.version, pending.changed_at);
         let url = form.url.render(&variables).map_err(|cause| format!("its URL fails: {cause}"))?;
         let body = match &form.body {
             Some(template) => Some((template.markup.content_type(), body(template, &variables)?)),
@@ -83,21 +84,27 @@ impl<'a> Requests<'a> {
         };
         let url = String::from_utf8_lossy(&url).into_owned();
         let content = body.as_ref().map_or(&[][..], |(_, bytes)| bytes);
-        let idempotency_key = self.idempotency_key(owed, form.method, &url, content).to_string();
+        let idempotency_key = self.idempotency_key(pending, form.method, &url, content).to_string();
         Ok(Request { method: form.method, url, body, idempotency_key })
     }
 
-    fn idempotency_key(&self, owed: &Owed, method: Method, url: &str, body: &[u8]) -> Hash {
-        if !owed.keys_content {
-            return self.salt.and(format!("{} {}", owed.serial, owed.id).as_bytes());
+    fn idempotency_key(
+        &self,
+        pending: &PendingDelivery,
+        method: Method,
+        url: &str,
+        body: &[u8],
+    ) -> Hash {
+        if !pending.keys_content {
+            return self.salt.and(format!("{} {}", pending.serial, pending.id).as_bytes());
         }
         // A restored state gives out its serial numbers again, but neither its times nor its content.
-        let change = to_json(&(owed.serial, &owed.id, owed.since, method, url));
+        let change = to_json(&(pending.serial, &pending.id, pending.since, method, url));
         self.salt.and(change.as_bytes()).and(body)
     }
 
-    pub fn judge(&self, owed: &Owed, reply: Result<Reply, SinkError>) -> Answer {
-        let about = |cause: &str| format!("for {}, {cause}", quote(&owed.id));
+    pub fn judge(&self, pending: &PendingDelivery, reply: Result<Reply, SinkError>) -> Answer {
+        let about = |cause: &str| format!("for {}, {cause}", quote(&pending.id));
         let reply = match reply {
             Ok(reply) => reply,
             Err(SinkError::Failed(cause)) => return Answer::Stopped(cause),
@@ -105,7 +112,7 @@ impl<'a> Requests<'a> {
                 return Answer::Failed { cause: about(&cause), retry_after: None };
             }
         };
-        let (is_removal, retry_after) = (owed.object.is_none(), reply.retry_after);
+        let (is_removal, retry_after) = (pending.object.is_none(), reply.retry_after);
         // One that looks only at the body is about errors in a 200, and overrules no refusal.
         let applies = |ok_when: &&Expression| {
             (200..300).contains(&reply.status) || ok_when.field_names().any(|name| name == "status")
@@ -158,8 +165,8 @@ mod tests {
         let line = json!({
             "id": "a", "version": 1, "changed_at": at, "serial": 7, "since": at, "may_be_there": true
         });
-        let owed = serde_json::from_value(line).unwrap();
-        let request = Requests::new(&config, salt).unwrap().build(&owed, None).unwrap();
+        let pending = serde_json::from_value(line).unwrap();
+        let request = Requests::new(&config, salt).unwrap().build(&pending, None).unwrap();
         assert_eq!(request.idempotency_key, salt.and(b"7 a").to_string());
     }
 }

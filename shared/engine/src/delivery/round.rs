@@ -1,4 +1,4 @@
-//! Which lines are sent next and when, and what their answers change: pure functions of the item.
+//! Which lines are sent next and when, and what their answers change: pure functions of the state.
 
 use std::time::Duration;
 
@@ -7,8 +7,8 @@ use feedflip_core::time::{DAY, HOUR, age, later};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::backlog::Owed;
-use super::item::{BACKOFF, DeliveryItem};
+use super::backlog::PendingDelivery;
+use super::state::{BACKOFF, DestinationState};
 
 /// The most requests that a killed sender's successor repeats.
 const MAX_ROUND: usize = 32;
@@ -63,9 +63,14 @@ fn margin(window: Duration) -> Duration {
     (window / 200).max(Duration::from_millis(5))
 }
 
-impl DeliveryItem {
+impl DestinationState {
     /// Picks the next round, and marks its lines as open.
-    pub fn book(&mut self, config: &Destination, backlog: &[Owed], now: Timestamp) -> Next {
+    pub fn book(
+        &mut self,
+        config: &Destination,
+        backlog: &[PendingDelivery],
+        now: Timestamp,
+    ) -> Next {
         if self.waiting() == 0 {
             return Next::Done;
         }
@@ -97,8 +102,10 @@ impl DeliveryItem {
         Next::Round(turns)
     }
 
-    fn due_lines(&self, backlog: &[Owed], now: Timestamp) -> Vec<usize> {
-        let has_removals = backlog.get(self.next).is_some_and(|owed| owed.goes_first(None, now))
+    fn due_lines(&self, backlog: &[PendingDelivery], now: Timestamp) -> Vec<usize> {
+        let has_removals = backlog
+            .get(self.next)
+            .is_some_and(|pending| pending.goes_first(None, now))
             || self.open.iter().any(|open| backlog[open.line].goes_first(open.failing_since, now));
         let may_go = |line: &usize| !has_removals || backlog[*line].object.is_none();
         let mut due = Vec::from_iter(self.open.iter().filter(|open| open.not_before <= Some(now)));
@@ -118,7 +125,7 @@ impl DeliveryItem {
     pub fn settle(
         &mut self,
         config: &Destination,
-        backlog: &[Owed],
+        backlog: &[PendingDelivery],
         attempts: &[Attempt],
         jitter: u64,
         now: Timestamp,

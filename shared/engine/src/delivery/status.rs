@@ -10,11 +10,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::backlog::Parked;
-use super::item::Target;
+use super::state::Target;
 use crate::engine::Engine;
-use crate::item::FeedItem;
 use crate::monitor::alert::{AlertKind, Condition};
-use crate::store::Place;
+use crate::state::FeedState;
+use crate::store::BlobRange;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -43,7 +43,7 @@ pub struct DestinationStatus {
 /// How an object stands at a destination.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Delivery {
+pub struct ObjectDelivery {
     pub destination: String,
     pub state: DeliveryState,
     pub parked: Option<Parked>,
@@ -62,42 +62,42 @@ pub enum DeliveryState {
 
 impl Engine {
     pub async fn destination(&self, feed: &str, name: &str) -> Result<DestinationStatus> {
-        let (config, feed) = (self.config().await?, self.item(feed).await?);
+        let (config, feed) = (self.config().await?, self.state(feed).await?);
         self.destination_of(&feed, name, config.destination(&feed.feed, name)?).await
     }
 
     pub(crate) async fn destination_of(
         &self,
-        feed: &FeedItem,
+        feed: &FeedState,
         name: &str,
         config: &Destination,
     ) -> Result<DestinationStatus> {
-        let (mut item, now) =
-            (self.delivery_item(Target { feed: &feed.feed, name }).await?, self.now());
-        item.review(config, feed.head.as_ref(), now);
-        let sending = match &item.lease {
+        let (mut state, now) =
+            (self.destination_state(Target { feed: &feed.feed, name }).await?, self.now());
+        state.review(config, feed.head.as_ref(), now);
+        let sending = match &state.lease {
             Some(lease) => now < lease.expires && !self.is_gone(lease.holder.as_deref()).await,
             None => false,
         };
         Ok(DestinationStatus {
             name: name.to_owned(),
             kind: config.kind,
-            up_to_date: item.behind_since.is_none(),
-            version: Some(item.reached.version).filter(|version| *version > 0),
-            waiting: item.waiting() as u64,
-            parked: item.parked.count,
-            sent: item.sent,
-            lag_seconds: item.lag(now).as_secs(),
+            up_to_date: state.behind_since.is_none(),
+            version: Some(state.reached.version).filter(|version| *version > 0),
+            waiting: state.waiting() as u64,
+            parked: state.parked.count,
+            sent: state.sent,
+            lag_seconds: state.lag(now).as_secs(),
             sending,
-            put_off_until: item.paused_until(now),
-            gave_up: item.trouble.clone().filter(|_| item.is_failing() && !sending),
-            conditions: item.watch.conditions,
+            put_off_until: state.paused_until(now),
+            gave_up: state.trouble.clone().filter(|_| state.is_failing() && !sending),
+            conditions: state.watch.conditions,
         })
     }
 
     pub async fn parked(&self, feed: &str, destination: &str) -> Result<Vec<Parked>> {
-        let item = self.delivery_item(Target { feed, name: destination }).await?;
-        Ok(self.read_parked(&item).await?.into_iter().map(|line| line.parked).collect())
+        let state = self.destination_state(Target { feed, name: destination }).await?;
+        Ok(self.read_parked(&state).await?.into_iter().map(|line| line.parked).collect())
     }
 
     /// For the object that is published at `place`, and was last touched by `version`.
@@ -105,21 +105,21 @@ impl Engine {
         &self,
         feed: &str,
         id: &str,
-        place: Option<&Place>,
+        place: Option<&BlobRange>,
         version: u64,
-    ) -> Result<Vec<Delivery>> {
+    ) -> Result<Vec<ObjectDelivery>> {
         let mut all = Vec::new();
         for (name, config) in &self.config().await?.feed(feed)?.destinations {
-            let item = self.delivery_item(Target { feed, name: name.as_str() }).await?;
-            let backlog = self.read_backlog(&item).await?;
-            let is_owed = item.unanswered().any(|line| backlog[line].id == id);
+            let state = self.destination_state(Target { feed, name: name.as_str() }).await?;
+            let backlog = self.read_backlog(&state).await?;
+            let is_owed = state.unanswered().any(|line| backlog[line].id == id);
             let is_planned =
-                item.reached.version >= version && item.reached.shape == config.shape();
-            let mut parked = self.read_parked(&item).await?.into_iter().map(|line| line.parked);
+                state.reached.version >= version && state.reached.shape == config.shape();
+            let mut parked = self.read_parked(&state).await?.into_iter().map(|line| line.parked);
             let parked = parked.find(|parked| is_planned && parked.id == id);
             let mut is_wanted = place.is_some();
             if let (Some(filter), Some(place)) = (&config.filter, place) {
-                let object = parse(&self.files(feed).read_place(place).await?).unwrap_or_default();
+                let object = parse(&self.files(feed).read_range(place).await?).unwrap_or_default();
                 is_wanted = filter.holds(&Arc::new(object)) != Ok(false);
             }
             let state = match place {
@@ -131,7 +131,7 @@ impl Engine {
                 Some(_) => DeliveryState::Filtered,
                 None => DeliveryState::Absent,
             };
-            all.push(Delivery { destination: name.to_string(), state, parked });
+            all.push(ObjectDelivery { destination: name.to_string(), state, parked });
         }
         Ok(all)
     }

@@ -98,7 +98,7 @@ impl Engine {
                 format!("events cannot have arrived at {}, which is still to come", show(received));
             return Err(Error::Invalid(problem));
         }
-        let token = self.parts.random.next();
+        let token = self.dependencies.random.next();
         let header = format::encode(&Header { received, archived, hash: Hash::of(events), token });
         let file = Bytes::from([header.as_bytes(), b"\n", events].concat());
 
@@ -109,9 +109,9 @@ impl Engine {
                 continue;
             };
             // Another's batch is entered too, since its writer may have died.
-            let entered = self.update_stream(stream, |item| {
-                item.archived = item.archived.max(number);
-                (item.forgotten.through, item.archived)
+            let entered = self.update_stream(stream, |state| {
+                state.archived = state.archived.max(number);
+                (state.forgotten.through, state.archived)
             });
             let (forgotten, last) = entered.await?;
             // After a very long stall, the number may have been free because its batch has expired.
@@ -126,19 +126,19 @@ impl Engine {
 
     /// Whether the file at `key` is now this one. `None` if there is still none.
     async fn create(&self, key: &str, file: &Bytes) -> Result<Option<bool>> {
-        if self.parts.blobs.replace(key, None, file.clone()).await? == Write::Applied {
+        if self.dependencies.blobs.replace(key, None, file.clone()).await? == Write::Applied {
             return Ok(Some(true));
         }
-        Ok(self.parts.blobs.get(key).await?.map(|stored| stored == file))
+        Ok(self.dependencies.blobs.get(key).await?.map(|stored| stored == file))
     }
 
     /// Enters a last batch whose writer died before it could. Any before it has been entered.
     pub(super) async fn enter_orphan(&self, stream: &str) -> Result<()> {
-        let number = self.stream_item(stream).await?.archived + 1;
-        if self.parts.blobs.get(&StreamLayout(stream).batch(number)).await?.is_none() {
+        let number = self.stream_state(stream).await?.archived + 1;
+        if self.dependencies.blobs.get(&StreamLayout(stream).batch(number)).await?.is_none() {
             return Ok(());
         }
-        self.update_stream(stream, |item| item.archived = item.archived.max(number)).await
+        self.update_stream(stream, |state| state.archived = state.archived.max(number)).await
     }
 
     pub(super) async fn read_batch(&self, stream: &str, number: u64) -> Result<Batch> {

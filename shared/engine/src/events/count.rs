@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use super::Verdicts;
-use super::item::{Generation, Lane, StreamItem, Turn, Witness};
-use super::judge::{BatchCounts, Judge, Judged};
+use super::batch_counter::{BatchCounter, BatchCounts, CountedBatch};
 use super::layout::StreamLayout;
+use super::state::{Generation, Lane, StreamState, Turn, Witness};
 use crate::engine::Engine;
 use crate::message::Job;
 
@@ -31,13 +31,13 @@ impl Engine {
     /// Sees to it that `batch` is counted, and returns what became of its events.
     pub async fn count_through(&self, stream: &str, batch: u64) -> Result<Verdicts> {
         loop {
-            let item = self.stream_item(stream).await?;
-            let Some(active) = item.active.filter(|active| active.counted >= batch) else {
+            let state = self.stream_state(stream).await?;
+            let Some(active) = state.active.filter(|active| active.counted >= batch) else {
                 self.count_or_wait(stream, Lane::Active).await?;
                 continue;
             };
             // Whoever has found it this caller's turn relies on it for the batches that follow.
-            if active.counted < item.archived && active.turn.is_none() {
+            if active.counted < state.archived && active.turn.is_none() {
                 self.send(Job::Count { stream: stream.to_owned() }).await?;
             }
             let tally: BatchCounts =
@@ -65,13 +65,13 @@ impl Engine {
 
     pub(super) async fn count_or_wait(&self, stream: &str, lane: Lane) -> Result<()> {
         if self.count_next(stream, lane).await? == Step::Busy {
-            self.parts.clock.sleep(POLL_EVERY).await;
+            self.dependencies.clock.sleep(POLL_EVERY).await;
         }
         Ok(())
     }
 
     async fn count_next(&self, stream: &str, lane: Lane) -> Result<Step> {
-        let Some(seen) = self.stream_item(stream).await?.lagging(lane).cloned() else {
+        let Some(seen) = self.stream_state(stream).await?.lagging(lane).cloned() else {
             return Ok(Step::Idle);
         };
         if let Some(turn) = &seen.turn
@@ -79,28 +79,29 @@ impl Engine {
         {
             return Ok(Step::Busy);
         }
-        let turn = Some(Turn { holder: self.parts.state.holder(), ends: later(self.now(), TURN) });
-        let set_turn = |from: &Option<Turn>, to: &Option<Turn>, item: &mut StreamItem| {
+        let turn =
+            Some(Turn { holder: self.dependencies.state.holder(), ends: later(self.now(), TURN) });
+        let set_turn = |from: &Option<Turn>, to: &Option<Turn>, state: &mut StreamState| {
             let is_as_seen =
                 |now: &&mut Generation| now.counted == seen.counted && now.turn == *from;
-            item.generation(seen.number).filter(is_as_seen).map(|now| now.turn.clone_from(to))
+            state.generation(seen.number).filter(is_as_seen).map(|now| now.turn.clone_from(to))
         };
-        if self.update_stream(stream, |item| set_turn(&seen.turn, &turn, item)).await?.is_none() {
+        if self.update_stream(stream, |state| set_turn(&seen.turn, &turn, state)).await?.is_none() {
             return Ok(Step::Busy);
         }
         if let Err(error) = self.count_batch(stream, lane, &seen).await {
             // A recount cannot get past damage, and would make every tick fail.
             let ends_recount = lane == Lane::Next && matches!(error, Error::Damaged { .. });
-            let give_up = |item: &mut StreamItem| {
-                if set_turn(&turn, &None, item).is_some() && ends_recount {
-                    item.next.take_if(|next| next.number == seen.number);
+            let give_up = |state: &mut StreamState| {
+                if set_turn(&turn, &None, state).is_some() && ends_recount {
+                    state.next.take_if(|next| next.number == seen.number);
                 }
             };
             // If this fails too, the turn runs out.
             let _ = self.update_stream(stream, give_up).await;
             return Err(error);
         }
-        let at_least = self.parts.tuning.tallies_per_fold;
+        let at_least = self.dependencies.tuning.tallies_per_fold;
         if seen.counted + 1 >= seen.folded + at_least {
             self.fold(stream, seen.number, at_least).await?;
         }
@@ -124,8 +125,10 @@ impl Engine {
             Lane::Next => None,
         };
         let object = target.as_ref().map(|target| &target.id);
-        let judge = Judge { engine: self, stream, config, generation, batch, object };
-        let Some(Judged { tally, aside, objects, nameless, witness }) = judge.batch().await? else {
+        let counter = BatchCounter { engine: self, stream, config, generation, batch, object };
+        let Some(CountedBatch { tally, aside, objects, nameless, witness }) =
+            counter.batch().await?
+        else {
             return Ok(());
         };
         let mut files =
@@ -133,7 +136,7 @@ impl Engine {
         if !aside.is_empty() {
             files.push((layout.aside(generation.number, number), format::encode_lines(aside)));
         }
-        self.parts.blobs.put(files).await?;
+        self.dependencies.blobs.put(files).await?;
         if let Some(target) = &target {
             self.ask_for_sync(stream, number, target.feed.as_str(), objects).await?;
             if nameless > 0 {
@@ -141,7 +144,9 @@ impl Engine {
             }
         }
         let now = self.now();
-        if self.update_stream(stream, |item| enter(item, generation, &tally, witness, now)).await?
+        if self
+            .update_stream(stream, |state| enter(state, generation, &tally, witness, now))
+            .await?
             && lane == Lane::Active
         {
             info!(stream, batch = number, "[event summary] {}", tally.verdicts);
@@ -152,29 +157,29 @@ impl Engine {
 
 /// The one write that makes a tally count. Returns whether this attempt was the first.
 fn enter(
-    item: &mut StreamItem,
+    state: &mut StreamState,
     attempt: &Generation,
     tally: &BatchCounts,
     witness: Option<Witness>,
     now: Timestamp,
 ) -> bool {
-    if !item.awaits(attempt) {
+    if !state.awaits(attempt) {
         return false;
     }
-    let is_active = item.active.as_ref().is_some_and(|active| active.number == attempt.number);
-    let revises = tally.table.slots().any(|slot| slot.closes <= item.closed_through);
-    let revision = (is_active && revises).then(|| item.revise());
-    if let Some(generation) = item.generation(attempt.number) {
+    let is_active = state.active.as_ref().is_some_and(|active| active.number == attempt.number);
+    let revises = tally.table.slots().any(|slot| slot.closes <= state.closed_through);
+    let revision = (is_active && revises).then(|| state.revise());
+    if let Some(generation) = state.generation(attempt.number) {
         (generation.counted, generation.turn) = (generation.counted + 1, None);
         generation.witness = witness.or(generation.witness);
         generation.revised.extend(revision.map(|revision| (generation.counted, revision)));
     }
     if is_active {
-        item.totals += tally.verdicts;
+        state.totals += tally.verdicts;
         // Under a steady backlog, this is how periods close.
-        item.closed_through = item.closed_through.max(tally.received.min(now));
-        item.close_periods(now);
+        state.closed_through = state.closed_through.max(tally.received.min(now));
+        state.close_periods(now);
     }
-    item.switch_if_ready();
+    state.switch_if_ready();
     true
 }

@@ -9,9 +9,9 @@ use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::item::{Generation, Revision};
-use super::judge::BatchCounts;
+use super::batch_counter::BatchCounts;
 use super::layout::StreamLayout;
+use super::state::{Generation, Revision};
 use super::table::{Row, Slot, Table};
 use crate::concurrent;
 use crate::engine::Engine;
@@ -62,7 +62,7 @@ impl Engine {
     }
 
     async fn read_sums<T: DeserializeOwned + Versioned>(&self, key: &str) -> Result<T> {
-        format::decode(key, &read_checked(&*self.parts.blobs, key).await?)
+        format::decode(key, &read_checked(&*self.dependencies.blobs, key).await?)
     }
 
     async fn write_sums(
@@ -73,7 +73,7 @@ impl Engine {
     ) -> Result<String> {
         let text = format::encode(sums);
         let key = StreamLayout(stream).sums(fold, text.as_bytes());
-        self.parts.blobs.put(vec![(key.clone(), text.into())]).await?;
+        self.dependencies.blobs.put(vec![(key.clone(), text.into())]).await?;
         Ok(key)
     }
 
@@ -106,9 +106,10 @@ impl Engine {
     /// Folds the tallies of a generation, if it has `at_least` that are not. Losing a race to
     /// another fold is no failure: the tallies are still there.
     pub(super) async fn fold(&self, stream: &str, number: u64, at_least: u64) -> Result<()> {
-        let mut item = self.stream_item(stream).await?;
-        let fold = item.folds + 1;
-        let Some(generation) = item.generation(number).filter(|g| g.counted >= g.folded + at_least)
+        let mut state = self.stream_state(stream).await?;
+        let fold = state.folds + 1;
+        let Some(generation) =
+            state.generation(number).filter(|g| g.counted >= g.folded + at_least)
         else {
             return Ok(());
         };
@@ -119,13 +120,13 @@ impl Engine {
         }
         let (summary, folded) =
             (self.write_summary(stream, fold, sums.folded).await?, generation.counted);
-        self.update_stream(stream, |item| {
+        self.update_stream(stream, |state| {
             // Files of a fold whose number has been taken may be collected at any time.
-            let is_next = item.folds + 1 == fold;
-            if let Some(generation) = item.generation(number).filter(|_| is_next) {
+            let is_next = state.folds + 1 == fold;
+            if let Some(generation) = state.generation(number).filter(|_| is_next) {
                 (generation.summary, generation.folded) = (Some(summary.clone()), folded);
                 generation.revised.retain(|(batch, _)| *batch > folded);
-                item.folds = fold;
+                state.folds = fold;
             }
         })
         .await

@@ -58,7 +58,7 @@ impl StreamLayout<'_> {
 
 impl Engine {
     pub(super) async fn read_file(&self, key: &str) -> Result<Bytes> {
-        self.parts.blobs.get(key).await?.ok_or_else(|| Error::damaged(key, "it is missing"))
+        self.dependencies.blobs.get(key).await?.ok_or_else(|| Error::damaged(key, "it is missing"))
     }
 
     pub(super) async fn read_document<T: DeserializeOwned + Versioned>(

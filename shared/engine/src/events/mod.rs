@@ -3,22 +3,22 @@
 //! Intake appends each batch to the stream's archive, under the next number. Batches are then
 //! counted in that order, so the counts are a function of the archive and the definition alone.
 //! Any number of attempts at a batch come to the same tally, because a dedup key names the batch
-//! that owns it. One write to the stream's item makes the tally count.
+//! that owns it. One write to the stream's state makes the tally count.
 //!
 //! A recount is a second *generation* of keys and tallies that follows the same archive, and takes
 //! the place of the first when it has caught up.
 
 mod archive;
+mod batch_counter;
 mod count;
 mod definition;
 mod event;
 mod fold;
-mod item;
-mod judge;
 mod layout;
 mod open;
 mod read;
 mod recount;
+mod state;
 mod sync;
 mod table;
 mod upkeep;

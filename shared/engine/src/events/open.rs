@@ -1,4 +1,4 @@
-//! Makes a stream's item: for its first events, or from its files if the state was lost.
+//! Makes a stream's state: for its first events, or from its files if the state was lost.
 
 use std::collections::BTreeSet;
 
@@ -7,26 +7,26 @@ use feedflip_core::error::{Result, unless_damaged};
 use jiff::Timestamp;
 use tracing::warn;
 
-use super::item::{Generation, StreamItem};
 use super::layout::StreamLayout;
+use super::state::{Generation, StreamState};
 use crate::engine::Engine;
 
 impl Engine {
     /// Pins the definition of a stream that is new. Returns the number of the last batch.
     pub(super) async fn open_stream(&self, stream: &str, config: &StreamConfig) -> Result<u64> {
-        let item = self.stream_item(stream).await?;
-        if item.active.is_some() {
-            return Ok(item.archived);
+        let state = self.stream_state(stream).await?;
+        if state.active.is_some() {
+            return Ok(state.archived);
         }
-        let found = self.item_from_files(stream, config).await?;
-        let open = |item: &mut StreamItem| {
-            let is_new = item.active.is_none();
+        let found = self.state_from_files(stream, config).await?;
+        let open = |state: &mut StreamState| {
+            let is_new = state.active.is_none();
             if is_new {
-                (item.archived, item.forgotten) = (found.archived, found.forgotten);
-                (item.generations, item.folds) = (found.generations, found.folds);
-                item.active.clone_from(&found.active);
+                (state.archived, state.forgotten) = (found.archived, found.forgotten);
+                (state.generations, state.folds) = (found.generations, found.folds);
+                state.active.clone_from(&found.active);
             }
-            (is_new, item.archived)
+            (is_new, state.archived)
         };
         let (is_new, archived) = self.update_stream(stream, open).await?;
         if is_new && (archived > 0 || found.folds > 0) {
@@ -38,10 +38,10 @@ impl Engine {
         Ok(archived)
     }
 
-    /// Opens a stream that has batches but no item. A new one waits for its first events, so that
+    /// Opens a stream that has batches but no state. A new one waits for its first events, so that
     /// its definition can still be changed.
     pub(super) async fn reopen_stream(&self, stream: &str, config: &StreamConfig) -> Result<()> {
-        if self.stream_item(stream).await?.active.is_none()
+        if self.stream_state(stream).await?.active.is_none()
             && !self.numbers_in(&StreamLayout(stream).folder("archive")).await?.is_empty()
         {
             self.open_stream(stream, config).await?;
@@ -49,25 +49,25 @@ impl Engine {
         Ok(())
     }
 
-    /// An item that counts the archive from its start, by a generation whose keys and tallies are
+    /// A state record that counts the archive from its start, by a generation whose keys and tallies are
     /// its own. Days that the archive no longer covers keep their last sums, as in a recount.
-    async fn item_from_files(&self, stream: &str, config: &StreamConfig) -> Result<StreamItem> {
+    async fn state_from_files(&self, stream: &str, config: &StreamConfig) -> Result<StreamState> {
         let layout = StreamLayout(stream);
         let batches = self.numbers_in(&layout.folder("archive")).await?;
         let generations = self.numbers_in(&layout.folder("generations")).await?;
-        let mut sums = self.parts.blobs.list(&layout.folder("sums")).await?;
+        let mut sums = self.dependencies.blobs.list(&layout.folder("sums")).await?;
         sums.reverse();
 
-        let mut item = StreamItem::default();
-        item.archived = batches.last().copied().unwrap_or_default();
-        item.generations = generations.last().map_or(1, |last| last + 1);
-        item.folds = sums.first().and_then(|key| StreamLayout::number_in(key)).unwrap_or_default();
-        item.forgotten.through = batches.first().map_or(0, |first| first - 1);
+        let mut state = StreamState::default();
+        state.archived = batches.last().copied().unwrap_or_default();
+        state.generations = generations.last().map_or(1, |last| last + 1);
+        state.folds = sums.first().and_then(|key| StreamLayout::number_in(key)).unwrap_or_default();
+        state.forgotten.through = batches.first().map_or(0, |first| first - 1);
         let mut generation = Generation {
-            number: item.generations,
+            number: state.generations,
             definition: self.pin_definition(stream, config).await?,
-            counted: item.forgotten.through,
-            folded: item.forgotten.through,
+            counted: state.forgotten.through,
+            folded: state.forgotten.through,
             ..Generation::default()
         };
         if batches.first() != Some(&1)
@@ -77,15 +77,15 @@ impl Engine {
                 Some(&first) => self.read_batch(stream, first).await?.header.archived,
                 None => last_period,
             };
-            item.forgotten.last_received = Some(first_kept.min(last_period));
+            state.forgotten.last_received = Some(first_kept.min(last_period));
             // How far it was folded is lost. It was all but the last hour at most.
-            let (summary, folded) = (Some(summary), item.archived);
-            item.active = Some(Generation { summary, folded, ..generation.clone() });
-            generation = self.carry_over(stream, config, &item, generation).await?;
-            item.folds += 1;
+            let (summary, folded) = (Some(summary), state.archived);
+            state.active = Some(Generation { summary, folded, ..generation.clone() });
+            generation = self.carry_over(stream, config, &state, generation).await?;
+            state.folds += 1;
         }
-        item.active = Some(generation);
-        Ok(item)
+        state.active = Some(generation);
+        Ok(state)
     }
 
     /// The first of `keys` that is a summary, and the start of its last period.
@@ -101,7 +101,7 @@ impl Engine {
 
     /// The numbers that the files and folders directly in `folder` are named after.
     async fn numbers_in(&self, folder: &str) -> Result<BTreeSet<u64>> {
-        let keys = self.parts.blobs.list(folder).await?;
+        let keys = self.dependencies.blobs.list(folder).await?;
         let number =
             |key: &String| key.strip_prefix(folder)?.split(['/', '.']).next()?.parse().ok();
         Ok(keys.iter().filter_map(number).filter(|number| *number > 0).collect())

@@ -13,8 +13,8 @@ use jiff::Timestamp;
 use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 
-use super::item::{Generation, Revision};
 use super::layout::StreamLayout;
+use super::state::{Generation, Revision};
 use super::table::{Row, Slot};
 use super::upkeep::keys_needed_from;
 use super::{Verdict, Verdicts};
@@ -79,18 +79,18 @@ pub struct StreamStatus {
 
 impl Engine {
     pub async fn stream_status(&self, stream: &str) -> Result<StreamStatus> {
-        let (config, item) = (self.config().await?, self.stream_item(stream).await?);
+        let (config, state) = (self.config().await?, self.stream_state(stream).await?);
         let config = config.stream(stream)?;
-        let active = item.active.as_ref();
+        let active = state.active.as_ref();
         Ok(StreamStatus {
             stream: stream.to_owned(),
             definition: active.map_or_else(|| config.definition(), Generation::label),
             outdated: active.and_then(|active| self.outdated(stream, active, config)),
-            totals: item.totals,
-            waiting: item.archived - item.counted(),
-            recounting: item.next.as_ref().map(|next| item.archived - next.counted),
-            keys_since: item.last_collected.map(keys_needed_from),
-            conditions: item.watch.conditions,
+            totals: state.totals,
+            waiting: state.archived - state.counted(),
+            recounting: state.next.as_ref().map(|next| state.archived - next.counted),
+            keys_since: state.last_collected.map(keys_needed_from),
+            conditions: state.watch.conditions,
         })
     }
 
@@ -105,7 +105,7 @@ impl Engine {
             format!(
                 "the configuration has the definition {new}, but events are counted by {old} until \
                  you run: {} events recount {stream}",
-                self.parts.command
+                self.dependencies.command
             )
         })
     }
@@ -117,9 +117,9 @@ impl Engine {
         count: &str,
         query: CountQuery,
     ) -> Result<BoxStream<'static, Result<PeriodCount>>> {
-        let (config, item) = (self.config().await?, self.stream_item(stream).await?);
+        let (config, state) = (self.config().await?, self.stream_state(stream).await?);
         let configured = config.stream(stream)?;
-        let Some(active) = item.active else {
+        let Some(active) = state.active else {
             return self
                 .check_count(stream, count, configured, configured)
                 .map(|()| stream::empty().boxed());
@@ -145,7 +145,7 @@ impl Engine {
         );
         let counts = periods.map_ok(move |(slot, mut rows)| {
             rows.retain(|row| row.key.starts_with(&query.key));
-            let (period, closed) = (start_of(&slot), slot.closes <= item.closed_through);
+            let (period, closed) = (start_of(&slot), slot.closes <= state.closed_through);
             // By its start, since it may have been closed under the earlier definition alone.
             let recounted = Revision::of(active.switch, slot.start);
             stream::iter(rows).map(move |Row { key, value, revision }| {
@@ -175,7 +175,7 @@ impl Engine {
         }
         let advice = match nearest(count, configured.counts.keys().map(Name::as_str)) {
             Some(name) if name == count => {
-                format!(" yet: run `{} events recount {stream}`", self.parts.command)
+                format!(" yet: run `{} events recount {stream}`", self.dependencies.command)
             }
             Some(name) => format!("; the nearest is {name:?}"),
             None => String::new(),
@@ -185,11 +185,11 @@ impl Engine {
 
     /// The late, future and invalid events that the archive still has, oldest first.
     pub async fn events_set_aside(&self, stream: &str) -> Result<BoxStream<'_, Result<SetAside>>> {
-        let item = self.stream_item(stream).await?;
+        let state = self.stream_state(stream).await?;
         let folder = StreamLayout(stream)
-            .aside_folder(item.active.as_ref().map_or(0, |active| active.number));
-        let mut keys = self.parts.blobs.list(&folder).await?;
-        let batches = item.forgotten.through + 1..=item.counted();
+            .aside_folder(state.active.as_ref().map_or(0, |active| active.number));
+        let mut keys = self.dependencies.blobs.list(&folder).await?;
+        let batches = state.forgotten.through + 1..=state.counted();
         keys.retain(|key| {
             StreamLayout::number_in(key).is_some_and(|batch| batches.contains(&batch))
         });

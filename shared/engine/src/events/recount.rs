@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::event::period_of;
-use super::item::{Carried, Generation, Lane, StreamItem};
+use super::state::{Carried, Generation, Lane, StreamState};
 use crate::engine::Engine;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -29,7 +29,7 @@ impl Engine {
         let archived = self.open_stream(stream, config).await?;
         // What is folded is what a period keeps, if the archive no longer reaches back to it. A
         // damaged tally is no obstacle, since its batch is counted again.
-        let old = self.stream_item(stream).await?.active.unwrap_or_default();
+        let old = self.stream_state(stream).await?.active.unwrap_or_default();
         unless_damaged(self.fold(stream, old.number, 1).await)?;
         let number = loop {
             if let Some(number) = self.begin_recount(stream, config, includes_late).await? {
@@ -37,8 +37,8 @@ impl Engine {
             }
         };
         loop {
-            let mut item = self.stream_item(stream).await?;
-            if let Some(active) = item.active.as_ref().filter(|active| active.number == number) {
+            let mut state = self.stream_state(stream).await?;
+            if let Some(active) = state.active.as_ref().filter(|active| active.number == number) {
                 if active.counted < archived {
                     self.count_or_wait(stream, Lane::Active).await?;
                     continue;
@@ -46,11 +46,11 @@ impl Engine {
                 return Ok(Recounted {
                     stream: stream.to_owned(),
                     definition: active.label(),
-                    batches: active.counted - item.forgotten.through,
+                    batches: active.counted - state.forgotten.through,
                     kept_before: active.carried.map(|carried| carried.before),
                 });
             }
-            if item.generation(number).is_none() {
+            if state.generation(number).is_none() {
                 return Err(Error::Conflict(
                     "another recount has taken the place of this one".into(),
                 ));
@@ -67,7 +67,7 @@ impl Engine {
         includes_late: bool,
     ) -> Result<Option<u64>> {
         let definition = self.pin_definition(stream, config).await?;
-        let seen = self.stream_item(stream).await?;
+        let seen = self.stream_state(stream).await?;
         let is_wanted = |next: &&Generation| {
             next.definition == definition && (next.late_through > 0) == includes_late
         };
@@ -84,16 +84,16 @@ impl Engine {
             ..Generation::default()
         };
         let next = self.carry_over(stream, config, &seen, next).await?;
-        self.update_stream(stream, |item| {
-            if (item.forgotten, item.folds, item.generations)
+        self.update_stream(stream, |state| {
+            if (state.forgotten, state.folds, state.generations)
                 != (seen.forgotten, seen.folds, seen.generations)
             {
                 return None;
             }
-            (item.folds, item.generations) = (item.folds + 1, item.generations + 1);
-            item.next = Some(Generation { number: item.generations, ..next.clone() });
-            item.switch_if_ready();
-            Some(item.generations)
+            (state.folds, state.generations) = (state.folds + 1, state.generations + 1);
+            state.next = Some(Generation { number: state.generations, ..next.clone() });
+            state.switch_if_ready();
+            Some(state.generations)
         })
         .await
     }
@@ -104,10 +104,10 @@ impl Engine {
         &self,
         stream: &str,
         config: &StreamConfig,
-        item: &StreamItem,
+        state: &StreamState,
         next: Generation,
     ) -> Result<Generation> {
-        let (Some(last_received), Some(active)) = (item.forgotten.last_received, &item.active)
+        let (Some(last_received), Some(active)) = (state.forgotten.last_received, &state.active)
         else {
             return Ok(next);
         };
@@ -119,7 +119,7 @@ impl Engine {
         // One that was rebuilt from its files has carried further than it has folded.
         let through = active.carried.map_or(0, |carried| carried.through).max(active.folded);
         Ok(Generation {
-            summary: Some(self.write_summary(stream, item.folds + 1, files).await?),
+            summary: Some(self.write_summary(stream, state.folds + 1, files).await?),
             carried: Some(Carried { before, through }),
             ..next
         })

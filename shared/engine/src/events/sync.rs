@@ -1,4 +1,4 @@
-//! Events that drive a feed. Each batch leaves a file of its objects' ids, and the feed's item says
+//! Events that drive a feed. Each batch leaves a file of its objects' ids, and the feed's state says
 //! which of those files still want a run.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::layout::StreamLayout;
 use crate::concurrent;
 use crate::engine::Engine;
-use crate::item::Wanted;
 use crate::message::{Job, Message};
+use crate::state::RequestedBatches;
 
 /// A line of a batch's file of ids.
 #[derive(Serialize, Deserialize)]
@@ -40,24 +40,24 @@ impl Engine {
         let file = String::from_utf8_lossy(&format::encode_lines(ids.into_iter().map(ObjectId)))
             .into_owned();
         self.replace_file(&StreamLayout(stream).ids(batch), &file, |_| Ok(true)).await?;
-        let ask = self.update(feed, |item| {
-            item.want(stream, batch);
-            Ok(item.is_failing())
+        let ask = self.update(feed, |state| {
+            state.want(stream, batch);
+            Ok(state.is_failing())
         });
         if ask.await? {
             return Ok(());
         }
         let wake = Message(Job::Wake { feed: feed.to_owned() });
-        match self.parts.tuning.burst {
-            Duration::ZERO => Ok(self.parts.queue.send(vec![wake]).await?),
-            burst => Ok(self.parts.queue.send_after(wake, burst).await?),
+        match self.dependencies.tuning.burst {
+            Duration::ZERO => Ok(self.dependencies.queue.send(vec![wake]).await?),
+            burst => Ok(self.dependencies.queue.send_after(wake, burst).await?),
         }
     }
 
     /// The ids that these batches of each stream have asked for, each once.
     pub(crate) async fn wanted_ids(
         &self,
-        wanted: &BTreeMap<String, Wanted>,
+        wanted: &BTreeMap<String, RequestedBatches>,
     ) -> Result<BTreeSet<String>> {
         let mut keys = Vec::new();
         for (stream, batches) in wanted {
@@ -67,7 +67,7 @@ impl Engine {
         }
         let read = |key: String| async move {
             // A batch that named no object has no file.
-            match self.parts.blobs.get(&key).await? {
+            match self.dependencies.blobs.get(&key).await? {
                 Some(file) => format::decode_lines::<ObjectId>(&key, file),
                 None => Ok::<_, Error>(Vec::new()),
             }
@@ -81,9 +81,9 @@ impl Engine {
     }
 
     pub(super) async fn remove_synced_ids(&self, stream: &str, feed: &str) -> Result<()> {
-        let synced = self.item(feed).await?.wanted.get(stream).map_or(0, |batches| batches.synced);
-        let mut keys = self.parts.blobs.list(&StreamLayout(stream).folder("ids")).await?;
+        let synced = self.state(feed).await?.wanted.get(stream).map_or(0, |batches| batches.synced);
+        let mut keys = self.dependencies.blobs.list(&StreamLayout(stream).folder("ids")).await?;
         keys.retain(|key| StreamLayout::number_in(key).is_some_and(|batch| batch <= synced));
-        Ok(self.parts.blobs.delete(keys).await?)
+        Ok(self.dependencies.blobs.delete(keys).await?)
     }
 }

@@ -10,9 +10,9 @@ use futures::TryStreamExt;
 use jiff::Timestamp;
 
 use super::Verdicts;
-use super::item::{Forgotten, InUse, StreamItem};
-use super::judge::BatchCounts;
+use super::batch_counter::BatchCounts;
 use super::layout::StreamLayout;
+use super::state::{Forgotten, InUse, StreamState};
 use crate::concurrent;
 use crate::engine::Engine;
 use crate::monitor::alert::AlertKind;
@@ -45,16 +45,16 @@ impl Engine {
         let counted = count.await;
         let trouble =
             counted.as_ref().err().map(|error| format!("events wait to be counted: {error}"));
-        let last_collected = self.stream_item(stream).await?.last_collected;
+        let last_collected = self.stream_state(stream).await?.last_collected;
         if self.review_stream(stream, config, trouble).await? {
             let failure = self.collect_stream(stream, config, last_collected).await.err();
             let trouble = failure.map(|error| format!("garbage collection failed: {error}"));
-            let note = |item: &mut StreamItem| {
-                item.watch.note(stream, AlertKind::Gc, trouble.clone().into(), self.now());
+            let note = |state: &mut StreamState| {
+                state.watch.note(stream, AlertKind::Gc, trouble.clone().into(), self.now());
             };
             self.update_stream(stream, note).await?;
         }
-        self.send_alerts::<StreamItem>(stream).await?;
+        self.send_alerts::<StreamState>(stream).await?;
         counted
     }
 
@@ -65,28 +65,28 @@ impl Engine {
         config: &StreamConfig,
         trouble: Option<String>,
     ) -> Result<bool> {
-        let (seen, now) = (self.stream_item(stream).await?, self.now());
+        let (seen, now) = (self.stream_state(stream).await?, self.now());
         let news = seen.totals.since(seen.measured);
         self.measure(&Sample::of_stream(stream, news.metrics(), trouble.is_some())).await?;
-        self.update_stream(stream, |item| {
-            let Some(active) = &item.active else { return false };
+        self.update_stream(stream, |state| {
+            let Some(active) = &state.active else { return false };
             let outdated = self.outdated(stream, active, config);
-            item.watch.note(stream, AlertKind::Redefined, outdated.into(), now);
-            item.watch.note(stream, AlertKind::Failed, trouble.clone().into(), now);
-            if item.measured == seen.measured && news.received > 0 {
-                item.measured = seen.totals;
+            state.watch.note(stream, AlertKind::Redefined, outdated.into(), now);
+            state.watch.note(stream, AlertKind::Failed, trouble.clone().into(), now);
+            if state.measured == seen.measured && news.received > 0 {
+                state.measured = seen.totals;
                 let strays = self.describe_strays(stream, news, config);
-                item.watch.note(stream, AlertKind::Strays, strays.into(), now);
+                state.watch.note(stream, AlertKind::Strays, strays.into(), now);
             }
             // Times that were written by a clock far ahead would stand until they came.
-            if is_ahead(item.closed_through, now) {
-                item.closed_through = now;
+            if is_ahead(state.closed_through, now) {
+                state.closed_through = now;
             }
-            item.last_collected.take_if(|last| is_ahead(*last, now));
-            item.close_periods(now);
-            let is_due = item.last_collected.is_none_or(|last| age(last, now) >= HOUR);
+            state.last_collected.take_if(|last| is_ahead(*last, now));
+            state.close_periods(now);
+            let is_due = state.last_collected.is_none_or(|last| age(last, now) >= HOUR);
             if is_due {
-                item.last_collected = Some(now);
+                state.last_collected = Some(now);
             }
             is_due
         })
@@ -105,7 +105,7 @@ impl Engine {
                 "of {received} new events, {late} were late, {future} from the future and {invalid} \
                  invalid ({}). See: {} events late {stream}, and events invalid {stream}",
                 percent(news.strays(), received),
-                self.parts.command
+                self.dependencies.command
             )
         })
     }
@@ -117,28 +117,28 @@ impl Engine {
         config: &StreamConfig,
         last_collected: Option<Timestamp>,
     ) -> Result<()> {
-        let (now, item) = (self.now(), self.stream_item(stream).await?);
-        let Some(active) = &item.active else { return Ok(()) };
+        let (now, state) = (self.now(), self.stream_state(stream).await?);
+        let Some(active) = &state.active else { return Ok(()) };
         // A clock that has jumped ahead must not take what is still needed. So time counts as
         // having passed only as far as an earlier write vouches for it.
-        let last_batch = self.last_archived(stream, &item).await?;
+        let last_batch = self.last_archived(stream, &state).await?;
         let vouched = |by: Option<Timestamp>| by.map_or(now, |by| now.min(later(by, HOUR)));
         // A batch that waits is judged by its arrival, and needs the keys of that time.
-        if item.counted() == item.archived && item.next.is_none() {
-            self.parts
+        if state.counted() == state.archived && state.next.is_none() {
+            self.dependencies
                 .keys
                 .forget(stream, keys_needed_from(vouched(last_batch.or(last_collected))))
                 .await?;
         }
         self.fold(stream, active.number, 1).await?;
-        self.remove_unused(stream, &item.cleared, &item.spared).await?;
+        self.remove_unused(stream, &state.cleared, &state.spared).await?;
         if let Some(target) = &config.sync {
             self.remove_synced_ids(stream, target.feed.as_str()).await?;
         }
         let forgotten =
             self.find_expired(stream, config, vouched(last_batch.max(last_collected))).await?;
         self.update_stream(stream, |current| {
-            if (current.generations, &current.spared) != (item.generations, &item.spared) {
+            if (current.generations, &current.spared) != (state.generations, &state.spared) {
                 return;
             }
             if current.next.is_none() && forgotten.through > current.forgotten.through {
@@ -159,9 +159,9 @@ impl Engine {
     }
 
     /// When the last counted batch was archived, unless it has been forgotten.
-    async fn last_archived(&self, stream: &str, item: &StreamItem) -> Result<Option<Timestamp>> {
+    async fn last_archived(&self, stream: &str, state: &StreamState) -> Result<Option<Timestamp>> {
         let Some(active) =
-            item.active.as_ref().filter(|active| active.counted > item.forgotten.through)
+            state.active.as_ref().filter(|active| active.counted > state.forgotten.through)
         else {
             return Ok(None);
         };
@@ -176,8 +176,8 @@ impl Engine {
         config: &StreamConfig,
         now: Timestamp,
     ) -> Result<Forgotten> {
-        let item = self.stream_item(stream).await?;
-        let (mut forgotten, active) = (item.forgotten, item.active.unwrap_or_default());
+        let state = self.stream_state(stream).await?;
+        let (mut forgotten, active) = (state.forgotten, state.active.unwrap_or_default());
         let read = |batch| async move {
             self.read_document::<BatchCounts>(&StreamLayout(stream).tally(active.number, batch))
                 .await
@@ -195,7 +195,7 @@ impl Engine {
 
     /// Removes what went out of use between `earlier` and `later`.
     async fn remove_unused(&self, stream: &str, earlier: &InUse, later: &InUse) -> Result<()> {
-        let (layout, blobs) = (StreamLayout(stream), &self.parts.blobs);
+        let (layout, blobs) = (StreamLayout(stream), &self.dependencies.blobs);
         let mut unused = Vec::new();
         for batch in earlier.forgotten + 1..=later.forgotten {
             let generation = later.generation;

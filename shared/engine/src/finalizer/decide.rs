@@ -10,11 +10,11 @@ use super::gather::Results;
 use super::guard::{self, Inspection};
 use super::rejects::StandingRejects;
 use crate::engine::Engine;
-use crate::item::{Ending, Held};
-use crate::message::Lease;
+use crate::message::FencingToken;
 use crate::monitor::alert::{AlertKind, Finding};
 use crate::monitor::report::{Counts, Outcome, RunKind, Tally};
 use crate::run::lease::Run;
+use crate::state::{Ending, Held};
 use crate::store::{Draft, Edit, Manifest, RejectsFile, SourceState};
 
 impl Engine {
@@ -27,7 +27,7 @@ impl Engine {
         results: Results,
         rejects: &StandingRejects,
     ) -> Result<Decision> {
-        let (Lease { feed, run: id, .. }, now) = (&run.lease, self.now());
+        let (FencingToken { feed, run: id, .. }, now) = (&run.lease, self.now());
         let (files, guard) = (self.files(feed), &rules.config.guard);
         let Results {
             is_full, file, mut source, edits, mut tally, mut warnings, mut usage, ..
@@ -58,7 +58,7 @@ impl Engine {
             rules: rules.hash,
             grouped_by: guard.by.as_ref().map(ToString::to_string),
             resets_baseline: false,
-            shard_entries: self.parts.tuning.shard_entries,
+            shard_entries: self.dependencies.tuning.shard_entries,
         };
         let suspicion = inspection.suspicion();
         let holds_all = suspicion.is_some() && guard.action == GuardAction::Hold;
@@ -76,10 +76,13 @@ impl Engine {
         let mut held = None;
         if let Some(suspicion) = suspicion.as_ref().filter(|_| !withheld.is_empty()) {
             let manifest = draft(&withheld, &source, is_full).write(files, &live).await?;
-            let advice = if self.parts.is_dry_run {
+            let advice = if self.dependencies.is_dry_run {
                 "A real run would wait for approval".to_owned()
             } else {
-                format!("If that is right, run: {} approve {feed} --run {id}", self.parts.command)
+                format!(
+                    "If that is right, run: {} approve {feed} --run {id}",
+                    self.dependencies.command
+                )
             };
             held = Some(Held {
                 run: id.clone(),
@@ -110,7 +113,7 @@ impl Engine {
             findings.push((AlertKind::RejectShare, reject_share.into()));
         }
         if !holds_all {
-            findings.push((AlertKind::Rejects, rejects.finding(&self.parts.command, feed)));
+            findings.push((AlertKind::Rejects, rejects.finding(&self.dependencies.command, feed)));
         }
         let outcome = match &held {
             Some(_) => Outcome::Held,

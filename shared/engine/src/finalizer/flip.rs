@@ -3,11 +3,11 @@
 use feedflip_core::error::Result;
 use jiff::Timestamp;
 
-use crate::item::{Ending, FeedItem, Held};
-use crate::message::Lease;
+use crate::message::FencingToken;
 use crate::monitor::alert::{AlertKind, Finding};
 use crate::monitor::report::Outcome;
 use crate::monitor::usage::Usage;
+use crate::state::{Ending, FeedState, Held};
 use crate::store::Head;
 
 /// All that the last write of a run has to change.
@@ -24,38 +24,38 @@ pub(super) struct Decision {
 
 /// The one write that moves the pointer, frees the lock, and queues the report and the alerts.
 pub(super) fn flip(
-    item: &mut FeedItem,
-    lease: &Lease,
+    state: &mut FeedState,
+    lease: &FencingToken,
     decision: &Decision,
     now: Timestamp,
 ) -> Result<()> {
     // The lock has been this run's since it began, so the pointer is still on the run's base.
-    let lock = item.locked(lease)?;
+    let lock = state.locked(lease)?;
     lock.usage.add(&decision.usage);
     let options = lock.options;
     if options.repair {
-        item.mirrored = 0;
+        state.mirrored = 0;
     }
-    item.head.clone_from(&decision.head);
+    state.head.clone_from(&decision.head);
     if options.no_deliver {
-        item.announced = item.version().unwrap_or_default();
+        state.announced = state.version().unwrap_or_default();
     }
     let mut ending = decision.ending.clone();
-    settle_hold(item, decision, &mut ending, now);
+    settle_hold(state, decision, &mut ending, now);
     for (kind, finding) in &decision.findings {
-        item.note(*kind, finding.clone(), now);
+        state.note(*kind, finding.clone(), now);
     }
     if ending.outcome == Outcome::Published {
-        item.note(AlertKind::Stale, Finding::Clear, now);
+        state.note(AlertKind::Stale, Finding::Clear, now);
     }
-    item.end(ending, now);
+    state.end(ending, now);
     Ok(())
 }
 
 /// A run supersedes the one that is held, except that a delta says nothing about a full scan.
 /// There is room for one hold, and the source may not send a delta twice, so losing one alerts.
-fn settle_hold(item: &mut FeedItem, decision: &Decision, ending: &mut Ending, now: Timestamp) {
-    let earlier = item.held.as_ref().filter(|_| !decision.is_full);
+fn settle_hold(state: &mut FeedState, decision: &Decision, ending: &mut Ending, now: Timestamp) {
+    let earlier = state.held.as_ref().filter(|_| !decision.is_full);
     let keeps_earlier = earlier.is_some_and(|earlier| earlier.is_full);
     let dropped = match (earlier, &decision.held) {
         (Some(earlier), Some(held)) if keeps_earlier => {
@@ -80,11 +80,11 @@ fn settle_hold(item: &mut FeedItem, decision: &Decision, ending: &mut Ending, no
         }
         _ => Finding::Clear,
     };
-    item.note(AlertKind::DeltaDropped, dropped, now);
+    state.note(AlertKind::DeltaDropped, dropped, now);
     if !keeps_earlier {
-        item.held.clone_from(&decision.held);
+        state.held.clone_from(&decision.held);
         let text =
             decision.held.as_ref().map(|held| format!("run {} is held: {}", held.run, held.reason));
-        item.note(AlertKind::Held, text, now);
+        state.note(AlertKind::Held, text, now);
     }
 }

@@ -15,7 +15,7 @@ use crate::concurrent;
 use crate::engine::Engine;
 use crate::monitor::report::{Counts, Tally};
 use crate::monitor::usage::Usage;
-use crate::run::batch::{Done, Receipt, Seal};
+use crate::run::batch::{Receipt, Seal, TaskResult};
 use crate::run::lease::Run;
 use crate::store::{Edit, EntryState, Reject, SourceState};
 
@@ -49,7 +49,7 @@ impl Engine {
         let files = self.files(&run.lease.feed);
         let seal: Seal = files.read_document(seal).await?;
         let receipts =
-            self.parts.state.batches(&run.lease.feed, run.lease.run.number()).await?.results;
+            self.dependencies.state.batches(&run.lease.feed, run.lease.run.number()).await?.results;
         let (mut keys, mut lacking, mut usage) = (Vec::new(), BTreeSet::new(), Usage::default());
         for batch in seal.batches {
             let Some(text) = receipts.get(&batch.to_string()) else {
@@ -76,11 +76,12 @@ impl Engine {
             usage,
         };
         let (mut uncounted, mut stubs, mut lagging) = (None, Vec::new(), Vec::new());
-        let read = |key: String| async move { files.read_lines::<Done>(&key).await };
+        let read = |key: String| async move { files.read_lines::<TaskResult>(&key).await };
         let mut batches = concurrent::in_groups(keys.into_iter().map(read), 16);
         while let Some(batch) = batches.try_next().await? {
             for mut done in batch {
-                if done.number.is_none_or(|number| seal.beaten.binary_search(&number).is_err()) {
+                if done.number.is_none_or(|number| seal.superseded.binary_search(&number).is_err())
+                {
                     uncounted = uncounted.or(done.uncounted.take());
                     stubs.extend(
                         done.edit
@@ -94,7 +95,7 @@ impl Engine {
                     results.add(done);
                 } else if done.reject.as_ref().is_some_and(|reject| !reject.is_readable) {
                     // A broken record is reported even when a readable one has its id.
-                    results.add(Done { edit: None, ..done });
+                    results.add(TaskResult { edit: None, ..done });
                 }
             }
         }
@@ -116,7 +117,7 @@ impl Engine {
 }
 
 impl Results {
-    fn add(&mut self, done: Done) {
+    fn add(&mut self, done: TaskResult) {
         match done.reject {
             Some(reject) => {
                 self.tally.counts.rejected += 1;

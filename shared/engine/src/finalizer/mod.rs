@@ -14,10 +14,10 @@ use self::flip::{Decision, flip};
 use self::gather::Gathered;
 use self::rejects::StandingRejects;
 use crate::engine::Engine;
-use crate::item::{Ending, Lock, Phase};
-use crate::message::Lease;
+use crate::message::FencingToken;
 use crate::run::lease::Run;
 use crate::run::pinned::read_pinned_rules;
+use crate::state::{Ending, Lock, Phase};
 use crate::store::{MAX_LISTED_REJECTS, Manifest, RejectsFile};
 
 enum Built {
@@ -29,7 +29,7 @@ enum Built {
 }
 
 impl Engine {
-    pub(crate) async fn finalize(&self, lease: &Lease) -> Result<()> {
+    pub(crate) async fn finalize(&self, lease: &FencingToken) -> Result<()> {
         let begin = |lock: &mut Lock| {
             if let Phase::Sealed { seal } = &lock.phase {
                 lock.phase = Phase::Finalizing { seal: seal.clone() };
@@ -50,20 +50,20 @@ impl Engine {
         match self.holding(run, self.build(run)).await? {
             Built::Decision(decision) => {
                 let now = self.now();
-                self.update(&lease.feed, |item| flip(item, lease, &decision, now)).await
+                self.update(&lease.feed, |state| flip(state, lease, &decision, now)).await
             }
             Built::AllRejected(reason, rejects) => {
                 let now = self.now();
-                self.update(&lease.feed, |item| {
-                    item.locked(lease)?;
-                    item.failed_rejects.clone_from(&rejects);
-                    item.end(Ending::failed(&reason), now);
+                self.update(&lease.feed, |state| {
+                    state.locked(lease)?;
+                    state.failed_rejects.clone_from(&rejects);
+                    state.end(Ending::failed(&reason), now);
                     Ok(())
                 })
                 .await
             }
             Built::Lacking(batches) => {
-                self.update(&lease.feed, |item| item.locked(lease).map(Lock::await_batches))
+                self.update(&lease.feed, |state| state.locked(lease).map(Lock::await_batches))
                     .await?;
                 self.dispatch(lease, &batches).await
             }
@@ -71,7 +71,7 @@ impl Engine {
     }
 
     async fn build(&self, run: &Run) -> Result<Built> {
-        let Lease { feed, run: id, .. } = &run.lease;
+        let FencingToken { feed, run: id, .. } = &run.lease;
         let Phase::Finalizing { seal } = &run.lock.phase else {
             return Err(Error::damaged(
                 "a message",

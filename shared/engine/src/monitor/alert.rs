@@ -1,6 +1,6 @@
 //! What is wrong with a feed, a destination or a stream now, and the alerts that still have to say so.
 //!
-//! Both live in its item and change in the same write as their cause, so no crash can
+//! Both live in its state and change in the same write as their cause, so no crash can
 //! lose an alert.
 
 use std::collections::BTreeMap;
@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::engine::Engine;
-use crate::item::Stored;
 use crate::ports::Alerts;
+use crate::state::StoredState;
 
-/// Past this many unsent alerts the oldest are dropped, to bound the item's size.
+/// Past this many unsent alerts the oldest are dropped, to bound the state's size.
 const MAX_UNSENT: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -165,8 +165,8 @@ impl Watch {
 }
 
 impl Engine {
-    pub(crate) async fn send_alerts<I: Stored>(&self, name: &str) -> Result<()> {
-        for channel in &self.parts.alerts {
+    pub(crate) async fn send_alerts<I: StoredState>(&self, name: &str) -> Result<()> {
+        for channel in &self.dependencies.alerts {
             self.send_alerts_to::<I>(name, &**channel).await?;
         }
         Ok(())
@@ -174,9 +174,9 @@ impl Engine {
 
     /// Sends alerts in order until one fails. Senders take turns, so that an alert goes out twice
     /// only if its sender dies or stalls.
-    async fn send_alerts_to<I: Stored>(&self, name: &str, channel: &dyn Alerts) -> Result<()> {
-        let take_turn = |item: &mut I| item.watch().take_turn(channel.name(), self.now());
-        let mut next = self.commit(name, |item| Ok(take_turn(item))).await?;
+    async fn send_alerts_to<I: StoredState>(&self, name: &str, channel: &dyn Alerts) -> Result<()> {
+        let take_turn = |state: &mut I| state.watch().take_turn(channel.name(), self.now());
+        let mut next = self.commit(name, |state| Ok(take_turn(state))).await?;
         while let Some(alert) = next {
             let send = async { Ok(channel.send(&self.config().await?.alerts, &alert).await?) };
             let sent: Result<()> = send.await;
@@ -184,10 +184,12 @@ impl Engine {
                 warn!(feed = name, "{error}; the alert is kept for the next run or tick");
             }
             let sent = sent.ok().map(|()| alert.number);
-            let settle = |item: &mut I| {
-                item.watch().end_turn(channel.name(), sent);
-                item.watch().forget_sent(self.parts.alerts.iter().map(|channel| channel.name()));
-                Ok(sent.and_then(|_| take_turn(item)))
+            let settle = |state: &mut I| {
+                state.watch().end_turn(channel.name(), sent);
+                state
+                    .watch()
+                    .forget_sent(self.dependencies.alerts.iter().map(|channel| channel.name()));
+                Ok(sent.and_then(|_| take_turn(state)))
             };
             next = self.commit(name, settle).await?;
         }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::alert::AlertKind;
 use super::report::{Outcome, Report, RunKind};
-use crate::item::FeedItem;
 use crate::message::RunId;
+use crate::state::FeedState;
 
 /// `docs/monitoring.md` defines each. A percentage is rounded up, so that no threshold misses it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -127,21 +127,21 @@ impl Sample {
     }
 
     /// How a feed stands. Each tick takes this, so an alarm lasts as long as its cause.
-    pub(crate) fn of_feed(item: &FeedItem, now: Timestamp) -> Self {
-        let has = |kind| u64::from(item.watch.conditions.contains_key(&kind));
-        let success = item.last_success.unwrap_or(item.created);
+    pub(crate) fn of_feed(state: &FeedState, now: Timestamp) -> Self {
+        let has = |kind| u64::from(state.watch.conditions.contains_key(&kind));
+        let success = state.last_success.unwrap_or(state.created);
         let mut values = BTreeMap::from([
             (Metric::Held, has(AlertKind::Held)),
             (Metric::Failed, has(AlertKind::Failed) | has(AlertKind::EventsFailed)),
             // A feed that is left paused would keep the alarm from firing for any other.
             (
                 Metric::Stale,
-                (has(AlertKind::Overdue) | has(AlertKind::Stale)) & u64::from(!item.is_paused),
+                (has(AlertKind::Overdue) | has(AlertKind::Stale)) & u64::from(!state.is_paused),
             ),
             (Metric::SecondsSinceSuccess, age(success, now).as_secs()),
         ]);
-        values.extend(item.lock.as_ref().and_then(|lock| lock.share_of_interval(now)));
-        Self { subject: Subject::Feed(item.feed.clone()), run: None, values }
+        values.extend(state.lock.as_ref().and_then(|lock| lock.share_of_interval(now)));
+        Self { subject: Subject::Feed(state.feed.clone()), run: None, values }
     }
 }
 

@@ -38,6 +38,6 @@ impl Usage {
 impl Engine {
     /// What this process has used since it last asked.
     pub(crate) fn take_usage(&self) -> Usage {
-        self.parts.meter.as_ref().map(|meter| meter.take()).unwrap_or_default()
+        self.dependencies.meter.as_ref().map(|meter| meter.take()).unwrap_or_default()
     }
 }

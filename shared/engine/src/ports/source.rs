@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Blobs;
-use crate::rate::pace::Pace;
+use crate::rate::limiter::RateLimiter;
 
 /// Opens the source that a feed names.
 #[async_trait]
@@ -25,7 +25,7 @@ pub trait Sources: Send + Sync {
         &self,
         config: &FeedConfig,
         ids: &[String],
-        pace: Pace,
+        limiter: RateLimiter,
     ) -> Result<Vec<Detail>, SourceError>;
 }
 
@@ -37,7 +37,7 @@ pub struct ScanRequest<'a> {
     /// offset must then be copied here first.
     pub spool: Option<Spool>,
     /// Where a download is kept for later runs, under `http.reuse`.
-    pub shelf: Spool,
+    pub download_cache: Spool,
     /// Whether such a download will do for this run.
     pub may_reuse: bool,
     /// The value of `{{ since }}`, in an incremental run.
@@ -45,7 +45,7 @@ pub struct ScanRequest<'a> {
     /// An edition that is published already, so that the source need not send it.
     pub known_edition: Option<&'a str>,
     pub applied: &'a Applied,
-    pub pace: Pace,
+    pub limiter: RateLimiter,
 }
 
 /// A folder in the blob store.

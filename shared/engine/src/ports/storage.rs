@@ -23,9 +23,9 @@ pub enum Write {
     Unknown,
 }
 
-/// The item of a feed, a stream, a destination or a rate budget, as opaque text.
+/// The state of a feed, a stream, a destination or a rate budget, as opaque text.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Item {
+pub struct StateRecord {
     /// 1 after the first write, and one more after each.
     pub revision: u64,
     pub body: String,
@@ -46,9 +46,9 @@ pub struct Batches {
 /// engine's, built on [`State::swap`].
 #[async_trait]
 pub trait State: Send + Sync {
-    async fn load(&self, name: &str) -> StoreResult<Option<Item>>;
+    async fn load(&self, name: &str) -> StoreResult<Option<StateRecord>>;
 
-    /// Replaces an item if it is still at `revision`, which is 0 for an absent item.
+    /// Replaces a state record if it is still at `revision`, which is 0 for an absent state.
     async fn swap(&self, name: &str, revision: u64, body: &str) -> StoreResult<Write>;
 
     async fn add_pending(&self, feed: &str, run: u64, batch: &str) -> StoreResult<()>;

@@ -1,4 +1,4 @@
 //! Keeping within a rate, across processes.
 
 pub(crate) mod budget;
-pub(crate) mod pace;
+pub(crate) mod limiter;

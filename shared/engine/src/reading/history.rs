@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::version::Rejected;
-use crate::delivery::Delivery;
+use crate::delivery::ObjectDelivery;
 use crate::engine::Engine;
 use crate::message::RunId;
 use crate::store::{Changed, EntryState, Manifest, Op, in_portions};
@@ -39,9 +39,9 @@ impl Change {
 /// Why an object is there, or not.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Story {
+pub struct ObjectExplanation {
     pub id: String,
-    pub state: Standing,
+    pub state: ObjectState,
     /// Whether readers see an object now. A rejected or missing one keeps its last good version.
     pub published: bool,
     /// When it got this state or, if it is published, this content.
@@ -55,14 +55,14 @@ pub struct Story {
     pub oldest_kept: u64,
     /// What approving the held run would do to it.
     pub held: Option<Op>,
-    pub deliveries: Vec<Delivery>,
+    pub deliveries: Vec<ObjectDelivery>,
 }
 
 /// What the source last said of an id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Standing {
+pub enum ObjectState {
     Published,
     Rejected,
     /// It fails `where`.
@@ -74,7 +74,7 @@ pub enum Standing {
     Absent,
 }
 
-impl From<EntryState> for Standing {
+impl From<EntryState> for ObjectState {
     fn from(state: EntryState) -> Self {
         match state {
             EntryState::Published => Self::Published,
@@ -96,7 +96,7 @@ pub struct HistoryEntry {
     pub run: Option<RunId>,
     pub op: Op,
     /// Its state in that version, which for a deletion is the cause.
-    pub state: Standing,
+    pub state: ObjectState,
     /// The paths that an update changed. A rollback names none.
     pub fields: Vec<String>,
 }
@@ -110,13 +110,13 @@ impl Engine {
         since: u64,
         after: Option<(u64, &str)>,
     ) -> Result<(u64, BoxStream<'static, Result<Change>>)> {
-        let (files, item) = (self.files(feed), self.item_to_read(feed).await?);
-        if since > 0 || item.oldest_kept > 0 {
-            self.check_is_kept(&item, since)?;
+        let (files, state) = (self.files(feed), self.state_to_read(feed).await?);
+        if since > 0 || state.oldest_kept > 0 {
+            self.check_is_kept(&state, since)?;
         }
         let mut manifest = match after {
-            Some((version, _)) => self.manifest_of(&item, Some(version)).await?,
-            None => Manifest::read(files, item.manifest_key()).await?,
+            Some((version, _)) => self.manifest_of(&state, Some(version)).await?,
+            None => Manifest::read(files, state.manifest_key()).await?,
         };
         let (version, last_id) = (manifest.version, after.map_or("", |(_, id)| id));
         let mut touched: BTreeMap<String, Changed> = BTreeMap::new();
@@ -141,7 +141,7 @@ impl Engine {
             async move {
                 let (engine, feed) = &*owner;
                 let places = changes.iter().filter_map(|change| change.object.clone()).collect();
-                let mut objects = engine.files(feed).read_places(places).await?.into_iter();
+                let mut objects = engine.files(feed).read_ranges(places).await?.into_iter();
                 let change = move |Changed { op, id, object, .. }| {
                     Ok(Change { op, id, object: object.and_then(|_| objects.next()) })
                 };
@@ -153,21 +153,21 @@ impl Engine {
         Ok((version, portions.and_then(fetch).try_flatten().boxed()))
     }
 
-    pub async fn why(&self, feed: &str, id: &str) -> Result<Story> {
-        let (files, item) = (self.files(feed), self.item_to_read(feed).await?);
-        let active = Manifest::read(files, item.manifest_key()).await?;
+    pub async fn why(&self, feed: &str, id: &str) -> Result<ObjectExplanation> {
+        let (files, state) = (self.files(feed), self.state_to_read(feed).await?);
+        let active = Manifest::read(files, state.manifest_key()).await?;
         let entry = active.index.get(files, id).await?;
-        let rejects = self.standing_rejects(&item).await?;
-        let held = Manifest::read(files, item.held.as_ref().map(|held| &*held.manifest)).await?;
+        let rejects = self.standing_rejects(&state).await?;
+        let held = Manifest::read(files, state.held.as_ref().map(|held| &*held.manifest)).await?;
         let is_approvable = held.replaces == active.key;
-        let oldest_kept = item.oldest_version();
+        let oldest_kept = state.oldest_version();
         let history = self.history(feed, id, active, oldest_kept).await?;
         let place = entry.as_ref().and_then(|entry| entry.object.as_ref());
         let touched_by = history.last().map_or(0, |event| event.version);
-        Ok(Story {
+        Ok(ObjectExplanation {
             deliveries: self.deliveries(feed, id, place, touched_by).await?,
             id: id.to_owned(),
-            state: entry.as_ref().map_or(Standing::Absent, |entry| entry.state.into()),
+            state: entry.as_ref().map_or(ObjectState::Absent, |entry| entry.state.into()),
             published: entry.as_ref().is_some_and(|entry| entry.object.is_some()),
             since: entry.as_ref().map(|entry| entry.since),
             added: entry.and_then(|entry| entry.added),

@@ -11,8 +11,8 @@ use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 use tokio::sync::Mutex;
 
 use crate::engine::Engine;
-use crate::item::FeedItem;
-use crate::store::{Manifest, Place, Shard, Table};
+use crate::state::FeedState;
+use crate::store::{BlobRange, Manifest, Shard, Table};
 
 const FEEDS: usize = 256;
 const MANIFESTS: usize = 256;
@@ -29,12 +29,12 @@ impl Weighter<String, Table> for BySize {
     }
 }
 
-/// The last read of a feed's item, which the requests that were waiting for it share.
+/// The last read of a feed's state, which the requests that were waiting for it share.
 #[derive(Default)]
 struct Pointer {
     reads_begun: AtomicU64,
     /// With the number of its read.
-    last: Mutex<Option<(u64, Arc<FeedItem>)>>,
+    last: Mutex<Option<(u64, Arc<FeedState>)>>,
 }
 
 pub struct Reader {
@@ -84,7 +84,7 @@ impl Reader {
             let table = self.table(feed, &layer[shard]).await?;
             let Some(row) = table.find(id) else { continue };
             let Some(place) = row.object() else { break };
-            return Ok((manifest.version, Some(self.engine.files(feed).read_place(&place).await?)));
+            return Ok((manifest.version, Some(self.engine.files(feed).read_range(&place).await?)));
         }
         Ok((manifest.version, None))
     }
@@ -113,7 +113,7 @@ impl Reader {
         };
         let (ids, places): (Vec<_>, _) = wanted.into_iter().unzip();
         let objects =
-            ids.into_iter().zip(self.engine.files(feed).read_places(places).await?).collect();
+            ids.into_iter().zip(self.engine.files(feed).read_ranges(places).await?).collect();
         Ok(ObjectPage { version: manifest.version, objects, has_more })
     }
 
@@ -123,8 +123,8 @@ impl Reader {
         feed: &str,
         manifest: &Manifest,
         id: &str,
-    ) -> Result<Option<(String, Option<Place>)>> {
-        let mut first: Option<(String, Option<Place>)> = None;
+    ) -> Result<Option<(String, Option<BlobRange>)>> {
+        let mut first: Option<(String, Option<BlobRange>)> = None;
         for layer in manifest.index.layers() {
             for shard in &layer[Shard::holding(layer, id.as_bytes()).unwrap_or_default()..] {
                 let table = self.table(feed, shard).await?;
@@ -139,27 +139,27 @@ impl Reader {
     }
 
     /// From a read that began after this call did, so that a reader is never behind a flip.
-    async fn item(&self, feed: &str) -> Result<Arc<FeedItem>> {
+    async fn state(&self, feed: &str) -> Result<Arc<FeedState>> {
         let pointer = self
             .pointers
             .get_or_insert_async(feed, async { Ok::<_, Error>(Arc::default()) })
             .await?;
         let too_early = pointer.reads_begun.load(SeqCst);
         let mut last = pointer.last.lock().await;
-        if let Some((_, item)) = last.as_ref().filter(|(number, _)| *number > too_early) {
-            return Ok(Arc::clone(item));
+        if let Some((_, state)) = last.as_ref().filter(|(number, _)| *number > too_early) {
+            return Ok(Arc::clone(state));
         }
         let number = pointer.reads_begun.fetch_add(1, SeqCst) + 1;
-        let item = Arc::new(self.engine.item_to_read(feed).await?);
-        *last = Some((number, Arc::clone(&item)));
-        Ok(item)
+        let state = Arc::new(self.engine.state_to_read(feed).await?);
+        *last = Some((number, Arc::clone(&state)));
+        Ok(state)
     }
 
     async fn manifest(&self, feed: &str, version: Option<u64>) -> Result<Arc<Manifest>> {
-        let item = self.item(feed).await?;
-        let version = version.or(item.version()).unwrap_or_default();
-        self.engine.check_is_kept(&item, version)?;
-        let mut key = item.manifest_key().unwrap_or_default().to_owned();
+        let state = self.state(feed).await?;
+        let version = version.or(state.version()).unwrap_or_default();
+        self.engine.check_is_kept(&state, version)?;
+        let mut key = state.manifest_key().unwrap_or_default().to_owned();
         loop {
             let read =
                 async { Manifest::read(self.engine.files(feed), Some(&key)).await.map(Arc::new) };

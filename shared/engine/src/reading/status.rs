@@ -9,10 +9,10 @@ use serde::Serialize;
 
 use crate::delivery::DestinationStatus;
 use crate::engine::Engine;
-use crate::item::{FeedItem, Lock, Phase};
 use crate::message::RunId;
 use crate::monitor::alert::{AlertKind, Condition};
 use crate::monitor::report::{Counts, Report};
+use crate::state::{FeedState, Lock, Phase};
 
 const REPORTS_PER_READ: usize = 200;
 
@@ -84,43 +84,43 @@ pub enum Following {
 
 impl Engine {
     pub async fn status(&self, feed: &str) -> Result<Status> {
-        let (config, mut item) = (self.config().await?, self.item(feed).await?);
+        let (config, mut state) = (self.config().await?, self.state(feed).await?);
         let config = config.feed(feed)?;
-        let unsent_alerts = item.watch.unsent.len();
+        let unsent_alerts = state.watch.unsent.len();
         // On this copy only, so that a feed whose tick has stopped still shows as overdue.
-        item.review(config, self.now());
-        if let Some(mismatch) = self.find_loss(&item).await? {
-            item.note(AlertKind::Failed, Some(mismatch), self.now());
+        state.review(config, self.now());
+        if let Some(mismatch) = self.find_loss(&state).await? {
+            state.note(AlertKind::Failed, Some(mismatch), self.now());
         }
-        let running = match &item.lock {
+        let running = match &state.lock {
             Some(lock) => Some(self.running(lock).await),
             None => None,
         };
         let mut destinations = Vec::new();
         for (name, config) in &config.destinations {
-            destinations.push(self.destination_of(&item, name.as_str(), config).await?);
+            destinations.push(self.destination_of(&state, name.as_str(), config).await?);
         }
-        let head = item.head.as_ref();
+        let head = state.head.as_ref();
         Ok(Status {
             feed: feed.to_owned(),
-            version: item.version(),
+            version: state.version(),
             published: head.filter(|head| head.version > 0).map(|head| head.published),
             total: head.map_or(0, |head| head.total),
             rejects: head.map_or(0, |head| head.rejects),
-            oldest_kept: item.version().map(|_| item.oldest_version()),
-            paused: item.is_paused,
+            oldest_kept: state.version().map(|_| state.oldest_version()),
+            paused: state.is_paused,
             running,
             interval_seconds: config.interval().map(|interval| interval.as_secs()),
             destinations,
-            last_run: self.report_before(&item, u64::MAX).await?,
-            held: item.held.map(|held| HeldRun {
+            last_run: self.report_before(&state, u64::MAX).await?,
+            held: state.held.map(|held| HeldRun {
                 run: held.run,
                 reason: held.reason,
                 counts: held.tally.counts,
             }),
-            last_success: item.last_success,
-            skipped: item.skipped,
-            conditions: item.watch.conditions,
+            last_success: state.last_success,
+            skipped: state.skipped,
+            conditions: state.watch.conditions,
             unsent_alerts,
         })
     }
@@ -133,8 +133,8 @@ impl Engine {
         most: usize,
     ) -> Result<Vec<Report>> {
         let is_wanted = |report: &Report| since.is_none_or(|since| report.started >= since);
-        // The item is read first, since a report moves from there to the log.
-        let ended = self.item(feed).await?.ended;
+        // The state is read first, since a report moves from there to the log.
+        let ended = self.state(feed).await?.ended;
         let mut reports: BTreeMap<_, _> =
             ended.into_iter().map(|report| (report.number(), report)).collect();
         let mut before = Some(u64::MAX);
@@ -149,14 +149,14 @@ impl Engine {
 
     /// Finds the run that [`Engine::request_run`] asked for.
     pub async fn follow(&self, feed: &str, request: u64) -> Result<Following> {
-        let item = self.item(feed).await?;
-        let Some(run) = item.run_for(request) else {
+        let state = self.state(feed).await?;
+        let Some(run) = state.run_for(request) else {
             return Ok(Following::Queued);
         };
-        if let Some(lock) = item.lock.as_ref().filter(|lock| lock.run == *run) {
+        if let Some(lock) = state.lock.as_ref().filter(|lock| lock.run == *run) {
             return Ok(Following::Running(self.running(lock).await));
         }
-        let report = self.report_before(&item, run.number() + 1).await?;
+        let report = self.report_before(&state, run.number() + 1).await?;
         let report = report.filter(|report| report.run.as_ref() == Some(run));
         Ok(report.map_or(Following::Queued, |report| Following::Ended(Box::new(report))))
     }
@@ -172,20 +172,20 @@ impl Engine {
             },
             seen: lock.seen,
             percent: lock.percent,
-            put_off_until: lock.is_put_off.then_some(lock.expires),
+            put_off_until: lock.is_deferred.then_some(lock.expires),
             stalled: lock.expires <= self.now() || self.is_gone(lock.holder.as_deref()).await,
         }
     }
 
     /// The report of the latest run numbered below `number`.
-    async fn report_before(&self, item: &FeedItem, number: u64) -> Result<Option<Report>> {
-        let unlogged = item.ended.iter().filter(|report| report.number() < number).cloned();
-        let logged = self.logged_reports(&item.feed, number, 1).await?;
+    async fn report_before(&self, state: &FeedState, number: u64) -> Result<Option<Report>> {
+        let unlogged = state.ended.iter().filter(|report| report.number() < number).cloned();
+        let logged = self.logged_reports(&state.feed, number, 1).await?;
         Ok(unlogged.chain(logged).max_by_key(Report::number))
     }
 
     async fn logged_reports(&self, feed: &str, before: u64, limit: usize) -> Result<Vec<Report>> {
-        let texts = self.parts.state.reports(feed, before, limit).await?;
+        let texts = self.dependencies.state.reports(feed, before, limit).await?;
         texts.iter().map(|text| format::decode("a run's report", text.as_bytes())).collect()
     }
 }

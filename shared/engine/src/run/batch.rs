@@ -18,7 +18,8 @@ pub(crate) const BATCH_FILE: &str = "work/batch.txt";
 /// One thing for a worker to do. In a batch's file, each task's line is followed by its input.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Task {
-    Judge {
+    #[serde(rename = "Judge")]
+    Process {
         #[serde(rename = "read")]
         occurrence: Occurrence,
         id: String,
@@ -69,7 +70,7 @@ pub(crate) struct RecordHashes {
 impl Task {
     pub fn occurrence(&self) -> Option<&Occurrence> {
         match self {
-            Self::Judge { occurrence, .. } | Self::Refuse { occurrence, .. } => Some(occurrence),
+            Self::Process { occurrence, .. } | Self::Refuse { occurrence, .. } => Some(occurrence),
             Self::Remove(_) | Self::Spare(_) | Self::SpareAndRedact(_) => None,
         }
     }
@@ -77,7 +78,7 @@ impl Task {
     /// The size of the published object that a worker may have to write again.
     pub fn kept_bytes(&self) -> usize {
         let entry = match self {
-            Self::Judge { occurrence, .. } | Self::Refuse { occurrence, .. } => {
+            Self::Process { occurrence, .. } | Self::Refuse { occurrence, .. } => {
                 occurrence.before.as_ref()
             }
             Self::SpareAndRedact(entry) => Some(entry),
@@ -113,7 +114,7 @@ impl Task {
 
 /// What came of one task. A batch's result is a file of these.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Done {
+pub(crate) struct TaskResult {
     /// The record's number in the scan; `None` for an absent object.
     pub number: Option<u64>,
     /// `None` for a record without an id, and for a detail that is older than what is known.
@@ -131,11 +132,11 @@ pub(crate) struct Done {
     pub lags_behind: Option<Timestamp>,
 }
 
-impl Versioned for Done {
+impl Versioned for TaskResult {
     const FORMAT: u32 = 1;
 }
 
-impl Done {
+impl TaskResult {
     pub fn id(&self) -> Option<&str> {
         self.edit.as_ref().map(|edit| edit.after.id.as_str())
     }
@@ -161,7 +162,7 @@ impl Tally {
 /// A batch's result as the state holds it.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Receipt {
-    /// The key of the file of [`Done`] lines.
+    /// The key of the file of [`TaskResult`] lines.
     pub file: String,
     /// Lets the worker that won know that it did.
     pub token: u64,
@@ -184,7 +185,8 @@ pub(crate) struct Seal {
     pub source: SourceState,
     pub batches: Vec<Hash>,
     /// The numbers of records in those batches that a duplicate has beaten, in order.
-    pub beaten: Vec<u64>,
+    #[serde(rename = "beaten")]
+    pub superseded: Vec<u64>,
     /// `seen`, `duplicates`, and the records that no worker had to look at.
     pub counts: Counts,
     pub warnings: Vec<String>,

@@ -9,8 +9,8 @@ use feedflip_core::error::{Error, Result, StoreError};
 use tracing::warn;
 
 use crate::engine::Engine;
-use crate::item::{Applicant, Ending, FeedItem, Lock, Stall};
-use crate::message::{Job, Lease, MAX_HOPS};
+use crate::message::{FencingToken, Job, MAX_HOPS};
+use crate::state::{Applicant, Ending, FeedState, Lock, Stall};
 
 /// A run fails after this many storage failures without getting further.
 const MAX_FAILURES: u32 = 3;
@@ -20,7 +20,7 @@ const BACKOFF: Backoff =
 
 /// A run, as the invocation that has just claimed it sees it.
 pub(crate) struct Run {
-    pub lease: Lease,
+    pub lease: FencingToken,
     pub lock: Lock,
     /// The active manifest. Only the holder of the lock can replace it.
     pub base: Option<String>,
@@ -31,33 +31,33 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub fn of(item: &FeedItem) -> Option<Self> {
-        let lock = item.lock.clone()?;
+    pub fn of(state: &FeedState) -> Option<Self> {
+        let lock = state.lock.clone()?;
         Some(Self {
-            lease: lock.lease(&item.feed),
+            lease: lock.lease(&state.feed),
             lock,
-            is_held: item.held.is_some(),
-            oldest_kept: item.oldest_kept,
-            base: item.manifest_key().map(str::to_owned),
+            is_held: state.held.is_some(),
+            oldest_kept: state.oldest_kept,
+            base: state.manifest_key().map(str::to_owned),
         })
     }
 }
 
 impl Engine {
     pub(crate) fn applicant<'a>(&self, config: &'a FeedConfig) -> Applicant<'a> {
-        let (holder, now) = (self.parts.state.holder(), self.now());
+        let (holder, now) = (self.dependencies.state.holder(), self.now());
         Applicant { config, pinned: config.pinned_hash(), holder, now }
     }
 
     pub(crate) async fn look_for_stall(&self, feed: &str) -> Result<Option<Stall>> {
-        let Some(lock) = self.item(feed).await?.lock else {
+        let Some(lock) = self.state(feed).await?.lock else {
             return Ok(None);
         };
         let holder_is_gone = self.is_gone(lock.holder.as_deref()).await;
         if !holder_is_gone && self.now() < lock.expires {
             return Ok(None);
         }
-        let batches = self.parts.state.batches(feed, lock.run.number()).await?;
+        let batches = self.dependencies.state.batches(feed, lock.run.number()).await?;
         Ok(Some(Stall {
             lease: lock.lease(feed),
             holder_is_gone,
@@ -68,22 +68,26 @@ impl Engine {
 
     /// Raises the epoch that a message names and applies `then`. `None` means that the message is
     /// spent: a copy of it, or a takeover, got there first.
-    pub(crate) async fn claim(&self, lease: &Lease, then: fn(&mut Lock)) -> Result<Option<Run>> {
+    pub(crate) async fn claim(
+        &self,
+        lease: &FencingToken,
+        then: fn(&mut Lock),
+    ) -> Result<Option<Run>> {
         let now = self.now();
-        self.update(&lease.feed, |item| {
-            let Ok(lock) = item.locked(lease) else {
+        self.update(&lease.feed, |state| {
+            let Ok(lock) = state.locked(lease) else {
                 return Ok(None);
             };
             if lock.epoch >= MAX_HOPS {
-                item.end(
+                state.end(
                     Ending::failed(format!("it did not finish in {MAX_HOPS} invocations")),
                     now,
                 );
                 return Ok(None);
             }
-            lock.claim(self.parts.state.holder(), now);
+            lock.claim(self.dependencies.state.holder(), now);
             then(lock);
-            Ok(Run::of(item))
+            Ok(Run::of(state))
         })
         .await
     }
@@ -104,12 +108,12 @@ impl Engine {
     }
 
     async fn keep_renewing(&self, run: &Run) -> Result<Infallible> {
-        let Lease { feed, run: id, .. } = &run.lease;
+        let FencingToken { feed, run: id, .. } = &run.lease;
         loop {
-            self.parts.clock.sleep(run.lock.renew_every()).await;
+            self.dependencies.clock.sleep(run.lock.renew_every()).await;
             let now = self.now();
             match self
-                .update(feed, |item| item.locked(&run.lease).map(|lock| lock.renew(now)))
+                .update(feed, |state| state.locked(&run.lease).map(|lock| lock.renew(now)))
                 .await
             {
                 Err(Error::Store(error)) => warn!(feed, run = %id, "{error}"),
@@ -119,15 +123,15 @@ impl Engine {
     }
 
     /// After a failed step: tries again in a new invocation if that may help, or fails the run.
-    pub(crate) async fn retry_or_fail(&self, lease: &Lease, error: Error) -> Result<()> {
+    pub(crate) async fn retry_or_fail(&self, lease: &FencingToken, error: Error) -> Result<()> {
         let now = self.now();
-        let recorded = self.update(&lease.feed, |item| {
-            let lock = item.locked(lease)?;
+        let recorded = self.update(&lease.feed, |state| {
+            let lock = state.locked(lease)?;
             if matches!(error, Error::Store(_)) && lock.failures < MAX_FAILURES {
                 lock.failures += 1;
                 return Ok(Some(lock.failures));
             }
-            item.end(Ending::failed(&error), now);
+            state.end(Ending::failed(&error), now);
             Ok(None)
         });
         let failures = match recorded.await {
@@ -141,17 +145,20 @@ impl Engine {
             Err(other) => return Err(other),
         };
         warn!(feed = lease.feed, run = %lease.run, "{error}; trying again");
-        self.parts.clock.sleep(BACKOFF.delay(failures, self.parts.random.next())).await;
+        self.dependencies
+            .clock
+            .sleep(BACKOFF.delay(failures, self.dependencies.random.next()))
+            .await;
         self.send(Job::Resume(lease.clone())).await
     }
 
     /// Fails the feed's live run if this process holds it. For a back end that has stopped
     /// delivering the run's messages, and has no watchdog to wait for.
     pub async fn give_up(&self, feed: &str, reason: &str) -> Result<()> {
-        let (now, holder) = (self.now(), self.parts.state.holder());
-        self.update(feed, |item| {
-            if holder.is_some() && item.lock.as_ref().is_some_and(|lock| lock.holder == holder) {
-                item.end(Ending::failed(reason), now);
+        let (now, holder) = (self.now(), self.dependencies.state.holder());
+        self.update(feed, |state| {
+            if holder.is_some() && state.lock.as_ref().is_some_and(|lock| lock.holder == holder) {
+                state.end(Ending::failed(reason), now);
             }
             Ok(())
         })

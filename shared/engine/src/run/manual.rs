@@ -8,10 +8,10 @@ use tracing::warn;
 
 use super::lease::Run;
 use crate::engine::Engine;
-use crate::item::{Ending, FeedItem, Held};
-use crate::message::{Lease, RunId, RunOptions};
+use crate::message::{FencingToken, RunId, RunOptions};
 use crate::monitor::alert::{AlertKind, Finding};
 use crate::monitor::report::{Outcome, Report, RunKind, Tally};
+use crate::state::{Ending, FeedState, Held};
 use crate::store::{Draft, Edit, Entry, EntryState, Manifest};
 
 impl Engine {
@@ -19,18 +19,18 @@ impl Engine {
     pub async fn approve(&self, feed: &str, run: Option<&str>) -> Result<Report> {
         self.check_state_matches_files(feed).await?;
         let (own, held) =
-            self.seize(feed, RunKind::Approve, |item| self.approvable(item, run)).await?;
+            self.seize(feed, RunKind::Approve, |state| self.approvable(state, run)).await?;
         let build = async {
             let (files, now) = (self.files(feed), self.now());
             let built = Manifest::read(files, Some(&held.manifest)).await?;
             let approved = Manifest { created: now, published: now, marks: Vec::new(), ..built };
             Ok((approved.write(files.upload(&own.lease.run)).await?, held.tally.clone()))
         };
-        self.publish_by_hand(&own, build, |item| {
+        self.publish_by_hand(&own, build, |state| {
             // It may have been discarded meanwhile, and its files collected.
-            self.approvable(item, Some(held.run.as_str()))?;
-            item.note_synced(&held.wanted);
-            item.note_success(self.now());
+            self.approvable(state, Some(held.run.as_str()))?;
+            state.note_synced(&held.wanted);
+            state.note_success(self.now());
             Ok(())
         })
         .await
@@ -40,10 +40,10 @@ impl Engine {
     pub async fn discard(&self, feed: &str, run: Option<&str>) -> Result<RunId> {
         self.check_state_matches_files(feed).await?;
         let now = self.now();
-        self.update(feed, |item| {
-            let held = held_run(item, run)?;
-            item.note_synced(&held.wanted);
-            item.clear_hold(now);
+        self.update(feed, |state| {
+            let held = held_run(state, run)?;
+            state.note_synced(&held.wanted);
+            state.clear_hold(now);
             Ok(held.run)
         })
         .await
@@ -53,13 +53,14 @@ impl Engine {
     pub async fn rollback(&self, feed: &str, version: u64) -> Result<Report> {
         self.check_state_matches_files(feed).await?;
         let zero = Tally::zero(self.config().await?.feed(feed)?);
-        let check = |item: &FeedItem| self.check_is_kept(item, version);
-        let (own, item) =
-            self.seize(feed, RunKind::Rollback, |item| check(item).map(|()| item.clone())).await?;
-        self.publish_by_hand(&own, self.restore(&own, &item, version, zero), |item| {
+        let check = |state: &FeedState| self.check_is_kept(state, version);
+        let (own, state) = self
+            .seize(feed, RunKind::Rollback, |state| check(state).map(|()| state.clone()))
+            .await?;
+        self.publish_by_hand(&own, self.restore(&own, &state, version, zero), |state| {
             // Garbage collection raises `oldest_kept` before it deletes, so this is its fence.
-            check(item)?;
-            item.is_paused = true;
+            check(state)?;
+            state.is_paused = true;
             Ok(())
         })
         .await
@@ -69,10 +70,10 @@ impl Engine {
     pub async fn pause(&self, feed: &str) -> Result<()> {
         self.check_state_matches_files(feed).await?;
         let now = self.now();
-        self.update(feed, |item| {
-            item.is_paused = true;
-            if item.lock.as_ref().is_some_and(|lock| !lock.kind.is_in_one_go()) {
-                item.end(Ending::skipped("the feed was paused"), now);
+        self.update(feed, |state| {
+            state.is_paused = true;
+            if state.lock.as_ref().is_some_and(|lock| !lock.kind.is_in_one_go()) {
+                state.end(Ending::skipped("the feed was paused"), now);
             }
             Ok(())
         })
@@ -83,19 +84,19 @@ impl Engine {
 
     pub async fn unpause(&self, feed: &str) -> Result<()> {
         self.check_state_matches_files(feed).await?;
-        self.update(feed, |item| {
-            item.is_paused = false;
+        self.update(feed, |state| {
+            state.is_paused = false;
             Ok(())
         })
         .await
     }
 
-    fn approvable(&self, item: &FeedItem, run: Option<&str>) -> Result<Held> {
-        let held = held_run(item, run)?;
-        if held.base.as_deref() != item.manifest_key() {
+    fn approvable(&self, state: &FeedState, run: Option<&str>) -> Result<Held> {
+        let held = held_run(state, run)?;
+        if held.base.as_deref() != state.manifest_key() {
             return Err(Error::Conflict(format!(
                 "the feed has moved on since run {} was held: run `{} sync {} --full`, and approve that",
-                held.run, self.parts.command, item.feed
+                held.run, self.dependencies.command, state.feed
             )));
         }
         Ok(held)
@@ -106,18 +107,18 @@ impl Engine {
         &self,
         feed: &str,
         kind: RunKind,
-        check: impl Fn(&FeedItem) -> Result<T>,
+        check: impl Fn(&FeedState) -> Result<T>,
     ) -> Result<(Run, T)> {
         let config = self.config().await?;
         let applicant = self.applicant(config.feed(feed)?);
-        self.update(feed, |item| {
-            let checked = check(item)?;
-            item.end(
+        self.update(feed, |state| {
+            let checked = check(state)?;
+            state.end(
                 Ending::skipped("it gave way to an approval, a rollback or a recovery"),
                 applicant.now,
             );
-            item.begin(&applicant, kind, RunOptions::default());
-            Ok((Run::of(item).ok_or(Error::LostLock)?, checked))
+            state.begin(&applicant, kind, RunOptions::default());
+            Ok((Run::of(state).ok_or(Error::LostLock)?, checked))
         })
         .await
     }
@@ -127,25 +128,26 @@ impl Engine {
         &self,
         run: &Run,
         build: impl Future<Output = Result<(Manifest, Tally)>>,
-        also: impl Fn(&mut FeedItem) -> Result<()>,
+        also: impl Fn(&mut FeedState) -> Result<()>,
     ) -> Result<Report> {
         let (lease, feed) = (&run.lease, run.lease.feed.as_str());
         let publish = async {
             let (manifest, tally) = self.holding(run, build).await?;
             let warnings = Vec::from_iter(self.unreached_by_omit(feed, &manifest).await?);
             let now = self.now();
-            self.update(feed, |item| {
-                item.locked(lease)?;
-                also(item)?;
-                let is_new = item.version() < Some(manifest.version);
-                item.head = manifest.head();
-                item.clear_hold(now);
+            self.update(feed, |state| {
+                state.locked(lease)?;
+                also(state)?;
+                let is_new = state.version() < Some(manifest.version);
+                state.head = manifest.head();
+                state.clear_hold(now);
                 if is_new {
-                    item.note(AlertKind::Stale, Finding::Clear, now);
+                    state.note(AlertKind::Stale, Finding::Clear, now);
                 }
                 let outcome = if is_new { Outcome::Published } else { Outcome::Unchanged };
                 let ending = Ending::counted(outcome, tally.clone());
-                item.end(Ending { warnings: warnings.clone(), ..ending }, now)
+                state
+                    .end(Ending { warnings: warnings.clone(), ..ending }, now)
                     .ok_or(Error::LostLock)
             })
             .await
@@ -165,14 +167,14 @@ impl Engine {
     /// Frees the lock if the operator's run has failed, and sees to what follows its end.
     pub(crate) async fn conclude_by_hand(
         &self,
-        lease: &Lease,
+        lease: &FencingToken,
         ended: Result<Report>,
     ) -> Result<Report> {
         if let Err(error) = &ended {
             let now = self.now();
-            let release = |item: &mut FeedItem| {
-                item.locked(lease)?;
-                Ok(item.end(Ending::failed(error), now))
+            let release = |state: &mut FeedState| {
+                state.locked(lease)?;
+                Ok(state.end(Ending::failed(error), now))
             };
             // If this fails too, the lease runs out.
             let _ = self.update(&lease.feed, release).await;
@@ -192,13 +194,13 @@ impl Engine {
     async fn restore(
         &self,
         run: &Run,
-        item: &FeedItem,
+        state: &FeedState,
         version: u64,
         mut tally: Tally,
     ) -> Result<(Manifest, Tally)> {
-        let (files, now) = (self.files(&item.feed), self.now());
+        let (files, now) = (self.files(&state.feed), self.now());
         let base = Manifest::read(files, run.base.as_deref()).await?;
-        let target = self.manifest_of(item, Some(version)).await?;
+        let target = self.manifest_of(state, Some(version)).await?;
         let edits =
             differences(base.index.load(files).await?, target.index.load(files).await?, now);
         let edits: Vec<_> = edits.iter().collect();
@@ -219,15 +221,15 @@ impl Engine {
             source: target.source,
             grouped_by: target.grouped_by,
             resets_baseline: true,
-            shard_entries: self.parts.tuning.shard_entries,
+            shard_entries: self.dependencies.tuning.shard_entries,
         };
         Ok((draft.write(files, &base).await?, tally))
     }
 }
 
-fn held_run(item: &FeedItem, wanted: Option<&str>) -> Result<Held> {
-    match (&item.held, wanted) {
-        (None, _) => Err(Error::Conflict(format!("no run of {} is held", item.feed))),
+fn held_run(state: &FeedState, wanted: Option<&str>) -> Result<Held> {
+    match (&state.held, wanted) {
+        (None, _) => Err(Error::Conflict(format!("no run of {} is held", state.feed))),
         (Some(held), Some(wanted)) if held.run.as_str() != wanted => Err(Error::Conflict(format!(
             "run {wanted} is not the one that is held. Run {} is: {}",
             held.run, held.reason

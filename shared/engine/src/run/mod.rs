@@ -2,10 +2,10 @@
 
 pub(crate) mod batch;
 pub(crate) mod catch_up;
+pub(crate) mod defer;
 pub(crate) mod hand_off;
 pub(crate) mod lease;
 pub(crate) mod manual;
 pub(crate) mod pinned;
-pub(crate) mod put_off;
 pub(crate) mod schedule;
 pub(crate) mod tick;

@@ -7,10 +7,10 @@ use tracing::warn;
 
 use super::schedule::latest_slot;
 use crate::engine::Engine;
-use crate::item::Trigger;
 use crate::message::{Job, Message};
 use crate::monitor::alert::AlertKind;
 use crate::monitor::metric::Sample;
+use crate::state::Trigger;
 
 impl Engine {
     /// Each feed and stream gets a message of its own, so that none waits for another's run.
@@ -23,7 +23,7 @@ impl Engine {
             .events
             .keys()
             .map(|stream| Message(Job::TickStream { stream: stream.to_string() }));
-        Ok(self.parts.queue.send(ticks.chain(streams).collect()).await?)
+        Ok(self.dependencies.queue.send(ticks.chain(streams).collect()).await?)
     }
 
     pub(crate) async fn tick(
@@ -38,25 +38,25 @@ impl Engine {
             return Ok(());
         };
         let now = self.now();
-        let review = self.update(feed, |item| {
-            item.review(config, now);
+        let review = self.update(feed, |state| {
+            state.review(config, now);
             // Compaction needs the lock, so a collection waits a while for that to be free.
-            let every = if item.lock.is_none() { 6 * HOUR } else { 8 * HOUR };
+            let every = if state.lock.is_none() { 6 * HOUR } else { 8 * HOUR };
             let is_due =
-                item.runs > 0 && item.last_collected.is_none_or(|last| age(last, now) >= every);
+                state.runs > 0 && state.last_collected.is_none_or(|last| age(last, now) >= every);
             // Noted beforehand, so that a collection that always dies cannot keep the feed from running.
             if is_due {
-                item.last_collected = Some(now);
+                state.last_collected = Some(now);
             }
-            Ok((is_due, Sample::of_feed(item, now)))
+            Ok((is_due, Sample::of_feed(state, now)))
         });
         let (is_collection_due, sample) = review.await?;
         self.measure(&sample).await?;
         if is_collection_due {
             let failure = self.collect_garbage(feed, Self::DEFAULT_GRACE).await.err();
             let trouble = failure.map(|error| format!("garbage collection failed: {error}"));
-            self.update(feed, |item| {
-                item.note(AlertKind::Gc, trouble.clone(), now);
+            self.update(feed, |state| {
+                state.note(AlertKind::Gc, trouble.clone(), now);
                 Ok(())
             })
             .await?;

@@ -4,7 +4,7 @@ use feedflip_core::format::Versioned;
 use feedflip_core::record::ChildCounts;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, EntryState, Place};
+use super::{BlobRange, Entry, EntryState};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -93,7 +93,7 @@ pub(crate) struct Changed {
     pub id: String,
     pub state: EntryState,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub object: Option<Place>,
+    pub object: Option<BlobRange>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<String>,
 }

@@ -4,7 +4,7 @@ use feedflip_core::hash::Hash;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Place;
+use super::BlobRange;
 
 /// What is known of one id.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,7 +13,7 @@ pub(crate) struct Entry {
     pub state: EntryState,
     /// The published object. A rejected or missing record keeps its last good one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub object: Option<Place>,
+    pub object: Option<BlobRange>,
     /// Of the last record that was not rejected: the hash of its bytes, by which it is known
     /// again without parsing, and the hash of its content.
     pub raw: Hash,

@@ -8,7 +8,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, EntryState, Files, Place, Row, Table, Upload};
+use super::{BlobRange, Entry, EntryState, Files, Row, Table, Upload};
 use crate::concurrent;
 
 /// Past this many patches some are merged, which bounds the reads for one id.
@@ -43,7 +43,7 @@ struct Line<'a> {
     id: &'a str,
     state: EntryState,
     #[serde(skip_serializing_if = "Option::is_none")]
-    object: Option<&'a Place>,
+    object: Option<&'a BlobRange>,
 }
 
 impl Versioned for Line<'_> {

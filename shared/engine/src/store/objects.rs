@@ -26,7 +26,7 @@ const PACK_NAME: &str = "objects/pack-";
 
 /// A range of bytes in a file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct BlobRange {
     pub key: Arc<str>,
     pub offset: u64,
     pub length: u64,
@@ -34,7 +34,7 @@ pub(crate) struct Place {
     pub hash: Hash,
 }
 
-impl Place {
+impl BlobRange {
     pub fn of(key: Arc<str>, offset: u64, bytes: &[u8]) -> Self {
         Self { key, offset, length: bytes.len() as u64, hash: Hash::of(bytes) }
     }
@@ -58,7 +58,7 @@ impl Place {
 #[derive(Default)]
 pub(crate) struct Pack<'a> {
     size: usize,
-    lines: Vec<(&'a mut Place, Bytes)>,
+    lines: Vec<(&'a mut BlobRange, Bytes)>,
 }
 
 impl<'a> Pack<'a> {
@@ -67,7 +67,7 @@ impl<'a> Pack<'a> {
     }
 
     /// `place` gets its offset now, and its key when the pack is finished.
-    pub fn push(&mut self, place: &'a mut Place, line: Bytes) {
+    pub fn push(&mut self, place: &'a mut BlobRange, line: Bytes) {
         place.offset = self.size as u64;
         self.size += line.len() + 1;
         self.lines.push((place, line));
@@ -98,25 +98,25 @@ impl Files<'_> {
         self.key(run, &format!("objects/{:08x}/{}.json", batch.short() >> 32, escape(id)), object)
     }
 
-    pub async fn read_place(self, place: &Place) -> Result<Bytes> {
+    pub async fn read_range(self, place: &BlobRange) -> Result<Bytes> {
         let (start, part) = self.read_part(&place.key, place.offset..place.end()).await?;
         place.cut_from(&part, start)
     }
 
     /// The bytes at each of `places`, in order.
-    pub async fn read_places(self, places: Vec<Place>) -> Result<Vec<Bytes>> {
+    pub async fn read_ranges(self, places: Vec<BlobRange>) -> Result<Vec<Bytes>> {
         let mut places = Vec::from_iter(places.into_iter().enumerate());
         places.sort_unstable_by(|(_, a), (_, b)| (&a.key, a.offset).cmp(&(&b.key, b.offset)));
-        let are_close = |(_, a): &(usize, Place), (_, b): &(usize, Place)| {
+        let are_close = |(_, a): &(usize, BlobRange), (_, b): &(usize, BlobRange)| {
             let is_read_whole = Pack::size_in(&a.key).is_none();
             a.key == b.key && (is_read_whole || b.offset <= a.end().saturating_add(MAX_GAP))
         };
         let groups = Vec::from_iter(places.chunk_by(are_close).map(<[_]>::to_vec));
-        let read = |group: Vec<(usize, Place)>| async move {
+        let read = |group: Vec<(usize, BlobRange)>| async move {
             let (first, last) = (&group[0].1, &group[group.len() - 1].1);
             let (start, part) = self.read_part(&first.key, first.offset..last.end()).await?;
             // Copied, so that the bytes between them can go.
-            let cut = |(at, place): &(usize, Place)| {
+            let cut = |(at, place): &(usize, BlobRange)| {
                 Ok((*at, Bytes::copy_from_slice(&place.cut_from(&part, start)?)))
             };
             group.iter().map(cut).collect::<Result<Vec<_>>>()

@@ -8,7 +8,7 @@ use feedflip_core::error::Result;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Pack, Place};
+use super::{BlobRange, Pack};
 
 /// The first portion is small, for a reader that wants only the start. Each next one is twice as
 /// large, up to the last size.
@@ -24,7 +24,7 @@ const MAX_FILES: usize = 1024;
 /// `place` tells where an item's object lies, if it has one.
 pub(crate) fn in_portions<'a, T: Send + 'a>(
     items: BoxStream<'a, Result<T>>,
-    place: fn(&T) -> Option<&Place>,
+    place: fn(&T) -> Option<&BlobRange>,
 ) -> BoxStream<'a, Result<Vec<T>>> {
     let next = move |(mut items, limit): (BoxStream<'a, Result<T>>, u64)| async move {
         let (mut portion, mut bytes, mut files) = (Vec::new(), 0, 0);
@@ -52,7 +52,7 @@ mod tests {
     use super::*;
 
     fn sizes(key: &str, length: u64, count: usize) -> Vec<usize> {
-        let place = Place { length, ..Place::of(key.into(), 0, b"") };
+        let place = BlobRange { length, ..BlobRange::of(key.into(), 0, b"") };
         let items = stream::repeat(place).take(count).map(Ok).boxed();
         let portions = in_portions(items, |place| Some(place)).map_ok(|portion| portion.len());
         portions.try_collect().now_or_never().unwrap().unwrap()

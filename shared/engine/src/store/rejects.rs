@@ -8,7 +8,7 @@ use feedflip_core::text::quote;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Files, Place, hash_in};
+use super::{BlobRange, Files, hash_in};
 use crate::message::RunId;
 
 /// The most rejects that are stored where no object depends on them: those without an id, and
@@ -22,7 +22,7 @@ pub(crate) struct Reject {
     pub position: Position,
     /// When the first run began that refused this input for this reason.
     pub since: Timestamp,
-    pub input: Place,
+    pub input: BlobRange,
     /// Whether the input is a whole record, which other rules might accept.
     pub is_readable: bool,
 }

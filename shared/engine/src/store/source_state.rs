@@ -21,7 +21,7 @@ pub(crate) struct SourceState {
     /// Whether the last scan was short, and has left the cursor where it was.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cursor_held: bool,
-    pub edition: Option<Edition>,
+    pub edition: Option<SourceVersion>,
     /// The dropped files that have been applied, oldest layer first. A run writes only what it
     /// has changed, since the whole list in each manifest would cost the square of its length.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -33,7 +33,7 @@ pub(crate) struct SourceState {
 
 /// The source's tag for what was read, and the hash of the configuration it was read with.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Edition {
+pub(crate) struct SourceVersion {
     pub config: Hash,
     pub tag: String,
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{I32, I64, U32, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Entry, EntryState, Place};
+use super::{BlobRange, Entry, EntryState};
 
 /// The number of no value.
 const ABSENT: U32 = U32::MAX_VALUE;
@@ -214,8 +214,8 @@ impl<'a> Row<'a> {
         self.text(self.cells.scope)
     }
 
-    pub fn object(self) -> Option<Place> {
-        Some(Place {
+    pub fn object(self) -> Option<BlobRange> {
+        Some(BlobRange {
             key: self.text(self.cells.key)?.into(),
             offset: self.cells.offset.get().into(),
             length: self.cells.length.get().into(),
@@ -259,7 +259,7 @@ mod tests {
     fn entries() -> Vec<Entry> {
         let times = [Timestamp::MIN, Timestamp::new(-1, -5).unwrap(), Timestamp::MAX];
         let entry = |(number, state): (usize, EntryState)| Entry {
-            object: (number < 3).then(|| Place::of("a/pack".into(), number as u64, b"{}")),
+            object: (number < 3).then(|| BlobRange::of("a/pack".into(), number as u64, b"{}")),
             raw: Hash::of([number as u8]),
             fingerprint: Hash::of([number as u8, 1]),
             modified: times.get(number).copied(),

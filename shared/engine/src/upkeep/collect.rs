@@ -8,8 +8,8 @@ use feedflip_core::time::{HOUR, age};
 use serde::Serialize;
 
 use crate::engine::Engine;
-use crate::item::FeedItem;
 use crate::message::RunId;
+use crate::state::FeedState;
 use crate::store::{Files, Head, Manifest};
 
 /// A pack of which less than this is in use is compacted.
@@ -45,49 +45,49 @@ impl Engine {
     async fn sweep(&self, feed: &str, grace: Duration) -> Result<Collected> {
         let files = self.files(feed);
         // In this order, a destination that is added meanwhile starts from a version that is kept.
-        let (item, config) = (self.item(feed).await?, self.current_config().await?);
+        let (state, config) = (self.state(feed).await?, self.current_config().await?);
         let config = config.feed(feed)?;
-        let oldest = self.oldest_to_keep(&item, &config.keep, grace).await?;
+        let oldest = self.oldest_to_keep(&state, &config.keep, grace).await?;
         let oldest = oldest.min(self.oldest_position(feed, config).await?);
-        // From this write on no rollback can reach below it. All else is judged by the item as it
-        // stands in that write, since whatever comes later builds on what that item reaches.
-        let item = self
-            .update(feed, |item| {
-                item.oldest_kept = item.oldest_kept.max(oldest);
-                Ok(item.clone())
+        // From this write on no rollback can reach below it. All else is judged by the state as it
+        // stands in that write, since whatever comes later builds on what that state reaches.
+        let state = self
+            .update(feed, |state| {
+                state.oldest_kept = state.oldest_kept.max(oldest);
+                Ok(state.clone())
             })
             .await?;
-        let mut reached = self.reach(&item).await?;
-        self.reach_replaced(&item, grace, &mut reached).await?;
+        let mut reached = self.reach(&state).await?;
+        self.reach_replaced(&state, grace, &mut reached).await?;
 
         let folder = files.versions_folder();
         let is_spared = |key: &str| {
             let run = key.strip_prefix(&folder).and_then(RunId::number_in);
-            let held = item.held.as_ref().map(|held| held.run.number());
-            run.is_none_or(|run| run >= item.first_open_run() || Some(run) == held)
+            let held = state.held.as_ref().map(|held| held.run.number());
+            run.is_none_or(|run| run >= state.first_open_run() || Some(run) == held)
         };
-        let mut garbage = self.parts.blobs.list(&folder).await?;
+        let mut garbage = self.dependencies.blobs.list(&folder).await?;
         garbage.retain(|key| !is_spared(key) && !reached.contains(key.as_str()));
         let removed = garbage.len() as u64;
-        self.parts.blobs.delete(garbage).await?;
-        let oldest_kept = item.version().map(|_| item.oldest_version());
+        self.dependencies.blobs.delete(garbage).await?;
+        let oldest_kept = state.version().map(|_| state.oldest_version());
         Ok(Collected { removed, compacted: 0, oldest_kept })
     }
 
     pub(super) async fn read_mirror(&self, files: Files<'_>) -> Result<Option<Head>> {
         let key = files.mirror_key();
-        let stored = self.parts.blobs.get_tagged(&key).await?;
+        let stored = self.dependencies.blobs.get_tagged(&key).await?;
         stored.map_or(Ok(None), |stored| Head::of_mirror(&key, &stored.bytes))
     }
 
     /// The oldest version that has to stay, or 0 for all. A version's age counts from when it was
     /// replaced, since until then it was being read.
-    async fn oldest_to_keep(&self, item: &FeedItem, keep: &Keep, grace: Duration) -> Result<u64> {
-        let files = self.files(&item.feed);
+    async fn oldest_to_keep(&self, state: &FeedState, keep: &Keep, grace: Duration) -> Result<u64> {
+        let files = self.files(&state.feed);
         let mirror = self.read_mirror(files).await?;
-        let mut manifest = Manifest::read(files, item.manifest_key()).await?;
+        let mut manifest = Manifest::read(files, state.manifest_key()).await?;
         let active = manifest.version;
-        while manifest.version > item.oldest_version() {
+        while manifest.version > state.oldest_version() {
             let parent = manifest.version - 1;
             let keeps_parent = active - parent < keep.versions
                 || age(manifest.published, self.now()) < keep.age.0.max(grace)

@@ -52,29 +52,29 @@ impl Engine {
     /// Empties packs of which less than `percent` is in use. Returns how many, or `None` if a run
     /// is in the way.
     pub(super) async fn compact(&self, feed: &str, percent: u64) -> Result<Option<u64>> {
-        let (files, item) = (self.files(feed), self.item(feed).await?);
-        let packs = sparse_packs(files, item.manifest_key(), percent).await?;
+        let (files, state) = (self.files(feed), self.state(feed).await?);
+        let packs = sparse_packs(files, state.manifest_key(), percent).await?;
         if packs.is_empty() {
             return Ok(Some(0));
         }
         let config = self.config().await?;
         let applicant = self.applicant(config.feed(feed)?);
-        let begun = self.update(feed, |item| {
+        let begun = self.update(feed, |state| {
             // A held run can replace only the manifest that it was built on.
-            if item.lock.is_some() || item.held.is_some() {
+            if state.lock.is_some() || state.held.is_some() {
                 return Ok(None);
             }
-            item.begin(&applicant, RunKind::Compaction, RunOptions::default());
-            Ok(Run::of(item))
+            state.begin(&applicant, RunKind::Compaction, RunOptions::default());
+            Ok(Run::of(state))
         });
         let Some(run) = begun.await? else { return Ok(None) };
 
         let built = self.holding(&run, self.repack(files, &run, packs)).await;
-        let ended = self.update(feed, |item| {
-            item.locked(&run.lease)?;
-            item.lock = None;
+        let ended = self.update(feed, |state| {
+            state.locked(&run.lease)?;
+            state.lock = None;
             if let Ok(Some(manifest)) = &built {
-                item.head = manifest.head();
+                state.head = manifest.head();
             }
             Ok(())
         });
@@ -110,7 +110,7 @@ impl Engine {
         let mut read = concurrent::in_groups(reads, PACKS_AT_ONCE);
         loop {
             let next = read.try_next().await?;
-            if next.is_none() || bytes >= self.parts.tuning.batch_bytes {
+            if next.is_none() || bytes >= self.dependencies.tuning.batch_bytes {
                 manifest.new_packs.extend(self.write_pack(files, run, &mut waiting).await?);
                 moved.extend(waiting.drain(..).map(|(entry, _)| entry));
                 bytes = 0;
@@ -124,7 +124,8 @@ impl Engine {
             return Ok(None);
         }
         moved.sort_unstable_by(|a, b| a.id.cmp(&b.id));
-        let (mut upload, shard_entries) = (files.upload(run), self.parts.tuning.shard_entries);
+        let (mut upload, shard_entries) =
+            (files.upload(run), self.dependencies.tuning.shard_entries);
         manifest.index =
             base.index.with(&mut upload, &Vec::from_iter(&moved), shard_entries).await?;
         // The readers' grace counts from here.
@@ -144,7 +145,7 @@ impl Engine {
             entry.object.iter_mut().for_each(|place| pack.push(place, json.clone()));
         }
         let Some((key, bytes)) = pack.finish(files, run) else { return Ok(None) };
-        self.parts.blobs.put(vec![(key.clone(), bytes)]).await?;
+        self.dependencies.blobs.put(vec![(key.clone(), bytes)]).await?;
         Ok(Some(key))
     }
 }
@@ -185,7 +186,7 @@ async fn read_live(
     entries: Vec<Entry>,
 ) -> Result<(Arc<str>, Vec<(Entry, Bytes)>)> {
     let places = entries.iter().filter_map(|entry| entry.object.clone()).collect();
-    match files.read_places(places).await {
+    match files.read_ranges(places).await {
         Ok(read) => Ok((key, entries.into_iter().zip(read).collect())),
         Err(error @ Error::Damaged { .. }) => {
             warn!(feed = files.feed, "{error}");

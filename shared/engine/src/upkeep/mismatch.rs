@@ -4,7 +4,7 @@
 use feedflip_core::error::{Error, Result};
 
 use crate::engine::Engine;
-use crate::item::FeedItem;
+use crate::state::FeedState;
 use crate::store::Head;
 
 impl Engine {
@@ -15,53 +15,53 @@ impl Engine {
         }
     }
 
-    /// The item, for a reader. A lost one must not pass for a feed that has published nothing.
-    pub(crate) async fn item_to_read(&self, feed: &str) -> Result<FeedItem> {
-        let item = self.item(feed).await?;
-        match self.find_loss(&item).await? {
+    /// The state, for a reader. A lost one must not pass for a feed that has published nothing.
+    pub(crate) async fn state_to_read(&self, feed: &str) -> Result<FeedState> {
+        let state = self.state(feed).await?;
+        match self.find_loss(&state).await? {
             Some(mismatch) => Err(Error::damaged(feed, mismatch)),
-            None => Ok(item),
+            None => Ok(state),
         }
     }
 
-    /// Costs nothing once the item has a version.
-    pub(crate) async fn find_loss(&self, item: &FeedItem) -> Result<Option<String>> {
-        match item.head {
+    /// Costs nothing once the state has a version.
+    pub(crate) async fn find_loss(&self, state: &FeedState) -> Result<Option<String>> {
+        match state.head {
             Some(_) => Ok(None),
-            None => self.find_mismatch(&item.feed).await,
+            None => self.find_mismatch(&state.feed).await,
         }
     }
 
     /// What is wrong, and the way out.
     pub(crate) async fn find_mismatch(&self, feed: &str) -> Result<Option<String>> {
-        let item = self.item(feed).await?;
+        let state = self.state(feed).await?;
         let mirror = self.read_mirror(self.files(feed)).await?;
-        let mut mismatch = mirror.and_then(|mirror| compare(&item, &mirror));
-        if let Some(head) = &item.head
-            && self.parts.blobs.get_range(&head.manifest, 0..1).await?.is_none()
+        let mut mismatch = mirror.and_then(|mirror| compare(&state, &mirror));
+        if let Some(head) = &state.head
+            && self.dependencies.blobs.get_range(&head.manifest, 0..1).await?.is_none()
         {
             mismatch = Some(format!("the manifest of version {} is missing", head.version));
         }
         let Some(mismatch) = mismatch else { return Ok(None) };
         // A flip between those reads explains all of that.
-        if self.item(feed).await?.head != item.head {
+        if self.state(feed).await?.head != state.head {
             return Ok(None);
         }
         Ok(Some(format!(
             "the state and the files of {feed} disagree: {mismatch}. Restore both from one \
              backup, or go on from the newest whole version with: {} recover {feed}",
-            self.parts.command
+            self.dependencies.command
         )))
     }
 }
 
-/// `mirror` was read after `item`.
-fn compare(item: &FeedItem, mirror: &Head) -> Option<String> {
+/// `mirror` was read after `state`.
+fn compare(state: &FeedState, mirror: &Head) -> Option<String> {
     let theirs = format!("current.json names version {}", mirror.version);
-    let Some(head) = &item.head else {
+    let Some(head) = &state.head else {
         return Some(format!("{theirs}, and the state has none"));
     };
-    if mirror.sequence < item.mirrored {
+    if mirror.sequence < state.mirrored {
         return Some(format!("{theirs}, and is older than the state"));
     }
     let is_unknown = mirror.sequence >= head.sequence && mirror.manifest != head.manifest;

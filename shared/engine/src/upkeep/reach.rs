@@ -9,32 +9,32 @@ use feedflip_core::time::age;
 use futures::TryStreamExt;
 
 use crate::engine::Engine;
-use crate::item::FeedItem;
+use crate::state::FeedState;
 use crate::store::{Files, Manifest, RejectsFile};
 
 type Keys = BTreeSet<Arc<str>>;
 
 impl Engine {
-    pub(super) async fn reach(&self, item: &FeedItem) -> Result<Keys> {
-        let files = self.files(&item.feed);
-        let mut manifest = Manifest::read(files, item.manifest_key()).await?;
+    pub(super) async fn reach(&self, state: &FeedState) -> Result<Keys> {
+        let files = self.files(&state.feed);
+        let mut manifest = Manifest::read(files, state.manifest_key()).await?;
         let mut reached: Keys =
             manifest.marks.iter().map(|mark| mark.manifest.as_str().into()).collect();
-        reached.extend(item.failed_rejects.iter().map(|file| file.key.as_str().into()));
+        reached.extend(state.failed_rejects.iter().map(|file| file.key.as_str().into()));
         // An object is in the oldest version, or came with a later one. So only one index has to
         // be read, however many versions are kept.
         loop {
             reach_lists(files, &manifest, &mut reached).await?;
-            if manifest.version > item.oldest_kept {
+            if manifest.version > state.oldest_kept {
                 reach_new_objects(files, &manifest, &mut reached).await?;
             }
-            if manifest.version <= item.oldest_version() {
+            if manifest.version <= state.oldest_version() {
                 break;
             }
             manifest = Manifest::read(files, manifest.parent.as_deref()).await?;
         }
         // While nothing has been dropped, all of the oldest version counts as new.
-        if item.oldest_kept > 0 {
+        if state.oldest_kept > 0 {
             let mut pages = manifest.index.pages(files).await?;
             while let Some(page) = pages.try_next().await? {
                 reached.extend(page.into_iter().filter_map(|entry| Some(entry.object?.key)));
@@ -48,14 +48,14 @@ impl Engine {
     /// unless compaction has moved them.
     pub(super) async fn reach_replaced(
         &self,
-        item: &FeedItem,
+        state: &FeedState,
         grace: Duration,
         reached: &mut Keys,
     ) -> Result<()> {
-        let files = self.files(&item.feed);
-        let mut manifest = Manifest::read(files, item.manifest_key()).await?;
+        let files = self.files(&state.feed);
+        let mut manifest = Manifest::read(files, state.manifest_key()).await?;
         while manifest.replaces.is_some()
-            && (manifest.sequence > item.mirrored || age(manifest.created, self.now()) < grace)
+            && (manifest.sequence > state.mirrored || age(manifest.created, self.now()) < grace)
         {
             reached.extend(manifest.emptied_packs.iter().map(|key| key.as_str().into()));
             let earlier = async {

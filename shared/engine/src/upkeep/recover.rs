@@ -7,14 +7,14 @@ use jiff::Timestamp;
 
 use super::remains::Remains;
 use crate::engine::Engine;
-use crate::item::{Ending, FeedItem};
 use crate::message::RunId;
 use crate::monitor::alert::{AlertKind, Finding};
 use crate::monitor::report::{Outcome, Report, RunKind, Tally};
 use crate::run::lease::Run;
+use crate::state::{Ending, FeedState};
 use crate::store::{Head, Manifest};
 
-/// What the item is to say.
+/// What the state is to say.
 struct Recovery {
     head: Option<Head>,
     oldest_kept: u64,
@@ -28,19 +28,19 @@ impl Engine {
     pub async fn recover(&self, feed: &str) -> Result<Report> {
         let zero = Tally::zero(self.config().await?.feed(feed)?);
         self.skip_used_run_numbers(feed).await?;
-        let (run, seen) = self.seize(feed, RunKind::Recover, |item| Ok(item.clone())).await?;
+        let (run, seen) = self.seize(feed, RunKind::Recover, |state| Ok(state.clone())).await?;
         let recover = async {
             let recovery = self.holding(&run, self.prepare_recovery(&run, &seen)).await?;
             let now = self.now();
-            self.update(feed, |item| {
-                item.locked(&run.lease)?;
+            self.update(feed, |state| {
+                state.locked(&run.lease)?;
                 // Garbage collection raises it before it deletes, so this is its fence.
-                if item.oldest_kept != seen.oldest_kept {
+                if state.oldest_kept != seen.oldest_kept {
                     let advice = "garbage was collected meanwhile: run it again";
                     return Err(Error::Conflict(format!("cannot recover {feed}, since {advice}")));
                 }
-                let ending = recovery.apply(item, zero.clone(), now);
-                item.end(ending, now).ok_or(Error::LostLock)
+                let ending = recovery.apply(state, zero.clone(), now);
+                state.end(ending, now).ok_or(Error::LostLock)
             })
             .await
         };
@@ -50,37 +50,37 @@ impl Engine {
     /// Garbage collection tells a live run's files from the rest by their run's number.
     async fn skip_used_run_numbers(&self, feed: &str) -> Result<()> {
         let folder = self.files(feed).versions_folder();
-        let keys = self.parts.blobs.list(&folder).await?;
+        let keys = self.dependencies.blobs.list(&folder).await?;
         let runs = keys.iter().filter_map(|key| RunId::number_in(key.strip_prefix(&folder)?));
         let last = runs.max().unwrap_or_default();
-        self.update(feed, |item| {
-            item.runs = item.runs.max(last);
+        self.update(feed, |state| {
+            state.runs = state.runs.max(last);
             Ok(())
         })
         .await
     }
 
-    async fn prepare_recovery(&self, run: &Run, item: &FeedItem) -> Result<Recovery> {
-        let (feed, files) = (&item.feed, self.files(&item.feed));
+    async fn prepare_recovery(&self, run: &Run, state: &FeedState) -> Result<Recovery> {
+        let (feed, files) = (&state.feed, self.files(&state.feed));
         let has_mismatch = self.find_mismatch(feed).await?.is_some();
         let mirror = self.read_mirror(files).await?;
-        let heads = || item.head.iter().chain(&mirror);
+        let heads = || state.head.iter().chain(&mirror);
         let mut remains =
-            Remains::new(files, self.parts.blobs.list(&files.versions_folder()).await?);
+            Remains::new(files, self.dependencies.blobs.list(&files.versions_folder()).await?);
         let mut candidates = remains.candidates(&Vec::from_iter(heads())).await?;
 
         let sequences =
             candidates.iter().map(|one| one.sequence).chain(heads().map(|head| head.sequence));
         let sequence = sequences.max().unwrap_or_default() + 1;
-        if let Some(head) = item.head.as_ref().filter(|_| !has_mismatch) {
+        if let Some(head) = state.head.as_ref().filter(|_| !has_mismatch) {
             // The state is right about what has been published, and about what may be collected.
             candidates.retain(|one| {
                 let is_earlier = one.is_proven || one.version < head.version;
-                let is_held = item.held.as_ref().is_some_and(|held| held.manifest == one.key);
+                let is_held = state.held.as_ref().is_some_and(|held| held.manifest == one.key);
                 is_earlier
                     && !is_held
                     && one.sequence <= head.sequence
-                    && one.version >= item.oldest_kept
+                    && one.version >= state.oldest_kept
             });
         }
         // Without a pointer to go by, any manifest may have been active.
@@ -90,15 +90,15 @@ impl Engine {
 
         let mut recovery = Recovery {
             head: None,
-            oldest_kept: item.oldest_kept,
-            has_lost_hold: item.held.as_ref().is_some_and(|held| !remains.has(&held.manifest)),
-            has_lost_rejects: item.failed_rejects.iter().any(|file| !remains.has(&file.key)),
+            oldest_kept: state.oldest_kept,
+            has_lost_hold: state.held.as_ref().is_some_and(|held| !remains.has(&held.manifest)),
+            has_lost_rejects: state.failed_rejects.iter().any(|file| !remains.has(&file.key)),
             warnings: self.recover_destinations(feed).await?,
         };
         let warnings = &mut recovery.warnings;
         let Some((best, is_whole)) = remains.best(&candidates).await? else {
             if last_version > 0 {
-                self.parts.blobs.delete(vec![files.mirror_key()]).await?;
+                self.dependencies.blobs.delete(vec![files.mirror_key()]).await?;
                 let advice = "the next sync loads the feed anew";
                 warnings.push(format!("no version is left in the files: {advice}"));
                 recovery.oldest_kept = after_gap(last_version);
@@ -106,7 +106,7 @@ impl Engine {
             return Ok(recovery);
         };
         if !is_whole {
-            let command = &self.parts.command;
+            let command = &self.dependencies.command;
             warnings
                 .push(format!("some objects are damaged: run `{command} sync {feed} --repair`"));
         }
@@ -136,14 +136,14 @@ impl Engine {
         }
         recovery.oldest_kept = match manifest.version > best.version {
             true => manifest.version,
-            false => remains.oldest_complete(&best, item.oldest_kept).await?,
+            false => remains.oldest_complete(&best, state.oldest_kept).await?,
         };
-        if !has_mismatch && recovery.oldest_kept > item.oldest_version() {
+        if !has_mismatch && recovery.oldest_kept > state.oldest_version() {
             let oldest = recovery.oldest_kept;
             recovery.warnings.push(format!("the versions before {oldest} are no longer kept"));
         }
         let is_intact = !has_mismatch
-            && best.key.as_deref() == item.manifest_key()
+            && best.key.as_deref() == state.manifest_key()
             && best.keys().all(|key| remains.is_sound(key))
             && manifest.marks == best.marks;
         recovery.head = if is_intact {
@@ -175,24 +175,24 @@ fn after_gap(last: u64) -> u64 {
 }
 
 impl Recovery {
-    fn apply(&self, item: &mut FeedItem, mut tally: Tally, now: Timestamp) -> Ending {
-        let version_before = item.version();
-        let has_moved = item.head != self.head;
+    fn apply(&self, state: &mut FeedState, mut tally: Tally, now: Timestamp) -> Ending {
+        let version_before = state.version();
+        let has_moved = state.head != self.head;
         if has_moved {
-            item.head.clone_from(&self.head);
-            item.note(AlertKind::Gc, Finding::Clear, now);
+            state.head.clone_from(&self.head);
+            state.note(AlertKind::Gc, Finding::Clear, now);
         }
         if has_moved || self.has_lost_hold {
-            item.clear_hold(now);
+            state.clear_hold(now);
         }
         if has_moved || self.has_lost_rejects {
-            item.failed_rejects = None;
+            state.failed_rejects = None;
         }
-        item.oldest_kept = self.oldest_kept;
-        item.mirrored = 0;
+        state.oldest_kept = self.oldest_kept;
+        state.mirrored = 0;
         tally.counts.total = self.head.as_ref().map_or(0, |head| head.total);
         let outcome =
-            if item.version() > version_before { Outcome::Published } else { Outcome::Unchanged };
+            if state.version() > version_before { Outcome::Published } else { Outcome::Unchanged };
         Ending { warnings: self.warnings.clone(), ..Ending::counted(outcome, tally) }
     }
 }

@@ -178,7 +178,7 @@ impl<'a> Remains<'a> {
                 continue;
             };
             // A pack may be damaged only where this version does not read it.
-            if unless_damaged(self.files.read_place(place).await)?.is_none() {
+            if unless_damaged(self.files.read_range(place).await)?.is_none() {
                 return Ok(Some(entry));
             }
         }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::concurrent;
 use crate::engine::Engine;
-use crate::item::FeedItem;
+use crate::state::FeedState;
 use crate::store::{Manifest, Pack, READ_AHEAD};
 
 /// Damaged packs that are held in memory for a closer look.
@@ -29,8 +29,8 @@ impl Engine {
         if let Some(mismatch) = self.find_mismatch(feed).await? {
             return Ok(Verified { checked: 1, damage: vec![mismatch] });
         }
-        let (files, item) = (self.files(feed), self.item(feed).await?);
-        let reached = match self.reach(&item).await {
+        let (files, state) = (self.files(feed), self.state(feed).await?);
+        let reached = match self.reach(&state).await {
             Ok(reached) => reached,
             Err(error @ Error::Damaged { .. }) => {
                 let damage = vec![format!("{error}, so what it lists could not be checked")];
@@ -47,10 +47,10 @@ impl Engine {
         };
         let checks = concurrent::collect(reached.into_iter().map(check), READ_AHEAD).await?;
         let mut damaged = BTreeMap::from_iter(checks.into_iter().flatten());
-        self.excuse_dead_bytes(&item, &mut damaged).await?;
+        self.excuse_dead_bytes(&state, &mut damaged).await?;
         let mut damage = Vec::from_iter(damaged.into_values());
         let is_mirrored =
-            item.head.is_some_and(|head| head.version > 0 && head.sequence == item.mirrored);
+            state.head.is_some_and(|head| head.version > 0 && head.sequence == state.mirrored);
         if is_mirrored && self.read_mirror(files).await?.is_none() {
             damage.push(
                 Error::damaged(&files.mirror_key(), "it is missing or unreadable").to_string(),
@@ -62,19 +62,21 @@ impl Engine {
     /// After a repair a pack stays in use for its other objects, and its damage concerns nobody.
     async fn excuse_dead_bytes(
         &self,
-        item: &FeedItem,
+        state: &FeedState,
         damaged: &mut BTreeMap<Arc<str>, String>,
     ) -> Result<()> {
-        let files = self.files(&item.feed);
+        let files = self.files(&state.feed);
         let mut sound = BTreeMap::new();
         for key in damaged.keys().filter(|key| Pack::size_in(key).is_some()).take(MAX_EXCUSED) {
-            sound.extend(self.parts.blobs.get(key).await?.map(|pack| (Arc::clone(key), pack)));
+            sound.extend(
+                self.dependencies.blobs.get(key).await?.map(|pack| (Arc::clone(key), pack)),
+            );
         }
         // With a damaged index there is no telling which bytes are dead.
         if damaged.keys().any(|key| key.ends_with(".bin")) {
             return Ok(());
         }
-        let mut next = item.manifest_key().map(str::to_owned);
+        let mut next = state.manifest_key().map(str::to_owned);
         while next.is_some() && !sound.is_empty() {
             let manifest = Manifest::read(files, next.as_deref()).await?;
             let mut pages = manifest.index.pages(files).await?;
@@ -85,7 +87,7 @@ impl Engine {
                     }
                 }
             }
-            next = manifest.parent.filter(|_| manifest.version > item.oldest_kept);
+            next = manifest.parent.filter(|_| manifest.version > state.oldest_kept);
         }
         damaged.retain(|key, _| !sound.contains_key(key));
         Ok(())

@@ -9,7 +9,7 @@ use feedflip_core::time::{DAY, age};
 use jiff::Timestamp;
 
 use crate::ports::Sources;
-use crate::rate::pace::Pace;
+use crate::rate::limiter::RateLimiter;
 use crate::run::batch::Task;
 use crate::store::EntryState;
 
@@ -18,11 +18,11 @@ pub(super) async fn fetch(
     tasks: &[(Task, Bytes)],
     rules: &Rules,
     sources: &dyn Sources,
-    pace: Pace,
+    limiter: RateLimiter,
 ) -> Result<Vec<Option<Detail>>, SourceError> {
     let (mut places, mut ids) = (Vec::new(), Vec::new());
     for (place, (task, input)) in tasks.iter().enumerate() {
-        if let (Some(_), Task::Judge { id, .. }) = (&rules.config.http.detail, task)
+        if let (Some(_), Task::Process { id, .. }) = (&rules.config.http.detail, task)
             && !rules.is_withdrawal(input)
         {
             places.push(place);
@@ -31,7 +31,7 @@ pub(super) async fn fetch(
     }
     let mut details = vec![None; tasks.len()];
     if !ids.is_empty() {
-        let fetched = sources.details(&rules.config, &ids, pace).await?;
+        let fetched = sources.details(&rules.config, &ids, limiter).await?;
         for (place, detail) in places.into_iter().zip(fetched) {
             details[place] = Some(detail);
         }

@@ -1,7 +1,7 @@
 //! The worker: does one batch, records its result once, and calls the finalizer after the last.
 
 mod details;
-mod judge;
+mod processor;
 
 use feedflip_core::error::{Error, Result, SourceError};
 use feedflip_core::format;
@@ -9,21 +9,21 @@ use feedflip_core::hash::Hash;
 use jiff::Timestamp;
 use tracing::{info, warn};
 
-use self::judge::Judge;
+use self::processor::BatchProcessor;
 use crate::engine::Engine;
-use crate::item::Lock;
 use crate::message::{Job, MAX_HOPS, Work};
 use crate::monitor::report::RunKind;
 use crate::run::batch::Receipt;
+use crate::run::defer::Handled;
 use crate::run::pinned::read_pinned_rules;
-use crate::run::put_off::Met;
+use crate::state::Lock;
 
 impl Engine {
     pub(crate) async fn work(&self, work: &Work, deadline: Option<Timestamp>) -> Result<()> {
         let Work { feed, run, batch, hops } = work;
         // The batches of a run that is put off are sent again when it goes on.
-        let is_live = |lock: &Lock| lock.run == *run && !lock.is_put_off;
-        let Some(lock) = self.item(feed).await?.lock.filter(is_live) else {
+        let is_live = |lock: &Lock| lock.run == *run && !lock.is_deferred;
+        let Some(lock) = self.state(feed).await?.lock.filter(is_live) else {
             return Ok(());
         };
         let error = match self.work_on(feed, &lock, *batch, deadline).await {
@@ -37,16 +37,16 @@ impl Engine {
             Err(error) => return Err(error),
         };
         let again = deadline.map(|_| Job::Work(Work { hops: hops + 1, ..work.clone() }));
-        let met = self.meet_source_error(
+        let met = self.handle_source_error(
             feed,
-            |item| item.lock.as_mut().filter(|lock| is_live(lock)).ok_or(Error::LostLock),
+            |state| state.lock.as_mut().filter(|lock| is_live(lock)).ok_or(Error::LostLock),
             &error,
             again,
         );
         match met.await {
             // The finalizer will find the run ended or resting, and send the report and the alert.
-            Ok(Met::Reported) => self.send(Job::Finalize(lock.lease(feed))).await,
-            Ok(Met::Queued) | Err(Error::LostLock) => Ok(()),
+            Ok(Handled::Reported) => self.send(Job::Finalize(lock.lease(feed))).await,
+            Ok(Handled::Queued) | Err(Error::LostLock) => Ok(()),
             Err(error) => Err(error),
         }
     }
@@ -58,14 +58,14 @@ impl Engine {
         batch: Hash,
         deadline: Option<Timestamp>,
     ) -> Result<()> {
-        let (state, run, name) = (&self.parts.state, lock.run.number(), batch.to_string());
-        if let Some(receipt) = state.batch_result(feed, run, &name).await? {
+        let (records, run, name) = (&self.dependencies.state, lock.run.number(), batch.to_string());
+        if let Some(receipt) = records.batch_result(feed, run, &name).await? {
             // The batch may have been marked pending again since.
-            return Ok(state.finish_batch(feed, run, &name, &receipt).await.map(drop)?);
+            return Ok(records.finish_batch(feed, run, &name, &receipt).await.map(drop)?);
         }
         let files = self.files(feed);
         let rules = read_pinned_rules(files, &lock.run, lock.config).await?;
-        let judge = Judge {
+        let judge = BatchProcessor {
             files,
             rules: &rules,
             run: &lock.run,
@@ -74,13 +74,13 @@ impl Engine {
             is_for_events: lock.kind == RunKind::Events,
             is_repair: lock.options.repair,
         };
-        let pace = self.pace(feed, &rules.config, deadline);
-        let worked = judge.batch(&*self.parts.sources, pace).await?;
-        self.parts.blobs.put(worked.files).await?;
+        let limiter = self.limiter(feed, &rules.config, deadline);
+        let worked = judge.batch(&*self.dependencies.sources, limiter).await?;
+        self.dependencies.blobs.put(worked.files).await?;
 
-        let (token, usage) = (self.parts.random.next(), self.take_usage());
+        let (token, usage) = (self.dependencies.random.next(), self.take_usage());
         let receipt = format::encode(&Receipt { file: worked.result_key, token, usage });
-        if state.finish_batch(feed, run, &name, &receipt).await? == receipt {
+        if records.finish_batch(feed, run, &name, &receipt).await? == receipt {
             if let Some(cause) = worked.uncounted {
                 warn!(feed, run = %lock.run, %batch, "[collect stats] skipped: {cause}");
             }

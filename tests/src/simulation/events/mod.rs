@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use self::model::{Counts, Definition, HOUR};
 use super::actor::Actor;
-use super::world::{Sight, World};
+use super::world::{CoveragePoint, World};
 
 const STREAM: &str = "played";
 const STEPS: u64 = 40;
@@ -142,7 +142,7 @@ impl Script {
                         "{key:?} changed unseen"
                     );
                     if value != before.0 {
-                        self.world.see(Sight::ClosedCountRevised);
+                        self.world.see(CoveragePoint::ClosedCountRevised);
                     }
                 }
                 assert_eq!(values.insert(key, value), None, "a count has two rows");
@@ -182,7 +182,7 @@ impl Script {
         let recounted =
             Actor::calmly(&world, async |engine| engine.recount(STREAM, false).await).await;
         if recounted.kept_before.is_some() {
-            world.see(Sight::RecountPastTheArchive);
+            world.see(CoveragePoint::RecountPastTheArchive);
         }
         self.tick_for_hours(3).await;
         assert_eq!(self.read().await, expected, "a recount differs from the model");

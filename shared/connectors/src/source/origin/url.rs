@@ -83,8 +83,8 @@ impl Transfer {
                 return Err(SourceError::Interrupted(cause));
             }
             self.session
-                .pace
-                .wait_until(self.session.pace.after_back_off(cuts - 1), &cause)
+                .limiter
+                .wait_until(self.session.limiter.retry_at(cuts - 1), &cause)
                 .await?;
             let rest = ask(&self.session, Want::Rest { offset: self.offset, edition }).await?;
             let rest = rest.filter(|rest| rest.edition == self.part.edition);

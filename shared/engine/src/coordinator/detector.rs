@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::anomalies::Anomalies;
-use super::known::Known;
+use super::base_index::BaseIndex;
 use crate::monitor::report::Counts;
 use crate::run::batch::{Occurrence, RecordHashes, Task};
 use crate::run::lease::Run;
@@ -50,7 +50,7 @@ enum Fate {
 
 /// What part of a scan added to the ledger: enough to rebuild it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Sightings {
+pub(super) struct ScanProgress {
     seen: u64,
     duplicates: u64,
     /// The usual case, in short: by their rows, ids whose first record is just
@@ -59,7 +59,8 @@ pub(super) struct Sightings {
     /// Every other record that took the lead for its id, in order.
     others: Vec<(Slot, Winner)>,
     /// The hashes of records that may hide others.
-    murky: Vec<Hash>,
+    #[serde(rename = "murky")]
+    unparsed: Vec<Hash>,
     #[serde(default)]
     scopes: Vec<String>,
     /// Of the whole scan so far.
@@ -67,19 +68,19 @@ pub(super) struct Sightings {
     anomalies: Anomalies,
 }
 
-impl Sightings {
+impl ScanProgress {
     pub fn append(&mut self, later: Self) {
         self.seen += later.seen;
         self.duplicates += later.duplicates;
         self.same.extend(later.same);
         self.others.extend(later.others);
-        self.murky.extend(later.murky);
+        self.unparsed.extend(later.unparsed);
         self.scopes.extend(later.scopes);
         self.anomalies = later.anomalies;
     }
 }
 
-pub(super) struct Ledger<'a> {
+pub(super) struct ChangeDetector<'a> {
     rules: &'a Rules,
     /// Whether a record counts even if it is older than its entry.
     pub is_full: bool,
@@ -88,29 +89,29 @@ pub(super) struct Ledger<'a> {
     /// Whether the base may have objects that other rules have shaped.
     pub is_reshaping: bool,
     started: Timestamp,
-    known: Known<'a>,
+    known: BaseIndex<'a>,
     /// For each row, whether the first record of its id was just what it describes.
     same: Vec<bool>,
     /// Every other winner.
     others: HashMap<Slot, Winner>,
     pub counts: Counts,
-    pub beaten: Vec<u64>,
-    pub murky: BTreeSet<Hash>,
+    pub superseded: Vec<u64>,
+    pub unparsed: BTreeSet<Hash>,
     /// The parts of the feed that the scan has been about, under `scope`.
     scopes: BTreeSet<String>,
     /// How many different ids have been read, and their highest `modified`.
     pub ids: u64,
     pub newest: Option<Timestamp>,
     pub anomalies: Anomalies,
-    unsaved: Sightings,
+    unsaved: ScanProgress,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> ChangeDetector<'a> {
     pub fn new(
         run: &Run,
         rules: &'a Rules,
         base: &Manifest,
-        known: Known<'a>,
+        known: BaseIndex<'a>,
         is_full: bool,
         trusts_index: bool,
     ) -> Self {
@@ -125,37 +126,37 @@ impl<'a> Ledger<'a> {
             known,
             others: HashMap::new(),
             counts: Counts::default(),
-            beaten: Vec::new(),
-            murky: BTreeSet::new(),
+            superseded: Vec::new(),
+            unparsed: BTreeSet::new(),
             scopes: BTreeSet::new(),
             ids: 0,
             newest: None,
-            unsaved: Sightings::default(),
+            unsaved: ScanProgress::default(),
         }
     }
 
     /// Takes in what earlier invocations read, and keeps it for the next checkpoint.
-    pub async fn replay(&mut self, sightings: Sightings) -> Result<()> {
-        if !sightings.same.is_empty() {
+    pub async fn replay(&mut self, progress: ScanProgress) -> Result<()> {
+        if !progress.same.is_empty() {
             self.known.fetch_all().await?;
         }
-        self.counts.seen += sightings.seen;
-        self.counts.duplicates += sightings.duplicates;
-        self.anomalies = sightings.anomalies.clone();
-        self.murky.extend(&sightings.murky);
-        self.scopes.extend(sightings.scopes.iter().cloned());
-        for &number in &sightings.same {
+        self.counts.seen += progress.seen;
+        self.counts.duplicates += progress.duplicates;
+        self.anomalies = progress.anomalies.clone();
+        self.unparsed.extend(&progress.unparsed);
+        self.scopes.extend(progress.scopes.iter().cloned());
+        for &number in &progress.same {
             if let Some(winner) = self.known.row(number).and_then(as_its_row) {
                 self.lead_as_same(number, winner);
             }
         }
-        sightings.others.iter().for_each(|&(slot, winner)| self.lead(slot, winner));
-        self.unsaved = sightings;
+        progress.others.iter().for_each(|&(slot, winner)| self.lead(slot, winner));
+        self.unsaved = progress;
         Ok(())
     }
 
-    pub fn take_unsaved(&mut self) -> Sightings {
-        Sightings { anomalies: self.anomalies.clone(), ..mem::take(&mut self.unsaved) }
+    pub fn take_unsaved(&mut self) -> ScanProgress {
+        ScanProgress { anomalies: self.anomalies.clone(), ..mem::take(&mut self.unsaved) }
     }
 
     pub async fn has_seen(&mut self, id: &str) -> Result<bool> {
@@ -170,7 +171,7 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// Has to come before [`Ledger::recognise`] can be of use, and before asking what is absent.
+    /// Has to come before [`ChangeDetector::recognise`] can be of use, and before asking what is absent.
     pub async fn fetch_index_if_worthwhile(&mut self) -> Result<()> {
         match self.is_full || self.counts.seen >= MANY_RECORDS {
             true => self.known.fetch_all().await,
@@ -244,12 +245,12 @@ impl<'a> Ledger<'a> {
                 }
                 let modified = if_credible(modified, self.started);
                 let occurrence = self.contest(record, &id, slot, modified, fingerprint);
-                Ok(occurrence.map(|occurrence| Task::Judge { occurrence, id, hashes, modified }))
+                Ok(occurrence.map(|occurrence| Task::Process { occurrence, id, hashes, modified }))
             }
             Identity::Broken { id, problem, may_hide_others } => {
                 let hash = Hash::of(&record.text);
-                if may_hide_others && self.murky.insert(hash) {
-                    self.unsaved.murky.push(hash);
+                if may_hide_others && self.unparsed.insert(hash) {
+                    self.unsaved.unparsed.push(hash);
                 }
                 let occurrence = match &id {
                     Some(id) => self.slot(id).await.map(|slot| self.stand_in(record, slot))?,
@@ -384,7 +385,7 @@ impl<'a> Ledger<'a> {
         match loser.map(|loser| loser.fate) {
             Some(Fate::Unchanged) => self.counts.unchanged -= 1,
             Some(Fate::StillFiltered) => self.counts.filtered -= 1,
-            Some(Fate::Sent(number) | Fate::Broken(number)) => self.beaten.push(number),
+            Some(Fate::Sent(number) | Fate::Broken(number)) => self.superseded.push(number),
             None => self.ids += 1,
         }
         match winner.fate {

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::store::{EntryState, Files, Index, Row, Shard, Table};
 
-pub(super) struct Known<'a> {
+pub(super) struct BaseIndex<'a> {
     files: Files<'a>,
     index: &'a Index,
     /// One for each shard, newest layer first. Rows are numbered on through them.
@@ -30,7 +30,7 @@ struct Whole {
     by_raw: HashTable<u32>,
 }
 
-impl<'a> Known<'a> {
+impl<'a> BaseIndex<'a> {
     pub fn new(files: Files<'a>, index: &'a Index) -> Self {
         let (mut parts, mut starts, mut next) = (Vec::new(), Vec::new(), 0);
         for shard in index.layers().flatten() {
@@ -89,13 +89,13 @@ impl<'a> Known<'a> {
         Ok(())
     }
 
-    /// The row whose record had these very bytes. It needs [`Known::fetch_all`].
+    /// The row whose record had these very bytes. It needs [`BaseIndex::fetch_all`].
     pub fn by_raw(&self, raw: Hash) -> Option<u32> {
         let has_it = |&number: &u32| self.row(number).is_some_and(|row| row.raw() == raw);
         self.whole.as_ref()?.by_raw.find(raw.short(), has_it).copied()
     }
 
-    /// The number of each id's row, in order of id. It needs [`Known::fetch_all`].
+    /// The number of each id's row, in order of id. It needs [`BaseIndex::fetch_all`].
     pub fn in_order(&self) -> &[u32] {
         self.whole.as_ref().map_or(&[], |whole| &whole.in_order)
     }

@@ -7,14 +7,14 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use feedflip_core::error::{Error, StoreError};
 use feedflip_engine::ports::{Blobs, StoreResult, Tagged, Write};
-use feedflip_engine::{Engine, Parts, holds_objects};
+use feedflip_engine::{Dependencies, Engine, holds_objects};
 use tempfile::TempDir;
 
 use crate::{Folder, Sqlite};
 
 /// An engine that starts from what `feed` has published in `real`, and changes none of it. It
 /// keeps the queue, which therefore has to be one of its own.
-pub async fn rehearse(real: Parts, feed: &str) -> Result<Engine, Error> {
+pub async fn dry_run(real: Dependencies, feed: &str) -> Result<Engine, Error> {
     let scratch =
         TempDir::new().map_err(|error| StoreError::new("create a temporary folder", error))?;
     let blobs = Overlay {
@@ -24,7 +24,7 @@ pub async fn rehearse(real: Parts, feed: &str) -> Result<Engine, Error> {
     };
 
     let state = Arc::new(Sqlite::in_memory()?);
-    let engine = Engine::new(Parts {
+    let engine = Engine::new(Dependencies {
         state,
         blobs: Arc::new(blobs),
         sinks: None,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::FeedItem;
+use super::FeedState;
 use crate::monitor::alert::AlertKind;
 
 /// The most batches of one stream that a run takes on. The rest go to the next.
@@ -12,28 +12,28 @@ const MAX_BATCHES: u64 = 2000;
 
 /// The batches of one stream that come after `synced`, up to `through`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Wanted {
+pub(crate) struct RequestedBatches {
     pub synced: u64,
     pub through: u64,
 }
 
-impl FeedItem {
+impl FeedState {
     pub fn want(&mut self, stream: &str, batch: u64) {
-        let only_this = Wanted { synced: batch - 1, through: batch };
+        let only_this = RequestedBatches { synced: batch - 1, through: batch };
         let wanted = self.wanted.entry(stream.to_owned()).or_insert(only_this);
         if batch > wanted.through {
             *wanted = if wanted.synced == wanted.through {
                 only_this
             } else {
-                Wanted { through: batch, ..*wanted }
+                RequestedBatches { through: batch, ..*wanted }
             };
         }
     }
 
     /// What the next run for events has to cover, by stream.
-    pub(super) fn waiting(&self) -> BTreeMap<String, Wanted> {
+    pub(super) fn waiting(&self) -> BTreeMap<String, RequestedBatches> {
         let waiting = self.wanted.iter().filter(|(_, wanted)| wanted.synced < wanted.through);
-        let share = |wanted: &Wanted| Wanted {
+        let share = |wanted: &RequestedBatches| RequestedBatches {
             through: wanted.through.min(wanted.synced + MAX_BATCHES),
             ..*wanted
         };
@@ -56,7 +56,7 @@ impl FeedItem {
         self.watch.conditions.contains_key(&AlertKind::EventsFailed)
     }
 
-    pub fn note_synced(&mut self, covered: &BTreeMap<String, Wanted>) {
+    pub fn note_synced(&mut self, covered: &BTreeMap<String, RequestedBatches>) {
         for (stream, covered) in covered {
             self.wanted.entry(stream.clone()).or_insert(*covered).synced = covered.through;
         }

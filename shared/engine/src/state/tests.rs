@@ -15,7 +15,7 @@ fn at(minute: i64) -> Timestamp {
 
 struct Feed {
     config: FeedConfig,
-    item: FeedItem,
+    state: FeedState,
     requests: u64,
 }
 
@@ -24,7 +24,7 @@ impl Feed {
     fn running() -> Self {
         let config =
             toml::from_str("source = 'a'\nid = 'id'\nlease = '30m'\nevery = '1h'").unwrap();
-        let mut feed = Self { config, item: FeedItem::default(), requests: 0 };
+        let mut feed = Self { config, state: FeedState::default(), requests: 0 };
         assert_eq!(feed.request(0, None), Admission::Begun);
         feed
     }
@@ -32,7 +32,7 @@ impl Feed {
     fn running_for_events() -> Self {
         let mut feed = Self::running();
         feed.end(0, Outcome::Published);
-        feed.item.want("changes", 1);
+        feed.state.want("changes", 1);
         assert_eq!(feed.tick(1, None), Admission::Begun);
         assert_eq!(feed.lock().kind, RunKind::Events);
         feed
@@ -41,7 +41,7 @@ impl Feed {
     fn admit(&mut self, minute: i64, trigger: Trigger, stall: Option<Stall>) -> Admission {
         let (config, pinned) = (&self.config, Hash::default());
         let applicant = Applicant { config, pinned, holder: None, now: at(minute) };
-        self.item.admit(&applicant, trigger, stall.as_ref())
+        self.state.admit(&applicant, trigger, stall.as_ref())
     }
 
     fn request(&mut self, minute: i64, stall: Option<Stall>) -> Admission {
@@ -55,7 +55,7 @@ impl Feed {
     }
 
     fn lock(&mut self) -> &mut Lock {
-        self.item.lock.as_mut().unwrap()
+        self.state.lock.as_mut().unwrap()
     }
 
     fn stall(&mut self, finished_batches: u64) -> Stall {
@@ -68,11 +68,11 @@ impl Feed {
     }
 
     fn end(&mut self, minute: i64, outcome: Outcome) -> Report {
-        self.item.end(self.ending(outcome), at(minute)).unwrap()
+        self.state.end(self.ending(outcome), at(minute)).unwrap()
     }
 
     fn has(&self, kind: AlertKind) -> bool {
-        self.item.watch.conditions.contains_key(&kind)
+        self.state.watch.conditions.contains_key(&kind)
     }
 }
 
@@ -88,12 +88,12 @@ fn a_takeover_shuts_out_the_holder_before_and_a_new_run_all_of_the_old() {
     assert_eq!(feed.request(30, Some(stall)), Admission::TakenOver);
     assert_eq!((feed.lock().expires, feed.lock().phase.clone()), (at(60), sealed()));
     let second = feed.lock().lease("");
-    assert!(feed.item.locked(&first).is_err() && feed.item.locked(&second).is_ok());
+    assert!(feed.state.locked(&first).is_err() && feed.state.locked(&second).is_ok());
 
     feed.end(31, Outcome::Published);
     feed.request(32, None);
     assert_eq!(feed.lock().epoch, first.epoch);
-    assert!(feed.item.locked(&first).is_err());
+    assert!(feed.state.locked(&first).is_err());
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn only_workers_that_are_getting_on_keep_a_run_whose_lease_has_ended() {
         (|_, _| {}, Admission::None),
         (|lock, _| lock.finished = 2, Admission::TakenOver),
         (|lock, _| lock.phase = Phase::Scanning { checkpoint: None }, Admission::TakenOver),
-        (|lock, _| lock.is_put_off = true, Admission::TakenOver),
+        (|lock, _| lock.is_deferred = true, Admission::TakenOver),
         (|_, stall| stall.has_pending = false, Admission::TakenOver),
         (|_, stall| stall.holder_is_gone = true, Admission::TakenOver),
     ];
@@ -132,39 +132,39 @@ fn a_run_that_is_put_off_answers_its_request_and_keeps_the_lock() {
     let mut feed = Feed::running();
     let lease = feed.lock().lease("");
     feed.lock().usage.note("s3:GetObject", 1, 1);
-    feed.item.put_off(at(90), Ending::failed("throttled"), at(1));
+    feed.state.defer(at(90), Ending::failed("throttled"), at(1));
     // Its requests are counted once, when the run ends.
-    assert_eq!(feed.item.ended[0].requests, Usage::default());
-    let answer = feed.item.ended[0].run.clone();
-    assert_eq!(feed.item.run_for(1), answer.as_ref());
+    assert_eq!(feed.state.ended[0].requests, Usage::default());
+    let answer = feed.state.ended[0].run.clone();
+    assert_eq!(feed.state.run_for(1), answer.as_ref());
     assert_ne!(answer, Some(lease.run.clone()));
     assert_eq!((feed.lock().run.clone(), feed.lock().expires), (lease.run.clone(), at(90)));
-    assert!(feed.item.locked(&lease).is_err());
+    assert!(feed.state.locked(&lease).is_err());
 
     assert_eq!(feed.request(2, None), Admission::None);
-    assert!(feed.item.ended[1].reason.as_ref().unwrap().contains("has to wait for its source"));
+    assert!(feed.state.ended[1].reason.as_ref().unwrap().contains("has to wait for its source"));
 }
 
 #[test]
 fn events_wait_for_a_live_run_and_for_a_paused_feed() {
     let mut feed = Feed::running();
-    feed.item.want("changes", 1);
+    feed.state.want("changes", 1);
     assert_eq!(feed.tick(1, None), Admission::None);
     feed.end(2, Outcome::Published);
-    feed.item.is_paused = true;
+    feed.state.is_paused = true;
     assert_eq!(feed.tick(3, None), Admission::None);
-    feed.item.is_paused = false;
+    feed.state.is_paused = false;
     assert_eq!(feed.tick(4, None), Admission::Begun);
 }
 
 #[test]
 fn a_scheduled_run_waits_for_a_run_for_events_rather_than_being_skipped() {
     let mut feed = Feed::running_for_events();
-    assert_eq!((feed.tick(2, Some(2)), feed.item.skipped), (Admission::None, 0));
+    assert_eq!((feed.tick(2, Some(2)), feed.state.skipped), (Admission::None, 0));
     feed.end(3, Outcome::Published);
     assert_eq!((feed.tick(4, Some(2)), feed.lock().kind), (Admission::Begun, RunKind::Sync));
-    assert_eq!((feed.tick(5, Some(5)), feed.item.skipped), (Admission::None, 1));
-    assert_eq!((feed.tick(6, Some(5)), feed.item.skipped), (Admission::None, 1));
+    assert_eq!((feed.tick(5, Some(5)), feed.state.skipped), (Admission::None, 1));
+    assert_eq!((feed.tick(6, Some(5)), feed.state.skipped), (Admission::None, 1));
 }
 
 #[test]
@@ -172,8 +172,8 @@ fn a_run_for_events_settles_its_objects_but_is_no_success_of_the_scans() {
     for (outcome, is_settled) in [(Outcome::Published, true), (Outcome::Held, false)] {
         let mut feed = Feed::running_for_events();
         feed.end(2, outcome);
-        assert_eq!(feed.item.waiting().is_empty(), is_settled);
-        assert_eq!(feed.item.last_success, Some(at(0)));
+        assert_eq!(feed.state.waiting().is_empty(), is_settled);
+        assert_eq!(feed.state.last_success, Some(at(0)));
     }
 }
 
@@ -196,7 +196,7 @@ fn a_skipped_run_clears_no_failure_and_has_no_share_of_its_interval() {
         feed.request(2, None);
         feed.end(3, outcome);
         assert_eq!(feed.has(AlertKind::Failed), !has_run);
-        let measured = &feed.item.unmeasured.last().unwrap().values;
+        let measured = &feed.state.unmeasured.last().unwrap().values;
         assert_eq!(measured.contains_key(&Metric::IntervalPercent), has_run);
     }
 }
@@ -215,8 +215,8 @@ fn the_next_dropped_file_is_owed_a_run_unless_a_requester_will_ask_for_it() {
             feed.tick(2, Some(2));
         }
         let ending = Ending { file: Some(("drop".into(), has_more)), ..feed.ending(outcome) };
-        let report = feed.item.end(ending, at(3)).unwrap();
+        let report = feed.state.end(ending, at(3)).unwrap();
         assert_eq!(report.files, ["drop"]);
-        assert_eq!((report.more_files, feed.item.is_sync_owed), (more_files, is_owed));
+        assert_eq!((report.more_files, feed.state.is_sync_owed), (more_files, is_owed));
     }
 }

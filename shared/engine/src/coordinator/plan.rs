@@ -9,14 +9,14 @@ use jiff::Timestamp;
 use crate::monitor::report::RunKind;
 use crate::ports::Applied;
 use crate::run::lease::Run;
-use crate::store::{Edition, Files, Manifest, SourceState};
+use crate::store::{Files, Manifest, SourceState, SourceVersion};
 
 /// It follows from the run and its base alone, so every invocation of a run comes to the same.
-pub(super) struct Extent {
+pub(super) struct ScanPlan {
     /// Whether absence from the source means deletion.
     pub is_full: bool,
     /// Whether only the objects that events have named are asked for.
-    pub is_listed: bool,
+    pub is_for_requested_ids: bool,
     /// In an incremental run, the time to ask for changes from, as the source wants it written.
     pub since: Option<String>,
     /// An edition of the source that need not be read again.
@@ -24,7 +24,7 @@ pub(super) struct Extent {
     pub applied: Applied,
 }
 
-impl Extent {
+impl ScanPlan {
     pub async fn of(files: Files<'_>, run: &Run, rules: &Rules, base: &Manifest) -> Result<Self> {
         let (config, lock) = (&rules.config, &run.lock);
         let is_routine = !lock.options.is_thorough() && base.rules == rules.hash;
@@ -32,7 +32,7 @@ impl Extent {
         if lock.kind == RunKind::Events && is_routine {
             return Ok(Self {
                 is_full: false,
-                is_listed: true,
+                is_for_requested_ids: true,
                 since: None,
                 known_edition: None,
                 applied: Applied::new(),
@@ -59,7 +59,7 @@ impl Extent {
             .filter(|edition| is_routine && !run.is_held && edition.config == lock.config);
         Ok(Self {
             is_full: lock.options.full || (config.mode == Mode::Full && since.is_none()),
-            is_listed: false,
+            is_for_requested_ids: false,
             applied: base.source.read_applied(files).await?,
             since,
             known_edition: edition.map(|edition| edition.tag.clone()),
@@ -76,12 +76,12 @@ impl Extent {
         tag: Option<String>,
     ) -> SourceState {
         let mut state = base.clone();
-        if self.is_listed {
+        if self.is_for_requested_ids {
             return state;
         }
         state.is_cursor_held = false;
         if rules.config.incremental.is_none() {
-            state.edition = tag.map(|tag| Edition { config: run.lock.config, tag });
+            state.edition = tag.map(|tag| SourceVersion { config: run.lock.config, tag });
             (state.cursor, state.swept) = (None, None);
             return state;
         }

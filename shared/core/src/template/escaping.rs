@@ -83,7 +83,7 @@ pub(super) fn marked(value: &str, is_text: bool) -> String {
 }
 
 /// Text that a spreadsheet would run as a formula gets a leading `'`. A plain number is none.
-pub fn defused(text: &str) -> Cow<'_, str> {
+pub fn escape_csv_formula(text: &str) -> Cow<'_, str> {
     let is_number = text
         .strip_prefix('-')
         .is_some_and(|digits| digits.bytes().all(|b| b.is_ascii_digit() || b == b'.' || b == b','));
@@ -92,7 +92,7 @@ pub fn defused(text: &str) -> Cow<'_, str> {
     if would_run && !is_number { format!("'{text}").into() } else { text.into() }
 }
 
-pub(super) struct Landing<'a> {
+pub(super) struct EscapingWriter<'a> {
     markup: Markup,
     out: &'a mut dyn Write,
     /// In quotes, in a CDATA section, or past a URL's path.
@@ -103,7 +103,7 @@ pub(super) struct Landing<'a> {
     cell: String,
 }
 
-impl<'a> Landing<'a> {
+impl<'a> EscapingWriter<'a> {
     pub fn new(markup: Markup, out: &'a mut dyn Write) -> Self {
         Self { markup, out, is_inside: false, last: '\n', cell: String::new() }
     }
@@ -184,7 +184,7 @@ impl<'a> Landing<'a> {
     fn csv_value(&mut self, text: &str) -> io::Result<()> {
         let starts_cell =
             if self.is_inside { self.last == '"' } else { self.cell.trim().is_empty() };
-        let text = if starts_cell { defused(text) } else { text.into() };
+        let text = if starts_cell { escape_csv_formula(text) } else { text.into() };
         if self.is_inside {
             return self.put(&text.replace('"', "\"\""));
         }
@@ -207,7 +207,7 @@ impl<'a> Landing<'a> {
     }
 }
 
-impl Write for Landing<'_> {
+impl Write for EscapingWriter<'_> {
     /// Each call brings whole values. One that a filter has cut a mark from still counts as text.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut opened = None;

@@ -1,15 +1,15 @@
-//! The feed's item: one small record that holds its pointer and its lock.
+//! The feed's state: one small record that holds its pointer and its lock.
 //!
-//! Every change to a feed that anyone can see is a pure function of this item, committed by one
+//! Every change to a feed that anyone can see is a pure function of this state, committed by one
 //! conditional write ([`Engine::update`](crate::Engine::update)). So all back ends share one lock.
 
 mod admit;
 mod lock;
+mod requested;
 mod review;
 #[cfg(test)]
 mod tests;
 mod update;
-mod wanted;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::admit::{Admission, Applicant, Stall, Trigger};
 pub(crate) use self::lock::{Ending, Lock, Phase};
-pub(crate) use self::update::Stored;
-pub(crate) use self::wanted::Wanted;
+pub(crate) use self::requested::RequestedBatches;
+pub(crate) use self::update::StoredState;
 use crate::message::RunId;
 use crate::monitor::alert::{AlertKind, Finding, Watch};
 use crate::monitor::metric::Sample;
@@ -31,7 +31,7 @@ use crate::store::{Head, RejectsFile};
 const MAX_REQUESTS: usize = 16;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct FeedItem {
+pub(crate) struct FeedState {
     pub feed: String,
     pub created: Timestamp,
     pub head: Option<Head>,
@@ -57,7 +57,7 @@ pub(crate) struct FeedItem {
     is_sync_owed: bool,
     /// By stream.
     #[serde(default)]
-    pub wanted: BTreeMap<String, Wanted>,
+    pub wanted: BTreeMap<String, RequestedBatches>,
     pub last_collected: Option<Timestamp>,
     /// The sequence that `current.json` is known to have reached.
     pub mirrored: u64,
@@ -75,7 +75,7 @@ pub(crate) struct FeedItem {
     tokens: VecDeque<u64>,
 }
 
-impl Versioned for FeedItem {
+impl Versioned for FeedState {
     const FORMAT: u32 = 1;
 }
 
@@ -90,12 +90,12 @@ pub(crate) struct Held {
     pub reason: String,
     /// What it covers, if it is a run for events.
     #[serde(default)]
-    pub wanted: BTreeMap<String, Wanted>,
+    pub wanted: BTreeMap<String, RequestedBatches>,
     /// What approving it would do.
     pub tally: Tally,
 }
 
-impl FeedItem {
+impl FeedState {
     pub fn manifest_key(&self) -> Option<&str> {
         self.head.as_ref().map(|head| head.manifest.as_str())
     }

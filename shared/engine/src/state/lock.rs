@@ -11,8 +11,8 @@ use feedflip_core::time::{age, later};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Applicant, FeedItem, Wanted};
-use crate::message::{Lease, RunId, RunOptions};
+use super::{Applicant, FeedState, RequestedBatches};
+use crate::message::{FencingToken, RunId, RunOptions};
 use crate::monitor::alert::{AlertKind, Finding};
 use crate::monitor::metric::{Metric, Sample, percent_up};
 use crate::monitor::report::{Outcome, Report, RunKind, Tally};
@@ -43,11 +43,11 @@ pub(crate) struct Lock {
     pub restarts: u32,
     pub is_resumed: bool,
     /// Nobody works on the run until the lease ends, because of its source.
-    #[serde(default)]
-    pub is_put_off: bool,
+    #[serde(default, rename = "is_put_off")]
+    pub is_deferred: bool,
     /// What a run for events covers, by stream.
     #[serde(default)]
-    pub wanted: BTreeMap<String, Wanted>,
+    pub wanted: BTreeMap<String, RequestedBatches>,
     /// The coordinators' so far. The workers' is in their receipts.
     #[serde(default, skip_serializing_if = "Usage::is_empty")]
     pub usage: Usage,
@@ -66,8 +66,8 @@ pub(crate) enum Phase {
 }
 
 impl Lock {
-    pub fn lease(&self, feed: &str) -> Lease {
-        Lease { feed: feed.to_owned(), run: self.run.clone(), epoch: self.epoch }
+    pub fn lease(&self, feed: &str) -> FencingToken {
+        FencingToken { feed: feed.to_owned(), run: self.run.clone(), epoch: self.epoch }
     }
 
     pub fn renew_every(&self) -> Duration {
@@ -89,7 +89,7 @@ impl Lock {
     pub fn claim(&mut self, holder: Option<String>, now: Timestamp) {
         self.epoch += 1;
         self.holder = holder;
-        self.is_put_off = false;
+        self.is_deferred = false;
         self.renew(now);
     }
 
@@ -165,9 +165,9 @@ impl Ending {
     }
 }
 
-impl FeedItem {
+impl FeedState {
     /// The lock, if `lease` still has the say over it.
-    pub fn locked(&mut self, lease: &Lease) -> Result<&mut Lock> {
+    pub fn locked(&mut self, lease: &FencingToken) -> Result<&mut Lock> {
         let is_current = |lock: &&mut Lock| lock.run == lease.run && lock.epoch == lease.epoch;
         self.lock.as_mut().filter(is_current).ok_or(Error::LostLock)
     }
@@ -193,10 +193,10 @@ impl FeedItem {
 
     /// Leaves the live run for the first sync or tick after `until`. Whoever is waiting for it gets
     /// the report of this attempt, under a number of its own.
-    pub fn put_off(&mut self, until: Timestamp, ending: Ending, now: Timestamp) {
+    pub fn defer(&mut self, until: Timestamp, ending: Ending, now: Timestamp) {
         let Some(lock) = &mut self.lock else { return };
         lock.claim(None, now);
-        (lock.is_put_off, lock.expires) = (true, until);
+        (lock.is_deferred, lock.expires) = (true, until);
         let lock = lock.clone();
         let attempt = Lock { run: self.next_run(now), usage: Usage::default(), ..lock.clone() };
         self.redirect(Some(&lock.run), &attempt.run);
@@ -246,7 +246,7 @@ impl FeedItem {
             failures: 0,
             restarts: 0,
             is_resumed: false,
-            is_put_off: false,
+            is_deferred: false,
             wanted: if kind == RunKind::Events { self.waiting() } else { BTreeMap::new() },
             usage: Usage::default(),
             lease: config.lease,

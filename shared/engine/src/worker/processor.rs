@@ -19,9 +19,9 @@ use crate::concurrent;
 use crate::message::RunId;
 use crate::monitor::report::Tally;
 use crate::ports::Sources;
-use crate::rate::pace::Pace;
-use crate::run::batch::{BATCH_FILE, Done, Occurrence, RecordHashes, Task};
-use crate::store::{Edit, Entry, EntryState, Files, Pack, Place, Reject};
+use crate::rate::limiter::RateLimiter;
+use crate::run::batch::{BATCH_FILE, Occurrence, RecordHashes, Task, TaskResult};
+use crate::store::{BlobRange, Edit, Entry, EntryState, Files, Pack, Reject};
 
 /// Tasks under way at once. Most wait for the old version of their object.
 const CONCURRENCY: usize = 16;
@@ -36,13 +36,13 @@ pub(super) struct Worked {
 
 /// What came of a task, and the bytes that still need a place.
 struct Judged {
-    done: Done,
+    done: TaskResult,
     object: Option<Bytes>,
     refused_input: Option<Bytes>,
 }
 
-impl From<Done> for Judged {
-    fn from(done: Done) -> Self {
+impl From<TaskResult> for Judged {
+    fn from(done: TaskResult) -> Self {
         Self { done, object: None, refused_input: None }
     }
 }
@@ -63,7 +63,7 @@ impl Old {
     }
 }
 
-pub(super) struct Judge<'a> {
+pub(super) struct BatchProcessor<'a> {
     pub files: Files<'a>,
     pub rules: &'a Rules,
     pub run: &'a RunId,
@@ -74,15 +74,15 @@ pub(super) struct Judge<'a> {
     pub is_repair: bool,
 }
 
-impl Judge<'_> {
-    pub async fn batch(&self, sources: &dyn Sources, pace: Pace) -> Result<Worked> {
+impl BatchProcessor<'_> {
+    pub async fn batch(&self, sources: &dyn Sources, limiter: RateLimiter) -> Result<Worked> {
         let key = self.files.key(self.run, BATCH_FILE, self.batch);
         let tasks = Task::decode_all(&key, self.files.read(&key).await?)?;
         let repeats: Vec<_> = tasks
             .iter()
             .map(|(task, _)| task.occurrence().is_some_and(|occurrence| occurrence.is_repeat))
             .collect();
-        let details = details::fetch(&tasks, self.rules, sources, pace).await?;
+        let details = details::fetch(&tasks, self.rules, sources, limiter).await?;
         // A run for events often has a single object, and no later one would fetch it again.
         details::check_for_outage(&tasks, &details, if self.is_for_events { 1 } else { 3 })?;
         let judging = tasks
@@ -107,7 +107,7 @@ impl Judge<'_> {
         let (mut files, mut objects, mut inputs) = (Vec::new(), Pack::default(), Pack::default());
         let mut by_id = Vec::from_iter(judged);
         by_id.sort_by(|a, b| a.done.id().cmp(&b.done.id()));
-        for Judged { done: Done { edit, reject, .. }, object, refused_input } in by_id {
+        for Judged { done: TaskResult { edit, reject, .. }, object, refused_input } in by_id {
             if let (Some(reject), Some(input)) = (reject, refused_input.take()) {
                 inputs.push(&mut reject.input, input);
             }
@@ -132,7 +132,7 @@ impl Judge<'_> {
 
     async fn task(&self, task: Task, input: Bytes, detail: Option<Detail>) -> Result<Judged> {
         match task {
-            Task::Judge { occurrence, id, hashes, modified } => {
+            Task::Process { occurrence, id, hashes, modified } => {
                 self.record(occurrence, id, hashes, modified, input, detail).await
             }
             Task::Refuse { occurrence, id, problem } => {
@@ -150,7 +150,7 @@ impl Judge<'_> {
     fn spare(&self, entry: Entry) -> Judged {
         let state = EntryState::Missing;
         let after = Entry { state, since: self.since(Some(&entry), state), ..entry.clone() };
-        Done { edit: Some(Edit::new(Some(entry), after)), ..Done::default() }.into()
+        TaskResult { edit: Some(Edit::new(Some(entry), after)), ..TaskResult::default() }.into()
     }
 
     /// Takes what the feed omits out of the last good object that `judged` keeps.
@@ -165,7 +165,7 @@ impl Judge<'_> {
             return Ok(judged);
         }
         let bytes = Bytes::from(format::to_json(&new));
-        edit.after.object = Some(Place::of(Arc::default(), 0, &bytes));
+        edit.after.object = Some(BlobRange::of(Arc::default(), 0, &bytes));
         edit.after.since = self.now;
         edit.fields = record::changed_fields(&old, &new);
         edit.is_redaction = true;
@@ -218,7 +218,9 @@ impl Judge<'_> {
             let known = if_credible(self.modified_of(before).await?, self.now);
             modified = if_credible(self.rules.modified(&record).unwrap_or_default(), self.now);
             if modified.is_some() && modified < known {
-                return Ok(Done { number: Some(occurrence.number), ..Done::default() }.into());
+                return Ok(
+                    TaskResult { number: Some(occurrence.number), ..TaskResult::default() }.into()
+                );
             }
         }
         // A withdrawal without a time of its own must still keep out the record that it withdraws.
@@ -268,7 +270,7 @@ impl Judge<'_> {
         let Some(place) = entry.and_then(|entry| entry.object.as_ref()) else {
             return Ok(None);
         };
-        let mut object = record::parse(&self.files.read_place(place).await?).ok();
+        let mut object = record::parse(&self.files.read_range(place).await?).ok();
         if let Some(object) = &mut object {
             self.rules.omit(object);
         }
@@ -303,13 +305,16 @@ impl Judge<'_> {
         if let Old::Object(old) = &old {
             if *old == record {
                 edit.after.object = old_place;
-                return Ok(
-                    Done { number: Some(number), edit: Some(edit), ..Done::default() }.into()
-                );
+                return Ok(TaskResult {
+                    number: Some(number),
+                    edit: Some(edit),
+                    ..TaskResult::default()
+                }
+                .into());
             }
             edit.fields = record::changed_fields(old, &record);
         }
-        edit.after.object = Some(Place::of(Arc::default(), 0, &bytes));
+        edit.after.object = Some(BlobRange::of(Arc::default(), 0, &bytes));
         edit.after.since = self.now;
         let done = self.count_children(Some(number), edit, &old, Some(&record));
         Ok(Judged { object: Some(bytes), ..done.into() })
@@ -341,11 +346,15 @@ impl Judge<'_> {
             problem,
             position: occurrence.position,
             since: self.now,
-            input: Place::of(Arc::default(), 0, &input),
+            input: BlobRange::of(Arc::default(), 0, &input),
             is_readable,
         };
-        let done =
-            Done { number: Some(occurrence.number), edit, reject: Some(reject), ..Done::default() };
+        let done = TaskResult {
+            number: Some(occurrence.number),
+            edit,
+            reject: Some(reject),
+            ..TaskResult::default()
+        };
         let judged = Judged { refused_input: Some(input), ..done.into() };
         if occurrence.is_reshaped || self.is_repair {
             return self.redact(judged).await;
@@ -370,7 +379,7 @@ impl Judge<'_> {
         let Some(place) = edit.before.as_ref().and_then(|entry| entry.object.as_ref()) else {
             return Ok(Old::None);
         };
-        match self.files.read_place(place).await {
+        match self.files.read_range(place).await {
             Ok(bytes) => Ok(record::parse(&bytes).map_or_else(Old::Damaged, Old::Object)),
             Err(error @ Error::Damaged { .. }) => Ok(Old::Damaged(error.to_string())),
             Err(error) => Err(error),
@@ -383,7 +392,7 @@ impl Judge<'_> {
         mut edit: Edit,
         old: &Old,
         new: Option<&Value>,
-    ) -> Done {
+    ) -> TaskResult {
         let children = &self.rules.config.children;
         let counted = match old {
             Old::Damaged(cause) if !children.is_empty() => Err(cause.clone()),
@@ -392,6 +401,6 @@ impl Judge<'_> {
         };
         let uncounted = counted.map(|counts| edit.children = counts).err();
         let uncounted = uncounted.map(|cause| format!("in {}, {cause}", quote(&edit.after.id)));
-        Done { number, edit: Some(edit), uncounted, ..Done::default() }
+        TaskResult { number, edit: Some(edit), uncounted, ..TaskResult::default() }
     }
 }

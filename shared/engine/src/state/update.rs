@@ -1,4 +1,4 @@
-//! Commits a change to an item, exactly once, whatever happens to the replies.
+//! Commits a change to a state record, exactly once, whatever happens to the replies.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::FeedItem;
+use super::FeedState;
 use crate::engine::Engine;
 use crate::monitor::alert::Watch;
 use crate::ports::Write;
@@ -24,8 +24,8 @@ const BACKOFF: Backoff =
 /// A writer finds its token as long as fewer than this many writes have followed its own.
 const MAX_TOKENS: usize = 16;
 
-/// The item of a feed, a destination or a stream.
-pub(crate) trait Stored:
+/// The state of a feed, a destination or a stream.
+pub(crate) trait StoredState:
     Clone + PartialEq + Serialize + DeserializeOwned + Versioned
 {
     fn key(name: &str) -> String;
@@ -41,7 +41,7 @@ pub(crate) trait Stored:
     fn log_changes(&self, _before: &Self) {}
 }
 
-impl Stored for FeedItem {
+impl StoredState for FeedState {
     fn key(feed: &str) -> String {
         feed.to_owned()
     }
@@ -65,46 +65,49 @@ impl Stored for FeedItem {
 }
 
 impl Engine {
-    pub(crate) async fn item(&self, feed: &str) -> Result<FeedItem> {
+    pub(crate) async fn state(&self, feed: &str) -> Result<FeedState> {
         Ok(self.load(feed).await?.1)
     }
 
     pub(crate) async fn update<T>(
         &self,
         feed: &str,
-        change: impl Fn(&mut FeedItem) -> Result<T>,
+        change: impl Fn(&mut FeedState) -> Result<T>,
     ) -> Result<T> {
         self.commit(feed, change).await
     }
 
-    /// Applies `change` to an item. It runs again on the newer item after a lost race, and nothing
+    /// Applies `change` to a state record. It runs again on the newer state after a lost race, and nothing
     /// is written if it fails or changes nothing.
-    pub(crate) async fn commit<I: Stored, T>(
+    pub(crate) async fn commit<I: StoredState, T>(
         &self,
         name: &str,
         change: impl Fn(&mut I) -> Result<T>,
     ) -> Result<T> {
-        let (key, token) = (I::key(name), self.parts.random.next());
+        let (key, token) = (I::key(name), self.dependencies.random.next());
         let (mut revision, mut stored) = self.load::<I>(name).await?;
         for attempt in 0..MAX_ATTEMPTS {
-            let mut item = stored.clone();
-            let result = change(&mut item)?;
-            if item == stored {
+            let mut state = stored.clone();
+            let result = change(&mut state)?;
+            if state == stored {
                 return Ok(result);
             }
-            item.tokens().truncate(MAX_TOKENS - 1);
-            item.tokens().push_front(token);
-            if self.parts.state.swap(&key, revision, &format::encode(&item)).await?
+            state.tokens().truncate(MAX_TOKENS - 1);
+            state.tokens().push_front(token);
+            if self.dependencies.state.swap(&key, revision, &format::encode(&state)).await?
                 != Write::Applied
             {
-                self.parts.clock.sleep(BACKOFF.delay(attempt, self.parts.random.next())).await;
+                self.dependencies
+                    .clock
+                    .sleep(BACKOFF.delay(attempt, self.dependencies.random.next()))
+                    .await;
                 let (newer_revision, mut newer) = self.load::<I>(name).await?;
                 if !newer.tokens().contains(&token) {
                     (revision, stored) = (newer_revision, newer);
                     continue;
                 }
             }
-            item.log_changes(&stored);
+            state.log_changes(&stored);
             return Ok(result);
         }
         let action = format!("update the state of {name}");
@@ -112,8 +115,8 @@ impl Engine {
             .into())
     }
 
-    pub(crate) async fn load<I: Stored>(&self, name: &str) -> Result<(u64, I)> {
-        let Some(stored) = self.parts.state.load(&I::key(name)).await? else {
+    pub(crate) async fn load<I: StoredState>(&self, name: &str) -> Result<(u64, I)> {
+        let Some(stored) = self.dependencies.state.load(&I::key(name)).await? else {
             return Ok((0, I::new(name, self.now())));
         };
         Ok((

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::archive::Batch;
 use super::event::{Event, period_of};
-use super::item::{Generation, Witness};
+use super::state::{Generation, Witness};
 use super::table::{Row, Slot, Table};
 use super::{SetAside, Verdict, Verdicts};
 use crate::engine::Engine;
@@ -37,7 +37,7 @@ impl Versioned for BatchCounts {
     const FORMAT: u32 = 1;
 }
 
-pub(super) struct Judged {
+pub(super) struct CountedBatch {
     pub tally: BatchCounts,
     pub aside: Vec<SetAside>,
     /// The objects that the counted events are about, and how many of those events name none.
@@ -46,7 +46,7 @@ pub(super) struct Judged {
     pub witness: Option<Witness>,
 }
 
-pub(super) struct Judge<'a> {
+pub(super) struct BatchCounter<'a> {
     pub engine: &'a Engine,
     pub stream: &'a str,
     pub config: &'a StreamConfig,
@@ -64,9 +64,9 @@ struct Addend<'a> {
     key: &'a [String],
 }
 
-impl Judge<'_> {
+impl BatchCounter<'_> {
     /// `None` means that another attempt has finished first.
-    pub async fn batch(&self) -> Result<Option<Judged>> {
+    pub async fn batch(&self) -> Result<Option<CountedBatch>> {
         let (received, archived) = (self.batch.header.received, self.batch.header.archived);
         let tally = BatchCounts {
             received,
@@ -81,8 +81,13 @@ impl Judge<'_> {
         let Some((repeats, witness)) = self.find_repeats(events.iter().flatten()).await? else {
             return Ok(None);
         };
-        let mut judged =
-            Judged { tally, aside: Vec::new(), objects: BTreeSet::new(), nameless: 0, witness };
+        let mut result = CountedBatch {
+            tally,
+            aside: Vec::new(),
+            objects: BTreeSet::new(),
+            nameless: 0,
+            witness,
+        };
         let (mut repeats, mut counted) = (repeats.into_iter(), Vec::new());
         for (event, line) in events.iter().zip(self.batch.lines()) {
             let (verdict, reason) = match event {
@@ -93,19 +98,19 @@ impl Judge<'_> {
                     self.verdict_on_first(event)
                 }
             };
-            judged.tally.verdicts.count(verdict);
+            result.tally.verdicts.count(verdict);
             if self.sets_aside(verdict) {
                 let event = String::from_utf8_lossy(line.trim_ascii()).into_owned();
-                judged.aside.push(SetAside { verdict, reason, received, event });
+                result.aside.push(SetAside { verdict, reason, received, event });
             }
         }
-        judged.objects.extend(counted.iter().filter_map(|event| event.object.clone()));
-        judged.nameless = counted.iter().filter(|event| event.object.is_none()).count() as u64;
+        result.objects.extend(counted.iter().filter_map(|event| event.object.clone()));
+        result.nameless = counted.iter().filter(|event| event.object.is_none()).count() as u64;
         let Some(addends) = self.addends(&counted).await? else {
             return Ok(None);
         };
-        judged.tally.table = self.sum(addends);
-        Ok(Some(judged))
+        result.tally.table = self.sum(addends);
+        Ok(Some(result))
     }
 
     fn verdict_on_first(&self, event: &Event) -> (Verdict, String) {
@@ -176,13 +181,13 @@ impl Judge<'_> {
         let claims = vec![Claim { key: witness.key.into(), until: None }];
         let look =
             Claims { stream: stream.to_owned(), batch: 0, at: now, delay: Duration::ZERO, claims };
-        if self.engine.parts.keys.claim(look).await? == [true] {
+        if self.engine.dependencies.keys.claim(look).await? == [true] {
             return Ok(());
         }
         let problem = format!(
             "keys that were stored are gone, so resent events would count twice. New events are \
              archived, and are counted after: {} events recount {stream}",
-            self.engine.parts.command
+            self.engine.dependencies.command
         );
         Err(Error::damaged(&format!("the store of the keys of {stream}"), problem))
     }
@@ -264,7 +269,7 @@ impl Judge<'_> {
         let at = self.batch.header.received;
         let (stream, delay) = (self.stream.to_owned(), age(at, self.engine.now()));
         let claims = Claims { stream, batch: self.batch.number, at, delay, claims };
-        let taken = self.engine.parts.keys.claim(claims).await?;
-        Ok(self.engine.stream_item(self.stream).await?.awaits(self.generation).then_some(taken))
+        let taken = self.engine.dependencies.keys.claim(claims).await?;
+        Ok(self.engine.stream_state(self.stream).await?.awaits(self.generation).then_some(taken))
     }
 }

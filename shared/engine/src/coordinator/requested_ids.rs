@@ -11,12 +11,12 @@ use crate::ports::{Chunk, Scan};
 
 const IDS_PER_CHUNK: usize = 1000;
 
-pub(super) struct Listed {
+pub(super) struct RequestedIds {
     ids: Vec<String>,
     read: usize,
 }
 
-impl Listed {
+impl RequestedIds {
     pub fn new(ids: BTreeSet<String>, bookmark: Option<&str>) -> Self {
         let read = bookmark.and_then(|bookmark| bookmark.parse().ok()).unwrap_or_default();
         Self { ids: Vec::from_iter(ids), read }
@@ -24,7 +24,7 @@ impl Listed {
 }
 
 #[async_trait]
-impl Scan for Listed {
+impl Scan for RequestedIds {
     async fn next(&mut self) -> Result<Option<Chunk>, SourceError> {
         let record = |(id, number)| Record::new(to_json(id), Position::Record(number));
         let ids = self.ids.iter().zip(1..).skip(self.read).take(IDS_PER_CHUNK);

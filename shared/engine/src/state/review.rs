@@ -4,10 +4,10 @@ use feedflip_core::config::FeedConfig;
 use feedflip_core::time::{DAY, MINUTE, age, is_ahead, show};
 use jiff::Timestamp;
 
-use super::FeedItem;
+use super::FeedState;
 use crate::monitor::alert::AlertKind;
 
-impl FeedItem {
+impl FeedState {
     pub fn review(&mut self, config: &FeedConfig, now: Timestamp) {
         self.forget_the_future(now);
         self.note(AlertKind::Overdue, self.overdue(config, now), now);
@@ -20,7 +20,7 @@ impl FeedItem {
     /// Times that were written by a clock far ahead would stall the feed until they came.
     fn forget_the_future(&mut self, now: Timestamp) {
         let is_future = |at: &mut Timestamp| is_ahead(*at, now);
-        // The head is a copy of the manifest, so its time is not this item's to change.
+        // The head is a copy of the manifest, so its time is not this state's to change.
         let is_published_ahead =
             self.head.as_ref().is_some_and(|head| is_ahead(head.published, now));
         self.published_by = is_published_ahead.then(|| self.published_by.unwrap_or(now));
@@ -64,39 +64,41 @@ mod tests {
     use feedflip_core::hash::Hash;
 
     use super::*;
-    use crate::item::{Applicant, Ending};
     use crate::message::RunOptions;
     use crate::monitor::report::{Outcome, RunKind};
+    use crate::state::{Applicant, Ending};
 
     #[test]
     fn a_clock_that_was_once_far_ahead_stalls_nothing() {
         let config = toml::from_str("source = 'a'\nid = 'id'\nevery = '1h'").unwrap();
         let (now, future) = (Timestamp::UNIX_EPOCH, Some(Timestamp::MAX));
-        let mut item = FeedItem { last_slot: future, last_success: future, ..FeedItem::default() };
-        item.review(&config, now);
-        assert_eq!((item.last_slot, item.last_success), (None, Some(now)));
+        let mut state =
+            FeedState { last_slot: future, last_success: future, ..FeedState::default() };
+        state.review(&config, now);
+        assert_eq!((state.last_slot, state.last_success), (None, Some(now)));
     }
 
     #[test]
     fn slow_and_overdue_alert_once_each_and_clear_with_a_quick_success() {
         let config = toml::from_str("source = 'a'\nid = 'id'\nevery = '1h'").unwrap();
         let at = |minute: i64| Timestamp::from_second(minute * 60).unwrap();
-        let begin = |item: &mut FeedItem, now| {
+        let begin = |state: &mut FeedState, now| {
             let applicant =
                 Applicant { config: &config, pinned: Hash::default(), holder: None, now };
-            item.begin(&applicant, RunKind::Sync, RunOptions::default());
+            state.begin(&applicant, RunKind::Sync, RunOptions::default());
         };
         let success = || Ending { outcome: Outcome::Unchanged, ..Ending::skipped("") };
-        let mut item = FeedItem::default();
-        begin(&mut item, at(0));
-        (0..200).for_each(|minute| item.review(&config, at(minute)));
-        item.end(success(), at(200));
-        let alerts: Vec<_> = item.watch.unsent.iter().map(|alert| (alert.kind, alert.at)).collect();
+        let mut state = FeedState::default();
+        begin(&mut state, at(0));
+        (0..200).for_each(|minute| state.review(&config, at(minute)));
+        state.end(success(), at(200));
+        let alerts: Vec<_> =
+            state.watch.unsent.iter().map(|alert| (alert.kind, alert.at)).collect();
         assert_eq!(alerts, [(AlertKind::Slow, at(46)), (AlertKind::Overdue, at(136))]);
-        assert_eq!(Vec::from_iter(item.watch.conditions.keys()), [&AlertKind::Slow]);
+        assert_eq!(Vec::from_iter(state.watch.conditions.keys()), [&AlertKind::Slow]);
 
-        begin(&mut item, at(240));
-        item.end(success(), at(285));
-        assert!(item.watch.conditions.is_empty());
+        begin(&mut state, at(240));
+        state.end(success(), at(285));
+        assert!(state.watch.conditions.is_empty());
     }
 }

@@ -18,18 +18,18 @@ struct Label {
     copy: String,
 }
 
-fn label_key(shelf: &Spool) -> String {
-    format!("{}latest.json", shelf.folder)
+fn label_key(cache: &Spool) -> String {
+    format!("{}latest.json", cache.folder)
 }
 
 /// The key of a copy of `source` that is younger than `reuse`.
 pub(crate) async fn find(
-    shelf: &Spool,
+    cache: &Spool,
     source: u64,
     reuse: Duration,
     now: Timestamp,
 ) -> io::Result<Option<String>> {
-    let stored = shelf.blobs.get(&label_key(shelf)).await.map_err(spool::interrupted)?;
+    let stored = cache.blobs.get(&label_key(cache)).await.map_err(spool::interrupted)?;
     let label = stored.and_then(|bytes| serde_json::from_slice::<Label>(&bytes).ok());
     let is_fresh = |label: &Label| now.duration_since(label.downloaded).unsigned_abs() < reuse;
     Ok(label
@@ -39,24 +39,24 @@ pub(crate) async fn find(
 
 /// Stores a download in place of the last, and returns its key.
 pub(crate) async fn store(
-    shelf: &Spool,
+    cache: &Spool,
     source: u64,
     bytes: Box<dyn Read + Send>,
     now: Timestamp,
 ) -> io::Result<String> {
     let own =
-        Spool { folder: format!("{}{:020}/", shelf.folder, now.as_millisecond()), ..shelf.clone() };
+        Spool { folder: format!("{}{:020}/", cache.folder, now.as_millisecond()), ..cache.clone() };
     let copy = spool::copy(&own, bytes).await?;
     let label =
         serde_json::to_vec(&Label { format: 1, source, downloaded: now, copy: copy.clone() })?;
     let replace = async {
-        let key = label_key(shelf);
-        let old = shelf.blobs.get_tagged(&key).await?;
-        shelf.blobs.replace(&key, old.as_ref().map(|old| old.tag.as_str()), label.into()).await?;
+        let key = label_key(cache);
+        let old = cache.blobs.get_tagged(&key).await?;
+        cache.blobs.replace(&key, old.as_ref().map(|old| old.tag.as_str()), label.into()).await?;
         // Only older ones go, so a writer that has stalled cannot remove its successor's.
         let older =
-            shelf.blobs.list(&shelf.folder).await?.into_iter().filter(|key| *key < own.folder);
-        shelf.blobs.delete(older.collect()).await
+            cache.blobs.list(&cache.folder).await?.into_iter().filter(|key| *key < own.folder);
+        cache.blobs.delete(older.collect()).await
     };
     replace.await.map(|()| copy).map_err(spool::interrupted)
 }

@@ -1,4 +1,4 @@
-//! A destination's item: its position, its lease, its rate budget, and what is wrong with it.
+//! A destination's state: its position, its lease, its rate budget, and what is wrong with it.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use super::backlog::ParkedFiles;
 use super::round::Open;
-use crate::item::Stored;
 use crate::monitor::alert::{AlertKind, Finding, Watch};
 use crate::rate::budget::Budget;
+use crate::state::StoredState;
 use crate::store::Head;
 
 /// A lease outlasts its last renewal by this, and by one request's timeout.
@@ -65,7 +65,7 @@ pub(super) struct SenderLease {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct DeliveryItem {
+pub(super) struct DestinationState {
     pub feed: String,
     pub created: Timestamp,
     pub lease: Option<SenderLease>,
@@ -102,11 +102,11 @@ pub(super) struct DeliveryItem {
     tokens: VecDeque<u64>,
 }
 
-impl Versioned for DeliveryItem {
+impl Versioned for DestinationState {
     const FORMAT: u32 = 1;
 }
 
-impl Stored for DeliveryItem {
+impl StoredState for DestinationState {
     fn key(name: &str) -> String {
         name.to_owned()
     }
@@ -126,7 +126,7 @@ impl Stored for DeliveryItem {
     }
 }
 
-impl DeliveryItem {
+impl DestinationState {
     pub fn goal(&self, config: &Destination, head: &Head) -> Goal {
         let Self { resends, retries, .. } = *self;
         Goal { version: head.version, shape: config.shape(), resends, retries }

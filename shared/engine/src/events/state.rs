@@ -1,4 +1,4 @@
-//! The stream's item: how far its archive reaches, and how far that has been counted.
+//! The stream's state: how far its archive reaches, and how far that has been counted.
 
 use std::collections::VecDeque;
 
@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Verdicts;
 use crate::engine::Engine;
-use crate::item::Stored;
 use crate::monitor::alert::Watch;
+use crate::state::StoredState;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct StreamItem {
+pub(super) struct StreamState {
     /// The number of the last batch in the archive. The first is 1.
     pub archived: u64,
     pub forgotten: Forgotten,
@@ -39,7 +39,7 @@ pub(super) struct StreamItem {
     tokens: VecDeque<u64>,
 }
 
-impl Versioned for StreamItem {
+impl Versioned for StreamState {
     const FORMAT: u32 = 1;
 }
 
@@ -136,7 +136,7 @@ impl Generation {
     }
 }
 
-impl StreamItem {
+impl StreamState {
     pub fn counted(&self) -> u64 {
         self.active.as_ref().map_or(0, |active| active.counted)
     }
@@ -181,7 +181,7 @@ impl StreamItem {
     }
 }
 
-impl Stored for StreamItem {
+impl StoredState for StreamState {
     /// No feed has such a name.
     fn key(stream: &str) -> String {
         format!("{stream}#events")
@@ -201,15 +201,15 @@ impl Stored for StreamItem {
 }
 
 impl Engine {
-    pub(super) async fn stream_item(&self, stream: &str) -> Result<StreamItem> {
+    pub(super) async fn stream_state(&self, stream: &str) -> Result<StreamState> {
         Ok(self.load(stream).await?.1)
     }
 
     pub(super) async fn update_stream<T>(
         &self,
         stream: &str,
-        change: impl Fn(&mut StreamItem) -> T,
+        change: impl Fn(&mut StreamState) -> T,
     ) -> Result<T> {
-        self.commit(stream, |item| Ok(change(item))).await
+        self.commit(stream, |state| Ok(change(state))).await
     }
 }

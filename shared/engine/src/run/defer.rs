@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use tracing::info;
 
 use crate::engine::Engine;
-use crate::item::{Ending, FeedItem, Lock};
 use crate::message::{Job, Message};
+use crate::state::{Ending, FeedState, Lock};
 
 /// The longest delay that a queue has to support.
 pub(crate) const MAX_DELAY: Duration = Duration::from_secs(15 * 60);
@@ -17,7 +17,7 @@ pub(crate) const MAX_DELAY: Duration = Duration::from_secs(15 * 60);
 /// A source that fails this often in a row, with no progress between, fails the run for good.
 const MAX_INTERRUPTIONS: u32 = 3;
 
-pub(crate) enum Met {
+pub(crate) enum Handled {
     /// The same work will come again.
     Queued,
     /// The run has failed or is put off, and there is a report of that.
@@ -27,29 +27,29 @@ pub(crate) enum Met {
 impl Engine {
     /// Acts on a source's error for the run that `lock` finds. `again` repeats the work that met
     /// it, if a queue may be asked to deliver that later.
-    pub(crate) async fn meet_source_error(
+    pub(crate) async fn handle_source_error(
         &self,
         feed: &str,
-        lock: impl Fn(&mut FeedItem) -> Result<&mut Lock>,
+        lock: impl Fn(&mut FeedState) -> Result<&mut Lock>,
         error: &SourceError,
         again: Option<Job>,
-    ) -> Result<Met> {
+    ) -> Result<Handled> {
         let now = self.now();
-        if let (SourceError::PutOff { until, reason }, Some(job)) = (error, again)
+        if let (SourceError::Deferred { until, reason }, Some(job)) = (error, again)
             && age(now, *until) <= MAX_DELAY
         {
             info!(feed, "{reason}; going on at {}", show(*until));
-            self.update(feed, |item| lock(item).map(|lock| lock.keep_until(*until))).await?;
-            self.parts.queue.send_after(Message(job), age(now, *until)).await?;
-            return Ok(Met::Queued);
+            self.update(feed, |state| lock(state).map(|lock| lock.keep_until(*until))).await?;
+            self.dependencies.queue.send_after(Message(job), age(now, *until)).await?;
+            return Ok(Handled::Queued);
         }
-        self.update(feed, |item| {
-            let lock = lock(item)?;
+        self.update(feed, |state| {
+            let lock = lock(state)?;
             match pause_for(error, lock, now) {
-                Some((until, ending)) => item.put_off(until, ending, now),
-                None => drop(item.end(Ending::failed(error), now)),
+                Some((until, ending)) => state.defer(until, ending, now),
+                None => drop(state.end(Ending::failed(error), now)),
             }
-            Ok(Met::Reported)
+            Ok(Handled::Reported)
         })
         .await
     }
@@ -59,7 +59,7 @@ impl Engine {
 fn pause_for(error: &SourceError, lock: &mut Lock, now: Timestamp) -> Option<(Timestamp, Ending)> {
     let run = &lock.run;
     match error {
-        SourceError::PutOff { until, reason } => {
+        SourceError::Deferred { until, reason } => {
             lock.takeovers = 0;
             let reason = format!(
                 "{reason}. The first sync or tick after {} goes on with run {run}",

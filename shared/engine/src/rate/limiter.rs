@@ -1,6 +1,6 @@
 //! When requests to a source may be made: its rate limits, and the waits between attempts.
 //!
-//! The budget is an item in the state, so it holds across workers, processes and restarts.
+//! The budget is a state record in the state, so it holds across workers, processes and restarts.
 
 use std::time::Duration;
 
@@ -31,9 +31,9 @@ const BOOKING_BACKOFF: Backoff =
 const BATCH_SPAN: Duration = Duration::from_secs(20);
 const MAX_DETAILS_PER_BATCH: u32 = 20;
 
-/// One invocation's right to wait. A wait that is too long fails with [`SourceError::PutOff`].
+/// One invocation's right to wait. A wait that is too long fails with [`SourceError::Deferred`].
 #[derive(Clone)]
-pub struct Pace {
+pub struct RateLimiter {
     engine: Engine,
     key: String,
     rates: Vec<Rate>,
@@ -41,14 +41,14 @@ pub struct Pace {
 }
 
 impl Engine {
-    pub(crate) fn pace(
+    pub(crate) fn limiter(
         &self,
         feed: &str,
         config: &FeedConfig,
         deadline: Option<Timestamp>,
-    ) -> Pace {
+    ) -> RateLimiter {
         // No feed has such a name.
-        Pace {
+        RateLimiter {
             engine: self.clone(),
             key: format!("{feed}#rate"),
             rates: config.http.rate.clone(),
@@ -70,7 +70,7 @@ pub(crate) fn details_per_batch(rates: &[Rate]) -> usize {
     rates.iter().map(in_span).fold(MAX_DETAILS_PER_BATCH, u32::min) as usize
 }
 
-impl Pace {
+impl RateLimiter {
     pub fn now(&self) -> Timestamp {
         self.engine.now()
     }
@@ -84,7 +84,9 @@ impl Pace {
             match self.book(requests).await {
                 Ok(Some(turns)) => return Ok(turns),
                 // If the booking went through after all, its turns merely go unused.
-                Ok(None) => self.engine.parts.clock.sleep(self.delay(BOOKING_BACKOFF, 0)).await,
+                Ok(None) => {
+                    self.engine.dependencies.clock.sleep(self.delay(BOOKING_BACKOFF, 0)).await
+                }
                 Err(Error::Source(error)) => return Err(error),
                 Err(error) => return Err(SourceError::Interrupted(error.to_string())),
             }
@@ -108,18 +110,18 @@ impl Pace {
     pub async fn wait_until(&self, at: Timestamp, why: &str) -> Result<(), SourceError> {
         if at > self.now() {
             self.check_wait(at, why)?;
-            self.engine.parts.clock.sleep(age(self.now(), at)).await;
+            self.engine.dependencies.clock.sleep(age(self.now(), at)).await;
         }
         Ok(())
     }
 
     /// When to try again after `failures`: twice as late each time, and never in step with others.
-    pub fn after_back_off(&self, failures: u32) -> Timestamp {
+    pub fn retry_at(&self, failures: u32) -> Timestamp {
         later(self.now(), self.delay(RETRY_BACKOFF, failures))
     }
 
     fn delay(&self, backoff: Backoff, failures: u32) -> Duration {
-        backoff.delay(failures, self.engine.parts.random.next())
+        backoff.delay(failures, self.engine.dependencies.random.next())
     }
 
     fn check_wait(&self, until: Timestamp, why: &str) -> Result<(), SourceError> {
@@ -128,7 +130,7 @@ impl Pace {
             .deadline
             .map_or(later(now, MAX_SLEEP), |deadline| deadline.min(later(now, MAX_PAID_SLEEP)));
         if until > latest {
-            return Err(SourceError::PutOff {
+            return Err(SourceError::Deferred {
                 until: until.min(later(now, DAY)),
                 reason: why.to_owned(),
             });
@@ -137,15 +139,15 @@ impl Pace {
     }
 
     async fn book(&self, requests: usize) -> Result<Option<Vec<Timestamp>>> {
-        let state = &self.engine.parts.state;
-        let (revision, mut budget) = match state.load(&self.key).await? {
-            Some(item) => (item.revision, format::decode(&self.key, item.body.as_bytes())?),
+        let records = &self.engine.dependencies.state;
+        let (revision, mut budget) = match records.load(&self.key).await? {
+            Some(state) => (state.revision, format::decode(&self.key, state.body.as_bytes())?),
             None => (0, Budget::default()),
         };
         let now = self.now();
         let turns: Vec<_> = (0..requests).map(|_| budget.take(&self.rates, margin, now)).collect();
         self.check_wait(turns.last().copied().unwrap_or(now), "its rate limit is used up")?;
-        let write = state.swap(&self.key, revision, &format::encode(&budget)).await?;
+        let write = records.swap(&self.key, revision, &format::encode(&budget)).await?;
         Ok((write == Write::Applied).then_some(turns))
     }
 }

@@ -5,8 +5,8 @@ use feedflip_core::hash::Hash;
 use feedflip_core::time::show;
 use jiff::Timestamp;
 
-use super::{Ending, FeedItem, Lock, Phase};
-use crate::message::{Lease, RunOptions};
+use super::{Ending, FeedState, Lock, Phase};
+use crate::message::{FencingToken, RunOptions};
 use crate::monitor::report::RunKind;
 
 /// A run that is taken over this often without getting further is given up.
@@ -32,10 +32,10 @@ pub(crate) enum Trigger {
     },
 }
 
-/// What was seen, outside the item, of a run that seemed to have stopped.
+/// What was seen, outside the state, of a run that seemed to have stopped.
 #[derive(Debug)]
 pub(crate) struct Stall {
-    pub lease: Lease,
+    pub lease: FencingToken,
     pub holder_is_gone: bool,
     pub finished_batches: u64,
     pub has_pending: bool,
@@ -49,7 +49,7 @@ pub(crate) enum Admission {
     TakenOver,
 }
 
-impl FeedItem {
+impl FeedState {
     pub fn admit(
         &mut self,
         applicant: &Applicant,
@@ -79,7 +79,7 @@ impl FeedItem {
         };
         let run = match &self.lock {
             Some(lock) if admission != Admission::None => lock.run.clone(),
-            Some(lock) if lock.is_put_off => {
+            Some(lock) if lock.is_deferred => {
                 let why = format!(
                     "run {} has to wait for its source until {}",
                     lock.run,
@@ -137,7 +137,7 @@ impl FeedItem {
             if matches!(lock.phase, Phase::Sealed { .. })
                 && stall.has_pending
                 && !stall.holder_is_gone
-                && !lock.is_put_off
+                && !lock.is_deferred
             {
                 lock.renew(now);
                 return Admission::None;
