@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use feedflip_core::config::{Bundle, Config, ConfigError};
-use feedflip_engine::ports::ConfigFile;
+use feedflip_store::ports::ConfigFile;
 use tracing::{info, warn};
 
 /// A file that was read for the configuration, and what came of that.

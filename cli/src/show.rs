@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use feedflip_core::config::Period;
 use feedflip_engine::{
-    AlertKind, Collected, Condition, Counts, DeliveryState, DestinationStatus, HistoryEntry,
-    ObjectDelivery, ObjectExplanation, ObjectState, Op, Outcome, Rejected, Report, RunId, RunKind,
-    Stage, Status, Verified,
+    Collected, Counts, DeliveryState, DestinationStatus, HistoryEntry, ObjectDelivery,
+    ObjectExplanation, ObjectState, Outcome, Rejected, Report, RunKind, Stage, Status, Verified,
 };
+use feedflip_store::feed::{Op, RunId};
+use feedflip_store::monitor::{AlertKind, Condition};
 use indicatif::{HumanCount, HumanDuration};
 use jiff::Timestamp;
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use feedflip_connectors::{Connectors, SystemClock, SystemRandom, Webhook};
 use feedflip_core::config::{Bundle, Config, ConfigError};
-use feedflip_engine::ports::ConfigFile;
-use feedflip_engine::{ConfigSource, Dependencies, Engine, Tuning};
+use feedflip_engine::{Dependencies, Engine, Tuning};
 use feedflip_local::{Dispatcher, Folder, Sqlite, SqliteKeys, dispatcher};
+use feedflip_store::configs::ConfigSource;
+use feedflip_store::ports::ConfigFile;
 
 use crate::args::Global;
 use crate::aws;

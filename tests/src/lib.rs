@@ -1,4 +1,3 @@
 //! What the tests share: a back end in memory, and the simulation that runs on it.
 
-pub mod memory;
 pub mod simulation;

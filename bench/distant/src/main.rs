@@ -14,9 +14,11 @@ use bytes::Bytes;
 use feedflip_connectors::{Connectors, SystemClock, SystemRandom};
 use feedflip_core::config::Bundle;
 use feedflip_core::error::StoreError;
-use feedflip_engine::ports::{Blobs, Queue, StoreResult, Tagged, Write};
-use feedflip_engine::{ConfigSource, Dependencies, Engine, Message, Role, RunOptions, Tuning};
+use feedflip_engine::ports::Queue;
+use feedflip_engine::{Dependencies, Engine, Message, Role, RunOptions, Tuning};
 use feedflip_local::{Folder, Sqlite, SqliteKeys};
+use feedflip_store::configs::ConfigSource;
+use feedflip_store::ports::{Blobs, StoreResult, Tagged, Write};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -43,7 +45,7 @@ async fn main() -> Result<()> {
         "work" => handle(&engine, Role::Worker).await,
         "finalize" => handle(&engine, Role::Finalizer).await,
         "collect" => {
-            let collected = engine.collect_garbage(&feed, Duration::ZERO).await?;
+            let collected = engine.upkeep.collect_garbage(&feed, Duration::ZERO).await?;
             eprintln!("{collected:?}");
             Ok(())
         }

@@ -48,7 +48,7 @@ pub async fn deliver(global: &Global, args: &DeliverArgs, output: Output) -> Res
             format!("{feed} has no destination: add a [feeds.{feed}.destinations.NAME] table");
         return Err(ConfigError(advice).into());
     }
-    if site.engine.status(feed).await?.version.is_none() {
+    if site.engine.status.status(feed).await?.version.is_none() {
         bail!("{feed} has published nothing yet: run `{} sync {feed}`", site.dependencies.command);
     }
     let options = DeliveryOptions { all: args.all, retry_parked: args.retry_parked };
@@ -87,7 +87,7 @@ impl Sending<'_> {
         };
         let send = async {
             let before = self.status().await?;
-            self.site.engine.set_delivery_options(self.feed, self.name, options).await?;
+            self.site.engine.delivery.set_delivery_options(self.feed, self.name, options).await?;
             let reason = match self.site.is_stack {
                 true => self.follow().await?,
                 false => self.send(waits_for_others).await?,
@@ -104,7 +104,7 @@ impl Sending<'_> {
     /// Does the work in this process. Returns why some is left, if any is.
     async fn send(self, waits_for_others: bool) -> Result<Option<String>> {
         loop {
-            match self.site.engine.deliver(self.feed, self.name).await? {
+            match self.site.engine.delivery.deliver(self.feed, self.name).await? {
                 Delivered::Done => return Ok(None),
                 Delivered::Busy if waits_for_others => tokio::time::sleep(POLL_EVERY).await,
                 Delivered::Busy => return Ok(Some("another process is sending to it".to_owned())),
@@ -115,7 +115,7 @@ impl Sending<'_> {
 
     /// The same, while a stack does the work: a portal may allow only its address.
     async fn follow(self) -> Result<Option<String>> {
-        self.site.engine.request_delivery(self.feed, self.name).await?;
+        self.site.engine.delivery.request_delivery(self.feed, self.name).await?;
         let (mut last_alive, mut sent) = (Instant::now(), 0);
         while last_alive.elapsed() < PATIENCE {
             let status = self.status().await?;
@@ -136,7 +136,7 @@ impl Sending<'_> {
     }
 
     async fn status(self) -> Result<DestinationStatus> {
-        Ok(self.site.engine.destination(self.feed, self.name).await?)
+        Ok(self.site.engine.destinations.destination(self.feed, self.name).await?)
     }
 }
 

@@ -17,13 +17,13 @@ use crate::{aws, show};
 
 pub async fn approve(global: &Global, held: &HeldArgs, output: Output) -> Result<()> {
     let site = Site::open(global, Some(&held.feed), Access::Write).await?;
-    let report = site.engine.approve(&held.feed, held.run.as_deref()).await?;
+    let report = site.engine.operator.approve(&held.feed, held.run.as_deref()).await?;
     report_and_deliver(&site, report, output).await
 }
 
 pub async fn rollback(global: &Global, feed: &str, to: u64, output: Output) -> Result<()> {
     let site = Site::open(global, Some(feed), Access::Write).await?;
-    let report = site.engine.rollback(feed, to).await?;
+    let report = site.engine.operator.rollback(feed, to).await?;
     report_and_deliver(&site, report, output).await?;
     output.say([format!(
         "  The feed has the content of version {to}, and is paused until `unpause`."
@@ -32,7 +32,7 @@ pub async fn rollback(global: &Global, feed: &str, to: u64, output: Output) -> R
 
 pub async fn recover(global: &Global, feed: &str, output: Output) -> Result<()> {
     let site = Site::open(global, Some(feed), Access::Write).await?;
-    let report = site.engine.recover(feed).await?;
+    let report = site.engine.recovery.recover(feed).await?;
     report_and_deliver(&site, report, output).await?;
     output.say(["  The state and the files agree. The next sync catches up with the source."])
 }
@@ -46,7 +46,7 @@ async fn report_and_deliver(site: &Site, report: Report, output: Output) -> Resu
 impl OnFeed {
     pub async fn discard(self, run: Option<&str>) -> Result<()> {
         let Self { engine, feed, output, .. } = self;
-        let run = engine.discard(&feed, run).await?;
+        let run = engine.operator.discard(&feed, run).await?;
         output.print(&json!({"feed": feed, "discarded": run}), |_| {
             vec![format!("{feed}: discarded run {run}")]
         })
@@ -54,27 +54,28 @@ impl OnFeed {
 
     pub async fn pause(self) -> Result<()> {
         let Self { engine, feed, output, .. } = self;
-        engine.pause(&feed).await?;
+        engine.operator.pause(&feed).await?;
         output.print(&json!({"feed": feed, "paused": true}), |_| vec![format!("{feed}: paused")])
     }
 
     pub async fn unpause(self) -> Result<()> {
         let Self { engine, feed, output, .. } = self;
-        engine.unpause(&feed).await?;
+        engine.operator.unpause(&feed).await?;
         output.print(&json!({"feed": feed, "paused": false}), |_| {
             vec![format!("{feed}: may sync again")]
         })
     }
 
     pub async fn verify(self) -> Result<Exit> {
-        let verified = self.engine.verify(&self.feed).await?;
+        let verified = self.engine.upkeep.verify(&self.feed).await?;
         self.output.print(&verified, |verified| show::verified(&self.feed, verified))?;
         Ok(if verified.damage.is_empty() { Exit::Done } else { Exit::Failed })
     }
 
     pub async fn gc(self, grace: Duration, compacts_all: bool) -> Result<()> {
-        let compacted = if compacts_all { self.engine.compact_all(&self.feed).await? } else { 0 };
-        let mut collected = self.engine.collect_garbage(&self.feed, grace).await?;
+        let compacted =
+            if compacts_all { self.engine.upkeep.compact_all(&self.feed).await? } else { 0 };
+        let mut collected = self.engine.upkeep.collect_garbage(&self.feed, grace).await?;
         collected.compacted += compacted;
         self.output.print(&collected, |collected| vec![show::collected(&self.feed, collected)])
     }

@@ -17,7 +17,7 @@ use crate::site::{Access, Site, feeds_named};
 pub async fn status(global: &Global, feed: Option<&str>, output: Output) -> Result<()> {
     let site = Site::open(global, feed, Access::Read).await?;
     for feed in feeds_named(&site.config, feed)? {
-        output.print(&site.engine.status(&feed).await?, show::status)?;
+        output.print(&site.engine.status.status(&feed).await?, show::status)?;
     }
     let streams = site.config.events.keys().filter(|_| feed.is_none());
     output.say(streams.map(|stream| format!("{stream}: a stream; see `events status {stream}`")))
@@ -25,7 +25,7 @@ pub async fn status(global: &Global, feed: Option<&str>, output: Output) -> Resu
 
 impl OnFeed {
     pub async fn runs(self, since: Option<Timestamp>) -> Result<()> {
-        let reports = self.engine.runs(&self.feed, since, usize::MAX).await?;
+        let reports = self.engine.status.runs(&self.feed, since, usize::MAX).await?;
         self.output.say([if reports.is_empty() {
             "No runs.".to_owned()
         } else {
@@ -35,14 +35,14 @@ impl OnFeed {
     }
 
     pub async fn get(self, id: &str, at: Option<u64>) -> Result<()> {
-        let Some(object) = self.engine.get(&self.feed, id, at).await? else {
+        let Some(object) = self.engine.reader.get(&self.feed, id, at).await? else {
             bail!("{} has no object {id:?}. `why` tells what has happened to it", self.feed);
         };
         Ok(io::stdout().write_all(&[&object[..], b"\n"].concat())?)
     }
 
     pub async fn export(self, at: Option<u64>, format: ExportFormat) -> Result<()> {
-        let mut objects = self.engine.export(&self.feed, at).await?;
+        let mut objects = self.engine.reader.export(&self.feed, at).await?;
         let mut exporter = Exporter::new(format, io::stdout())?;
         while let Some(object) = objects.try_next().await? {
             exporter.push(&object)?;
@@ -53,7 +53,7 @@ impl OnFeed {
 
     pub async fn changes(self, since: u64) -> Result<()> {
         let mut out = BufWriter::new(io::stdout());
-        let (_, mut changes) = self.engine.changes(&self.feed, since, None).await?;
+        let (_, mut changes) = self.engine.reader.changes(&self.feed, since, None).await?;
         while let Some(change) = changes.try_next().await? {
             out.write_all(&change.to_json_line())?;
         }
@@ -61,7 +61,7 @@ impl OnFeed {
     }
 
     pub async fn rejects(self) -> Result<()> {
-        let rejects = self.engine.rejects(&self.feed).await?;
+        let rejects = self.engine.reader.rejects(&self.feed).await?;
         self.output.say(rejects.is_empty().then_some("No record stands refused."))?;
         rejects
             .iter()
@@ -69,6 +69,6 @@ impl OnFeed {
     }
 
     pub async fn why(self, id: &str) -> Result<()> {
-        self.output.print(&self.engine.why(&self.feed, id).await?, show::story)
+        self.output.print(&self.engine.reader.why(&self.feed, id).await?, show::story)
     }
 }

@@ -122,7 +122,7 @@ impl Run<'_> {
             mut failures = dispatcher.drain(self.engine) => failures.remove(self.feed),
             never = self.show_progress(request, bar), if !bar.is_hidden() => match never {},
         };
-        let report = match self.engine.follow(self.feed, request).await {
+        let report = match self.engine.status.follow(self.feed, request).await {
             Ok(Following::Ended(report)) => Some(*report),
             Err(error) if failure.is_none() => return Err(error.into()),
             _ => None,
@@ -144,7 +144,9 @@ impl Run<'_> {
     async fn show_progress(&self, request: u64, bar: &Bar) -> Infallible {
         loop {
             tokio::time::sleep(POLL_EVERY).await;
-            if let Ok(Following::Running(running)) = self.engine.follow(self.feed, request).await {
+            if let Ok(Following::Running(running)) =
+                self.engine.status.follow(self.feed, request).await
+            {
                 bar.show(&running);
             }
         }
@@ -155,7 +157,7 @@ impl Run<'_> {
         let mut last_alive = Instant::now();
         while last_alive.elapsed() < PATIENCE {
             tokio::time::sleep(POLL_EVERY).await;
-            match self.engine.follow(self.feed, request).await {
+            match self.engine.status.follow(self.feed, request).await {
                 Ok(Following::Ended(report)) => return Ok(*report),
                 Ok(Following::Running(running)) => {
                     bar.show(&running);
@@ -175,7 +177,7 @@ impl Run<'_> {
 
     async fn unrecorded(&self, outcome: Outcome, reason: String) -> Report {
         let mut report = Report::unrecorded(self.feed, self.config, self.started, outcome, reason);
-        if let Ok(status) = self.engine.status(self.feed).await {
+        if let Ok(status) = self.engine.status.status(self.feed).await {
             (report.version, report.counts.total) = (status.version, status.total);
         }
         report
@@ -191,7 +193,7 @@ pub async fn tick(global: &Global, output: Output) -> Result<Exit> {
     let mut last_runs = Vec::new();
     for feed in feeds_named(&config, None)? {
         // A feed whose state cannot be read is reported below, and must not stop the others.
-        let last_run = engine.status(&feed).await.ok().and_then(|status| status.last_run);
+        let last_run = engine.status.status(&feed).await.ok().and_then(|status| status.last_run);
         last_runs.push((feed, last_run));
     }
     engine.handle(&Message::tick(Timestamp::now()), None).await?;
@@ -212,7 +214,7 @@ pub async fn tick(global: &Global, output: Output) -> Result<Exit> {
             exit = Exit::Failed;
             continue;
         }
-        let last_run = engine.status(&feed).await?.last_run;
+        let last_run = engine.status.status(&feed).await?.last_run;
         if let Some(report) = last_run.filter(|report| Some(report) != before.as_ref()) {
             output.print(&report, |report| show::report(report, false))?;
             exit = exit.max(report.outcome.into());

@@ -9,7 +9,7 @@ use aws_sdk_s3::operation::put_object::builders::PutObjectFluentBuilder;
 use aws_sdk_s3::types::{Delete, ObjectIdentifier};
 use bytes::Bytes;
 use feedflip_core::error::StoreError;
-use feedflip_engine::ports::{Blobs, StoreResult, Tagged, Write};
+use feedflip_store::ports::{Blobs, StoreResult, Tagged, Write};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::client::{Aws, causes, failed, may_have_applied, status};

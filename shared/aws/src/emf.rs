@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use async_trait::async_trait;
 use feedflip_core::error::StoreError;
-use feedflip_engine::ports::{Metrics, StoreResult};
-use feedflip_engine::{Sample, Subject};
+use feedflip_store::monitor::{Sample, Subject};
+use feedflip_store::ports::{Metrics, StoreResult};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 

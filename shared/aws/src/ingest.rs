@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 
 use aws_lambda_events::sqs::SqsMessage;
 use feedflip_core::config::{Config, ConfigError};
-use feedflip_engine::{Engine, as_event_lines};
+use feedflip_engine::Engine;
+use feedflip_events::as_event_lines;
 use jiff::Timestamp;
 use tracing::error;
 
@@ -33,14 +34,16 @@ pub(crate) async fn ingest<'a>(
     let (streams, mut failed) = sort_into_batches(&config, messages);
     for (stream, batches) in &streams {
         for batch in batches {
-            if let Err(error) = engine.archive_events(stream, batch.last, &batch.events).await {
+            if let Err(error) =
+                engine.streams.intake.archive_events(stream, batch.last, &batch.events).await
+            {
                 error!(stream, "{error}");
                 failed.extend(&batch.messages);
             }
         }
     }
     for stream in streams.keys() {
-        if let Err(error) = engine.count_waiting(stream, hand_over_at).await {
+        if let Err(error) = engine.streams.counter.count_waiting(stream, hand_over_at).await {
             error!(stream, "{error}; the next batch or tick will try again");
         }
     }

@@ -6,7 +6,7 @@
 use async_trait::async_trait;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::AttributeValue::{self, N, S};
-use feedflip_engine::ports::{Claim, Claims, Keys, StoreResult};
+use feedflip_store::ports::{Claim, Claims, Keys, StoreResult};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_sqs::Client;
-use feedflip_engine::ports::{Metrics, Queue, StoreResult};
-use feedflip_engine::{Message, Sample};
+use feedflip_engine::Message;
+use feedflip_engine::ports::Queue;
+use feedflip_store::monitor::Sample;
+use feedflip_store::ports::{Metrics, StoreResult};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::client::{Aws, failed};

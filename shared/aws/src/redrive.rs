@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::MessageAttributeValue;
 use aws_sdk_sqs::types::MessageSystemAttributeName::SentTimestamp;
-use feedflip_engine::ports::StoreResult;
 use feedflip_engine::{Message, Role};
+use feedflip_store::ports::StoreResult;
 use futures::future::try_join_all;
 use jiff::Timestamp;
 

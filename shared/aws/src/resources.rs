@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use feedflip_connectors::{Connectors, SystemClock, SystemRandom, Webhook};
 use feedflip_core::error::StoreError;
-use feedflip_engine::{ConfigSource, Dependencies, Role, Tuning};
+use feedflip_engine::{Dependencies, Role, Tuning};
+use feedflip_store::configs::ConfigSource;
 
 use crate::queues::Queues;
 use crate::topic::Topic;

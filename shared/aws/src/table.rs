@@ -22,7 +22,7 @@ use aws_sdk_dynamodb::operation::put_item::builders::PutItemFluentBuilder;
 use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
 use aws_sdk_dynamodb::types::AttributeValue::{self, N, S};
 use feedflip_core::error::StoreError;
-use feedflip_engine::ports::{Batches, REPORT_LIFE, State, StateRecord, StoreResult, Write};
+use feedflip_store::ports::{Batches, REPORT_LIFE, State, StateRecord, StoreResult, Write};
 use jiff::Timestamp;
 
 use crate::client::{Aws, failed, may_have_applied};

@@ -5,8 +5,8 @@ use aws_sdk_sns::Client;
 use aws_sdk_sns::types::MessageAttributeValue;
 use feedflip_core::config::AlertsConfig;
 use feedflip_core::error::StoreError;
-use feedflip_engine::Alert;
-use feedflip_engine::ports::{Alerts, StoreResult};
+use feedflip_store::monitor::Alert;
+use feedflip_store::ports::{Alerts, StoreResult};
 
 use crate::Resources;
 use crate::client::{Aws, failed};

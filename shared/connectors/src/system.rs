@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use feedflip_engine::ports::{Clock, Random};
+use feedflip_store::ports::{Clock, Random};
 use jiff::Timestamp;
 
 pub struct SystemClock;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use feedflip_core::config::{AlertsConfig, WithSecrets};
 use feedflip_core::error::StoreError;
-use feedflip_engine::Alert;
-use feedflip_engine::ports::{Alerts, StoreResult};
+use feedflip_store::monitor::Alert;
+use feedflip_store::ports::{Alerts, StoreResult};
 use reqwest::header::CONTENT_TYPE;
 use tracing::warn;
 

@@ -1,239 +1,127 @@
-//! The engine's parts, and its one entry point for queued work.
+//! The facade: routes each message to its role, and hands out the roles that commands call.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use feedflip_core::config::{Bundle, Config, ConfigError};
-use feedflip_core::error::{Error, Result, StoreError};
-use feedflip_core::format;
+use feedflip_core::config::{Bundle, Config, FeedConfig};
+use feedflip_core::error::Result;
 use jiff::Timestamp;
 
+use crate::coordinator::{Coordinator, SourceReader};
+use crate::delivery::{Delivery, DeliveryReader};
+use crate::dependencies::Dependencies;
+use crate::finalizer::Finalizer;
+use crate::follow_up::FollowUp;
 use crate::message::{Job, Message, RunOptions};
-use crate::monitor::metric::Sample;
-use crate::ports::{
-    Alerts, Blobs, Clock, ConfigFile, Keys, Meter, Metrics, Queue, Random, Sinks, Sources, State,
-    Write,
-};
+use crate::operator::Operator;
+use crate::ports::ScanRequest;
+use crate::reading::status::StatusReader;
+use crate::reading::version::Reader;
+use crate::run::Runs;
+use crate::scheduler::Scheduler;
 use crate::state::Trigger;
-use crate::store::Files;
+use crate::streams::Streams;
+use crate::upkeep::{Recovery, Upkeep};
+use crate::worker::Worker;
 
-const CONFIG_KEY: &str = "config.json";
-
-/// All that an engine is made of.
-#[derive(Clone)]
-pub struct Dependencies {
-    pub state: Arc<dyn State>,
-    pub blobs: Arc<dyn Blobs>,
-    pub keys: Arc<dyn Keys>,
-    pub queue: Arc<dyn Queue>,
-    pub sources: Arc<dyn Sources>,
-    /// Without them nothing is delivered.
-    pub sinks: Option<Arc<dyn Sinks>>,
-    pub alerts: Vec<Arc<dyn Alerts>>,
-    pub metrics: Option<Arc<dyn Metrics>>,
-    pub meter: Option<Arc<dyn Meter>>,
-    pub clock: Arc<dyn Clock>,
-    pub random: Arc<dyn Random>,
-    pub config: ConfigSource,
-    /// How a user calls this installation, such as `feedflip --stack shop`, for advice in reports.
-    pub command: String,
-    /// Whether its runs are thrown away, so that none of them can be approved.
-    pub is_dry_run: bool,
-    pub tuning: Tuning,
-}
-
-#[derive(Clone)]
-pub enum ConfigSource {
-    Fixed(Arc<Config>),
-    /// A file, which may be saved again while the process runs.
-    File(Arc<dyn ConfigFile>),
-    /// Whatever [`Engine::push_config`] stored last.
-    Pushed,
-}
-
-/// Sizes that affect speed and cost but never a result.
-#[derive(Debug, Clone, Copy)]
-pub struct Tuning {
-    pub batch_records: usize,
-    pub batch_bytes: usize,
-    pub shard_entries: usize,
-    pub checkpoint_every: Duration,
-    /// The most events that a file is taken in by at once.
-    pub batch_events: usize,
-    pub tallies_per_fold: u64,
-    /// How long the first event that asks for a run waits for more.
-    pub burst: Duration,
-}
-
-impl Default for Tuning {
-    fn default() -> Self {
-        Self {
-            batch_records: 1000,
-            batch_bytes: 4 << 20,
-            shard_entries: 4096,
-            checkpoint_every: Duration::from_millis(900),
-            batch_events: 50_000,
-            tallies_per_fold: 32,
-            burst: Duration::ZERO,
-        }
-    }
-}
-
-/// Runs feeds, and reads what they have published. It keeps no state of its own.
+/// An installation of feedflip. It keeps no state of its own, and is cheap to clone.
 #[derive(Clone)]
 pub struct Engine {
-    pub(crate) dependencies: Arc<Dependencies>,
+    dependencies: Arc<Dependencies>,
+    pub reader: Arc<Reader>,
+    pub status: Arc<StatusReader>,
+    pub operator: Arc<Operator>,
+    pub upkeep: Arc<Upkeep>,
+    pub recovery: Arc<Recovery>,
+    pub delivery: Arc<Delivery>,
+    pub destinations: Arc<DeliveryReader>,
+    pub streams: Arc<Streams>,
 }
 
 impl Engine {
     pub fn new(dependencies: Dependencies) -> Self {
-        Self { dependencies: Arc::new(dependencies) }
+        Self {
+            reader: Arc::new(Reader::new(&dependencies)),
+            status: Arc::new(StatusReader::new(&dependencies)),
+            operator: Arc::new(Operator::new(&dependencies)),
+            upkeep: Arc::new(Upkeep::new(&dependencies)),
+            recovery: Arc::new(Recovery::new(&dependencies)),
+            delivery: Arc::new(Delivery::new(&dependencies)),
+            destinations: Arc::new(DeliveryReader::new(&dependencies)),
+            streams: Arc::new(Streams::new(&dependencies)),
+            dependencies: Arc::new(dependencies),
+        }
     }
 
     pub fn dependencies(&self) -> &Dependencies {
         &self.dependencies
     }
 
-    /// Asks for a run. The number returned lets [`Engine::follow`] find it.
+    /// The last valid configuration.
+    pub async fn config(&self) -> Result<Arc<Config>> {
+        self.dependencies.configs().last_valid().await
+    }
+
+    /// Stores the configuration of a stack. Live runs keep their own.
+    pub async fn push_config(&self, bundle: &Bundle) -> Result<()> {
+        self.dependencies.configs().push(bundle).await
+    }
+
+    /// Asks for a run. The number returned lets [`StatusReader::follow`] find it.
     pub async fn request_run(&self, feed: &str, options: RunOptions) -> Result<u64> {
         let request = self.dependencies.random.next();
-        self.send(Job::Start { feed: feed.to_owned(), request, options }).await?;
+        self.dependencies
+            .queue
+            .push(Job::Start { feed: feed.to_owned(), request, options })
+            .await?;
         Ok(request)
     }
 
-    /// Does what a message asks. A coordinator still scanning at `hand_over_at` leaves the rest to
-    /// a successor, and no wait for a source goes past it.
+    /// A request to read a feed's source from its start, outside any run.
+    pub fn survey_request<'a>(&self, feed: &str, config: &'a FeedConfig) -> ScanRequest<'a> {
+        SourceReader::new(&self.dependencies).survey_request(feed, config)
+    }
+
+    /// Does what a message asks. Work that is still going on at `hand_over_at` is left to a
+    /// successor, and no wait for a source goes past that time.
     ///
-    /// After [`Error::LostLock`] the message is spent. After any other error it should be
-    /// delivered again. A run that fails is no error here: its report says so.
+    /// After [`Error::LostLock`](feedflip_core::error::Error::LostLock) the message is spent. After
+    /// any other error it should be delivered again. A run that fails is no error here: its report
+    /// says so.
     pub async fn handle(&self, message: &Message, hand_over_at: Option<Timestamp>) -> Result<()> {
-        // What is left from the last message may be another feed's.
-        self.take_usage();
+        let dependencies = self.dependencies();
+        let follow_up = FollowUp::new(dependencies);
+        // The requests that were counted for the last message may be another feed's.
+        Runs::new(dependencies).take_usage();
         match &message.0 {
-            Job::Tick { feed: None, at } => self.tick_all(*at).await,
-            Job::Tick { feed: Some(feed), at } => self.tick(feed, *at, hand_over_at).await,
+            Job::Tick { feed: None, at } => Scheduler::new(dependencies).tick_all(*at).await,
+            Job::Tick { feed: Some(feed), at } => {
+                Scheduler::new(dependencies).tick(feed, *at, hand_over_at).await
+            }
             Job::Start { feed, request, options } => {
                 let trigger = Trigger::Request { number: *request, options: *options };
-                self.start(feed, trigger, hand_over_at).await?;
-                self.follow_up(feed).await
+                Coordinator::new(dependencies).start(feed, trigger, hand_over_at).await?;
+                follow_up.after_run(feed).await
             }
             Job::Wake { feed } => {
-                self.start(feed, Trigger::Tick { slot: None }, hand_over_at).await?;
-                self.follow_up(feed).await
+                let trigger = Trigger::Tick { slot: None };
+                Coordinator::new(dependencies).start(feed, trigger, hand_over_at).await?;
+                follow_up.after_run(feed).await
             }
-            Job::Resume(lease) => {
-                self.resume(lease, hand_over_at).await?;
-                self.follow_up(&lease.feed).await
+            Job::Resume(token) => {
+                Coordinator::new(dependencies).resume(token, hand_over_at).await?;
+                follow_up.after_run(&token.feed).await
             }
-            Job::Work(work) => self.work(work, hand_over_at).await,
-            Job::Finalize(lease) => {
-                self.finalize(lease).await?;
-                self.follow_up(&lease.feed).await
+            Job::Work(work) => Worker::new(dependencies).work(work, hand_over_at).await,
+            Job::Finalize(token) => {
+                Finalizer::new(dependencies).finalize(token).await?;
+                follow_up.after_run(&token.feed).await
             }
             Job::Deliver { feed, to, hops } => {
-                self.deliver_some(feed, to, *hops, hand_over_at).await
+                self.delivery.deliver_some(feed, to, *hops, hand_over_at).await
             }
-            Job::Measure(sample) => self.measure(sample).await,
-            Job::TickStream { stream } => self.tick_stream(stream, hand_over_at).await,
-            Job::Count { stream } => self.count_waiting(stream, hand_over_at).await,
+            Job::Measure(sample) => dependencies.monitor().measure(sample).await,
+            Job::TickStream { stream } => self.streams.upkeep.tick(stream, hand_over_at).await,
+            Job::Count { stream } => self.streams.counter.count_waiting(stream, hand_over_at).await,
         }
-    }
-
-    /// The configuration, for reads and intake. They go on by the last valid one while a file has a
-    /// mistake in it.
-    pub async fn config(&self) -> Result<Arc<Config>> {
-        match &self.dependencies.config {
-            ConfigSource::File(file) => Ok(file.current().unwrap_or_else(|_| file.last_valid())),
-            _ => self.current_config().await,
-        }
-    }
-
-    /// The configuration, for what publishes, sends or deletes. That must not go by one that has
-    /// been replaced, even by one with a mistake: it may be the one that hides a field.
-    pub(crate) async fn current_config(&self) -> Result<Arc<Config>> {
-        match &self.dependencies.config {
-            ConfigSource::Fixed(config) => return Ok(Arc::clone(config)),
-            ConfigSource::File(file) => return Ok(file.current()?),
-            ConfigSource::Pushed => {}
-        }
-        let Some(stored) = self.dependencies.blobs.get(CONFIG_KEY).await? else {
-            let advice = format!(
-                "no configuration has been pushed: run `{} config push`",
-                self.dependencies.command
-            );
-            return Err(ConfigError(advice).into());
-        };
-        Ok(Arc::new(format::decode::<Bundle>(CONFIG_KEY, &stored)?.config()?))
-    }
-
-    /// Stores the configuration that [`ConfigSource::Pushed`] reads. Live runs keep their own.
-    pub async fn push_config(&self, bundle: &Bundle) -> Result<()> {
-        let text = format::encode(bundle);
-        self.replace_file(CONFIG_KEY, &text, |stored| Ok(stored == text.as_bytes())).await
-    }
-
-    /// Starts this engine's `feed` from what `other` has published, without its lock, hold or
-    /// pause. For a dry run, whose blob store can read the other's files.
-    pub async fn adopt(&self, other: &Self, feed: &str) -> Result<()> {
-        other.check_state_matches_files(feed).await?;
-        let theirs = other.state(feed).await?;
-        self.update(feed, |state| {
-            state.head.clone_from(&theirs.head);
-            state.runs = theirs.runs;
-            state.oldest_kept = theirs.oldest_kept;
-            Ok(())
-        })
-        .await
-    }
-
-    /// Replaces a file with `text`, unless and until what is stored `is_current`.
-    pub(crate) async fn replace_file(
-        &self,
-        key: &str,
-        text: &str,
-        is_current: impl Fn(&[u8]) -> Result<bool>,
-    ) -> Result<()> {
-        for _ in 0..8 {
-            let stored = self.dependencies.blobs.get_tagged(key).await?;
-            if let Some(stored) = &stored
-                && is_current(&stored.bytes)?
-            {
-                return Ok(());
-            }
-            let tag = stored.as_ref().map(|stored| stored.tag.as_str());
-            if self.dependencies.blobs.replace(key, tag, text.to_owned().into()).await?
-                == Write::Applied
-            {
-                return Ok(());
-            }
-        }
-        Err(Error::Store(StoreError::new(format!("replace {key}"), "no attempt was confirmed")))
-    }
-
-    pub(crate) async fn measure(&self, sample: &Sample) -> Result<()> {
-        match &self.dependencies.metrics {
-            Some(metrics) => Ok(metrics.publish(sample).await?),
-            None => Ok(()),
-        }
-    }
-
-    /// Whether the process that had this name has certainly died.
-    pub(crate) async fn is_gone(&self, holder: Option<&str>) -> bool {
-        match holder {
-            Some(holder) => self.dependencies.state.is_gone(holder).await,
-            None => false,
-        }
-    }
-
-    pub(crate) fn now(&self) -> Timestamp {
-        self.dependencies.clock.now()
-    }
-
-    pub(crate) fn files<'a>(&'a self, feed: &'a str) -> Files<'a> {
-        Files::new(&*self.dependencies.blobs, feed)
-    }
-
-    pub(crate) async fn send(&self, job: Job) -> Result<()> {
-        Ok(self.dependencies.queue.send(vec![Message(job)]).await?)
     }
 }

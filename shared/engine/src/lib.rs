@@ -1,52 +1,59 @@
-//! The rules and the protocol of feedflip, free of any back end.
+//! The roles of feedflip and the protocol between them, free of any back end.
 //!
-//! An [`Engine`] is built from the traits in [`ports`]. Whatever delivers its queue, Lambda or a
-//! loop in one process, passes each [`Message`] to [`Engine::handle`]. The engine spawns nothing
-//! and takes time and randomness from its ports, so a seed can replay any interleaving.
+//! An [`Engine`] is built from [`Dependencies`]. Whatever delivers its queue, Lambda or a loop in one
+//! process, passes each [`Message`] to [`Engine::handle`]. The engine spawns nothing, and takes time
+//! and randomness from its ports, so a seed can replay any interleaving.
 //!
-//! A changed record goes through the three roles in turn:
+//! A changed record goes through three roles in turn:
 //!
-//! 1. `coordinator`: `scan` reads it, the `ledger` finds it changed, and the `outbox` sends it in a batch.
-//! 2. `worker`: `judge` takes it through `record::pipeline`, and writes its object.
+//! 1. `coordinator`: `scan` reads it, the `detector` finds it changed, and the `outbox` sends it in
+//!    a batch.
+//! 2. `worker`: the `processor` applies the feed's rules to it, and writes its object.
 //! 3. `finalizer`: `gather` collects the results, `decide` asks the guard, and `flip` publishes.
 //!
-//! `docs/architecture.md` gives the protocol and why each step of it is there.
+//! The other roles start from a published version: `delivery`, `reading`, `operator` and `upkeep`.
+//! Each role is a type that holds only the ports it uses. All of them build on `feed_store` and on
+//! the pure state machine in `state`, and none knows of the [`Engine`].
+//!
+//! `docs/architecture.md` gives the protocol, and the reason for each step.
 //!
 //! This crate is internal to feedflip, whose interface is its commands, routes and files.
 
-mod concurrent;
 mod coordinator;
 mod delivery;
+mod dependencies;
 mod engine;
-mod events;
+mod feed_store;
 mod finalizer;
+mod follow_up;
 mod message;
-mod monitor;
+mod operator;
 pub mod ports;
 mod rate;
 mod reading;
+mod report;
 mod run;
+mod scheduler;
 mod state;
-mod store;
+mod streams;
 mod upkeep;
+mod usage;
 mod worker;
 
 pub use self::delivery::{
-    Delivered, DeliveryOptions, DeliveryState, DestinationStatus, ObjectDelivery, Parked,
+    Delivered, Delivery, DeliveryOptions, DeliveryReader, DeliveryState, DestinationStatus,
+    ObjectDelivery, Parked,
 };
-pub use self::engine::{ConfigSource, Dependencies, Engine, Tuning};
-pub use self::events::{
-    CountQuery, PeriodCount, Recounted, SetAside, StreamStatus, Verdict, Verdicts, as_event_lines,
-};
-pub use self::message::{Message, Role, RunId, RunOptions};
-pub use self::monitor::alert::{Alert, AlertKind, Condition};
-pub use self::monitor::metric::{Metric, Sample, Subject};
-pub use self::monitor::report::{Counts, Outcome, Report, RunKind};
-pub use self::monitor::usage::Usage;
+pub use self::dependencies::{Dependencies, Tuning};
+pub use self::engine::Engine;
+pub use self::message::{Message, Role, RunOptions};
+pub use self::operator::Operator;
 pub use self::rate::limiter::RateLimiter;
 pub use self::reading::history::{Change, HistoryEntry, ObjectExplanation, ObjectState};
-pub use self::reading::reader::{ObjectPage, Reader};
-pub use self::reading::status::{Following, HeldRun, Running, Stage, Status};
-pub use self::reading::version::Rejected;
-pub use self::store::{Op, holds_objects};
-pub use self::upkeep::{Collected, Verified};
+pub use self::reading::reader::{CachedReader, ObjectPage};
+pub use self::reading::status::{Following, HeldRun, Running, Stage, Status, StatusReader};
+pub use self::reading::version::{Reader, Rejected};
+pub use self::report::{Counts, Outcome, Report, RunKind};
+pub use self::streams::Streams;
+pub use self::upkeep::{Collected, Recovery, Upkeep, Verified};
+pub use self::usage::Usage;

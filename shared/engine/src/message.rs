@@ -1,47 +1,17 @@
 //! What travels over the queue: references only, never a feed's text or a secret.
 
-use std::fmt;
-
 use feedflip_core::error::Result;
 use feedflip_core::format;
 use feedflip_core::format::Versioned;
 use feedflip_core::hash::Hash;
+use feedflip_store::feed::RunId;
+use feedflip_store::monitor::Sample;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use crate::monitor::metric::Sample;
 
 /// Bounds a chain of messages, in place of Lambda's loop detection. A lease counts its hops by its
 /// epoch.
 pub(crate) const MAX_HOPS: u64 = 1000;
-
-/// A run's number within its feed and the time it began, such as `000012-20260102T030405Z`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RunId(String);
-
-impl RunId {
-    pub(crate) fn new(number: u64, started: Timestamp) -> Self {
-        Self(format!("{number:06}-{}", started.strftime("%Y%m%dT%H%M%SZ")))
-    }
-
-    pub(crate) fn number(&self) -> u64 {
-        Self::number_in(&self.0).unwrap_or_default()
-    }
-
-    pub(crate) fn number_in(id: &str) -> Option<u64> {
-        id.split_once('-')?.0.parse().ok()
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for RunId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 /// What a run is asked to do beyond its configuration.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -167,7 +137,7 @@ impl Message {
             | Job::Wake { feed }
             | Job::Deliver { feed, .. }
             | Job::Work(Work { feed, .. }) => Some(feed),
-            Job::Resume(lease) | Job::Finalize(lease) => Some(&lease.feed),
+            Job::Resume(token) | Job::Finalize(token) => Some(&token.feed),
             Job::Measure(_) | Job::TickStream { .. } | Job::Count { .. } => None,
         }
     }
@@ -175,7 +145,7 @@ impl Message {
     pub fn run(&self) -> Option<&str> {
         match &self.0 {
             Job::Work(work) => Some(work.run.as_str()),
-            Job::Resume(lease) | Job::Finalize(lease) => Some(lease.run.as_str()),
+            Job::Resume(token) | Job::Finalize(token) => Some(token.run.as_str()),
             _ => None,
         }
     }

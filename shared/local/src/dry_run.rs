@@ -6,8 +6,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use feedflip_core::error::{Error, StoreError};
-use feedflip_engine::ports::{Blobs, StoreResult, Tagged, Write};
-use feedflip_engine::{Dependencies, Engine, holds_objects};
+use feedflip_engine::{Dependencies, Engine};
+use feedflip_store::feed::holds_objects;
+use feedflip_store::ports::{Blobs, StoreResult, Tagged, Write};
 use tempfile::TempDir;
 
 use crate::{Folder, Sqlite};
@@ -33,7 +34,7 @@ pub async fn dry_run(real: Dependencies, feed: &str) -> Result<Engine, Error> {
         metrics: None,
         ..real.clone()
     });
-    engine.adopt(&Engine::new(real), feed).await?;
+    engine.operator.adopt(&Engine::new(real).operator, feed).await?;
     Ok(engine)
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use feedflip_core::error::StoreError;
-use feedflip_engine::ports::{Blobs, StoreResult, Tagged, Write};
+use feedflip_store::ports::{Blobs, StoreResult, Tagged, Write};
 use tokio::sync::Semaphore;
 use walkdir::WalkDir;
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use feedflip_core::error::StoreError;
-use feedflip_engine::ports::{Claims, Keys, StoreResult};
+use feedflip_store::ports::{Claims, Keys, StoreResult};
 use jiff::Timestamp;
 use rusqlite::{Connection, TransactionBehavior, params};
 

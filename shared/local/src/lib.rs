@@ -13,7 +13,7 @@ mod sqlite;
 mod turn;
 
 use feedflip_core::error::StoreError;
-use feedflip_engine::ports::StoreResult;
+use feedflip_store::ports::StoreResult;
 
 pub use self::dry_run::dry_run;
 pub use self::folder::Folder;

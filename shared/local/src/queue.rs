@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use feedflip_core::error::{Error, StoreError};
-use feedflip_engine::ports::{Queue, StoreResult};
+use feedflip_engine::ports::Queue;
 use feedflip_engine::{Dependencies, Engine, Message, Role};
+use feedflip_store::ports::StoreResult;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tracing::warn;
@@ -139,7 +140,7 @@ async fn deliver(
 
 async fn give_up(engine: &Engine, feed: &str, failure: &Failure) {
     if let Failure::Error(reason) = failure
-        && let Err(error) = engine.give_up(feed, reason).await
+        && let Err(error) = engine.operator.give_up(feed, reason).await
     {
         warn!(feed, "{error}");
     }

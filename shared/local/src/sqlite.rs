@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use feedflip_core::error::StoreError;
-use feedflip_engine::ports::{Batches, REPORT_LIFE, State, StateRecord, StoreResult, Write};
+use feedflip_store::ports::{Batches, REPORT_LIFE, State, StateRecord, StoreResult, Write};
 use jiff::Timestamp;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};

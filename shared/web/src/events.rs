@@ -8,7 +8,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use feedflip_core::time::parse_time_or_age;
-use feedflip_engine::CountQuery;
+use feedflip_events::CountQuery;
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use serde_json::json;
@@ -40,7 +40,7 @@ pub(crate) async fn take_in(
         return Err(Refusal::bad_request("the body has no event: send JSON Lines"));
     }
     let _turn = app.intake.lock().await;
-    app.engine.accept_events(&stream, &body).await.map_err(Refusal::unavailable)?;
+    app.engine.streams.intake.accept_events(&stream, &body).await.map_err(Refusal::unavailable)?;
     Ok((StatusCode::ACCEPTED, Json(json!({"stream": stream}))).into_response())
 }
 
@@ -72,6 +72,6 @@ pub(crate) async fn counts(
             _ => {}
         }
     }
-    let counts = app.engine.event_counts(&stream, &count, query).await?;
+    let counts = app.engine.streams.reader.event_counts(&stream, &count, query).await?;
     Ok(reply::lines(counts.map_ok(|count| [to_json(&count), vec![b'\n']].concat()).boxed()))
 }

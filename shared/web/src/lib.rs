@@ -21,7 +21,7 @@ use axum::http::StatusCode;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{get, post};
 use feedflip_core::config::Config;
-use feedflip_engine::{Engine, Reader};
+use feedflip_engine::{CachedReader, Engine};
 use tokio::sync::Mutex;
 use tower_http::compression::predicate::SizeAbove;
 use tower_http::compression::{CompressionLayer, CompressionLevel};
@@ -38,7 +38,7 @@ const BODY_SILENCE: Duration = Duration::from_secs(30);
 
 struct App {
     engine: Engine,
-    reader: Reader,
+    reader: CachedReader,
     config: Mutex<Option<(Arc<Config>, Instant)>>,
     /// Batches are numbered without gaps, so requests that archived at once would only collide.
     intake: Mutex<()>,
@@ -47,7 +47,7 @@ struct App {
 type State = axum::extract::State<Arc<App>>;
 
 pub fn router(engine: Engine, guard: Guard) -> Router {
-    let reader = Reader::new(engine.clone());
+    let reader = CachedReader::new(engine.dependencies());
     let app = Arc::new(App { engine, reader, config: Mutex::default(), intake: Mutex::default() });
     let data = Router::new()
         .route("/status", get(status::all))

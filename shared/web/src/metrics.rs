@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use feedflip_engine::{AlertKind, Condition, Status, StreamStatus};
+use feedflip_engine::Status;
+use feedflip_events::StreamStatus;
+use feedflip_store::monitor::{AlertKind, Condition};
 use serde_json::json;
 
 use crate::State;

@@ -98,7 +98,7 @@ pub(crate) async fn changes(
     let no_start = || Refusal::bad_request("give `since`: the version that you have, or 0");
     let (since, cursor) = (parameters.since.ok_or_else(no_start)?, parameters.cursor()?);
     let after = cursor.as_ref().map(|Cursor(version, id)| (*version, id.as_str()));
-    let (version, changes) = app.engine.changes(&feed, since, after).await?;
+    let (version, changes) = app.engine.reader.changes(&feed, since, after).await?;
     if parameters.limit.is_none() {
         let lines = changes.map_ok(|change| change.to_json_line());
         return Ok(of_version(version, reply::lines(lines.boxed())));

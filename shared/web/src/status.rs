@@ -1,7 +1,8 @@
 //! What is going on: the data behind the status page.
 
 use axum::extract::{Path, Query};
-use feedflip_engine::{Status, StreamStatus};
+use feedflip_engine::Status;
+use feedflip_events::StreamStatus;
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -28,9 +29,11 @@ pub(crate) struct Overview {
 impl App {
     pub(crate) async fn overview(&self) -> Result<Overview> {
         let (config, engine) = (self.config().await?, &self.engine);
-        let feeds = Vec::from_iter(config.feeds.keys().map(|feed| engine.status(feed.as_str())));
-        let streams =
-            Vec::from_iter(config.events.keys().map(|name| engine.stream_status(name.as_str())));
+        let feeds =
+            Vec::from_iter(config.feeds.keys().map(|feed| engine.status.status(feed.as_str())));
+        let streams = Vec::from_iter(
+            config.events.keys().map(|name| engine.streams.reader.stream_status(name.as_str())),
+        );
         Ok(Overview { feeds: try_join_all(feeds).await?, streams: try_join_all(streams).await? })
     }
 }
@@ -54,7 +57,7 @@ pub(crate) async fn runs(
 ) -> Result {
     app.check_feed(&feed).await?;
     let limit = reply::limit(slice.limit, USUAL_LIMIT, MAX_LIMIT)?;
-    Ok(json(&json!({"runs": app.engine.runs(&feed, None, limit).await?})))
+    Ok(json(&json!({"runs": app.engine.status.runs(&feed, None, limit).await?})))
 }
 
 pub(crate) async fn rejects(
@@ -63,7 +66,7 @@ pub(crate) async fn rejects(
     Query(slice): Query<Slice>,
 ) -> Result {
     app.check_feed(&feed).await?;
-    slice.reply("rejects", &app.engine.rejects(&feed).await?)
+    slice.reply("rejects", &app.engine.reader.rejects(&feed).await?)
 }
 
 pub(crate) async fn parked(
@@ -72,10 +75,10 @@ pub(crate) async fn parked(
     Query(slice): Query<Slice>,
 ) -> Result {
     app.config().await?.destination(&feed, &name)?;
-    slice.reply("parked", &app.engine.parked(&feed, &name).await?)
+    slice.reply("parked", &app.engine.destinations.parked(&feed, &name).await?)
 }
 
 pub(crate) async fn why(app: State, Path((feed, id)): Path<(String, String)>) -> Result {
     app.check_feed(&feed).await?;
-    Ok(json(&app.engine.why(&feed, &id).await?))
+    Ok(json(&app.engine.reader.why(&feed, &id).await?))
 }

@@ -9,11 +9,14 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use feedflip_core::config::AlertsConfig;
 use feedflip_core::error::{Error, StoreError};
-use feedflip_engine::ports::{
-    Alerts, Batches, Blobs, Claims, Clock, Keys, Metrics, Queue, Random, State, StateRecord,
-    StoreResult, Tagged, Write,
+use feedflip_engine::ports::Queue;
+use feedflip_engine::{Dependencies, Engine, Message, Tuning};
+use feedflip_store::configs::ConfigSource;
+use feedflip_store::monitor::{Alert, Sample};
+use feedflip_store::ports::{
+    Alerts, Batches, Blobs, Claims, Clock, Keys, Metrics, Random, State, StateRecord, StoreResult,
+    Tagged, Write,
 };
-use feedflip_engine::{Alert, ConfigSource, Dependencies, Engine, Message, Sample, Tuning};
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::{Notify, Semaphore};
 

@@ -257,14 +257,16 @@ impl Script {
             world.post(&Message::tick(world.now()));
             world.settle().await;
         }
-        let status = self.calmly(async |engine| engine.destination(FEED, PORTAL).await).await;
+        let status =
+            self.calmly(async |engine| engine.destinations.destination(FEED, PORTAL).await).await;
         assert!(status.up_to_date && !status.sending, "the delivery is not over: {status:?}");
         let config = self.calmly(async |engine| engine.config().await).await;
         let filter = json!(config.feeds[FEED].destinations[PORTAL].filter);
         let mut wanted = world.audit().model.objects.clone();
         wanted.retain(|_, object| filter != format!("price != {}", object["price"]));
         let refused = Vec::from_iter(wanted.extract_if(.., |_, object| is_refused(object)));
-        let parked = self.calmly(async |engine| engine.parked(FEED, PORTAL).await).await;
+        let parked =
+            self.calmly(async |engine| engine.destinations.parked(FEED, PORTAL).await).await;
         let parked = BTreeSet::from_iter(parked.into_iter().map(|parked| parked.id));
         assert_eq!(
             parked,
@@ -283,14 +285,14 @@ impl Script {
         self.homes.values_mut().for_each(|home| home["price"] = 20.into());
         self.publish_edition();
         self.calmly(async |engine| engine.push_config(&config(&world, "full", 1)).await).await;
-        self.calmly(async |engine| engine.unpause(FEED).await).await;
+        self.calmly(async |engine| engine.operator.unpause(FEED).await).await;
         for _ in 0..5 {
             tokio::time::sleep(Duration::from_secs(600)).await;
             world.post(&Message::tick(world.now()));
             world.settle().await;
         }
         if world.item()["held"].is_object() {
-            self.calmly(async |engine| engine.approve(FEED, None).await).await;
+            self.calmly(async |engine| engine.operator.approve(FEED, None).await).await;
             world.settle().await;
         }
 
@@ -306,11 +308,12 @@ impl Script {
         assert_eq!(item["watch"]["raised"], alerts, "an alert is lost");
         let runs = item["runs"].as_u64().unwrap_or_default() as usize - world.audit().compactions;
         assert_eq!(runs, world.shared().measured_runs.len(), "a run has no metrics");
-        let reports = self.calmly(async |engine| engine.runs(FEED, None, usize::MAX).await).await;
+        let reports =
+            self.calmly(async |engine| engine.status.runs(FEED, None, usize::MAX).await).await;
         assert_eq!(runs, reports.len(), "a run has no report");
 
-        self.calmly(async |engine| engine.collect_garbage(FEED, Duration::ZERO).await).await;
-        let verified = self.calmly(async |engine| engine.verify(FEED).await).await;
+        self.calmly(async |engine| engine.upkeep.collect_garbage(FEED, Duration::ZERO).await).await;
+        let verified = self.calmly(async |engine| engine.upkeep.verify(FEED).await).await;
         let stored =
             world.memory.contents().files.keys().filter(|key| key.contains("/versions/")).count();
         assert_eq!(
@@ -325,21 +328,26 @@ async fn carry_out(engine: &Engine, command: Command, world: &World) -> Result<(
     match command {
         Command::Sync(options) => engine.request_run(FEED, options).await.map(drop),
         Command::Deliver(options) => {
-            engine.set_delivery_options(FEED, PORTAL, options).await?;
-            engine.request_delivery(FEED, PORTAL).await
+            engine.delivery.set_delivery_options(FEED, PORTAL, options).await?;
+            engine.delivery.request_delivery(FEED, PORTAL).await
         }
-        Command::Approve => engine.approve(FEED, None).await.map(drop),
-        Command::Discard => engine.discard(FEED, None).await.map(drop),
-        Command::Pause => engine.pause(FEED).await,
-        Command::Unpause => engine.unpause(FEED).await,
-        Command::Collect => engine.collect_garbage(FEED, Duration::ZERO).await.map(drop),
-        Command::Recover => engine.recover(FEED).await.map(drop),
+        Command::Approve => engine.operator.approve(FEED, None).await.map(drop),
+        Command::Discard => engine.operator.discard(FEED, None).await.map(drop),
+        Command::Pause => engine.operator.pause(FEED).await,
+        Command::Unpause => engine.operator.unpause(FEED).await,
+        Command::Collect => engine.upkeep.collect_garbage(FEED, Duration::ZERO).await.map(drop),
+        Command::Recover => engine.recovery.recover(FEED).await.map(drop),
         Command::Export(version) => {
             let parse = |object: Object| {
                 (object.id, serde_json::from_slice(&object.json).expect("an object"))
             };
-            let exported =
-                engine.export(FEED, Some(version)).await?.map_ok(parse).try_collect().await?;
+            let exported = engine
+                .reader
+                .export(FEED, Some(version))
+                .await?
+                .map_ok(parse)
+                .try_collect()
+                .await?;
             world.audit().check_export(version, &exported);
             world.see(CoveragePoint::Exported);
             Ok(())
@@ -349,7 +357,7 @@ async fn carry_out(engine: &Engine, command: Command, world: &World) -> Result<(
         }
         Command::Rollback(version) => {
             let was_kept = world.item()["oldest_kept"].as_u64() <= Some(version);
-            let result = engine.rollback(FEED, version).await;
+            let result = engine.operator.rollback(FEED, version).await;
             let is_collecting = world.shared().collections > 0;
             match &result {
                 Ok(_) if is_collecting => world.see(CoveragePoint::RollbackWhileGcStalls),

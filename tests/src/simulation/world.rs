@@ -18,7 +18,7 @@ use super::Summary;
 use super::actor::Actor;
 use super::audit::Audit;
 use super::portal::Listings;
-use crate::memory::Memory;
+use feedflip_store::memory::Memory;
 
 pub const FEED: &str = "homes";
 const MAX_DELIVERIES: u32 = 5;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use feedflip_aws::{Bucket, Table, TableKeys};
-use feedflip_engine::ports::{Batches, Blobs, Claim, Claims, Keys, State, StateRecord, Write};
 use feedflip_local::{Folder, Sqlite, SqliteKeys};
-use feedflip_tests::memory::Memory;
+use feedflip_store::memory::Memory;
+use feedflip_store::ports::{Batches, Blobs, Claim, Claims, Keys, State, StateRecord, Write};
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 

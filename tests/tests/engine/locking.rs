@@ -1,6 +1,7 @@
 //! Who gets the lock, and what the write that frees it does.
 
-use feedflip_engine::{AlertKind, Outcome, RunOptions};
+use feedflip_engine::{Outcome, RunOptions};
+use feedflip_store::monitor::AlertKind;
 
 use crate::rig::{FEED, Rig, assert_has, homes};
 
@@ -16,7 +17,7 @@ async fn stall(rig: &Rig, options: RunOptions) -> u64 {
 }
 
 async fn conditions(rig: &Rig) -> Vec<AlertKind> {
-    rig.engine.status(FEED).await.unwrap().conditions.into_keys().collect()
+    rig.engine.status.status(FEED).await.unwrap().conditions.into_keys().collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -30,7 +31,7 @@ async fn a_live_run_makes_others_skip_until_its_lease_has_run_out() {
     let report = rig.sync_with(PLAIN).await;
     assert_eq!((report.outcome, report.resumed), (Outcome::Published, true));
     assert_eq!(report, rig.report_of(first).await);
-    assert_eq!(rig.engine.status(FEED).await.unwrap().skipped, 1);
+    assert_eq!(rig.engine.status.status(FEED).await.unwrap().skipped, 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -86,7 +87,7 @@ async fn a_repeated_request_or_tick_starts_nothing() {
         rig.tick().await;
         assert_eq!(rig.item()["runs"], runs);
     }
-    rig.engine.pause(FEED).await.unwrap();
+    rig.engine.operator.pause(FEED).await.unwrap();
     rig.pass_hours(1);
     rig.tick().await;
     assert_eq!(rig.item()["runs"], 3);
@@ -101,7 +102,7 @@ async fn a_delta_leaves_a_full_scans_hold_and_a_full_scan_clears_it() {
     let held = rig.sync_with(FULL).await.run;
     assert_eq!(rig.sync(&homes(2, 1)).await.warnings, [""; 0]);
     assert_has(rig.sync(&homes(30, 0)).await.reason, "cannot wait for approval");
-    assert_eq!(rig.engine.status(FEED).await.unwrap().held.map(|held| held.run), held);
+    assert_eq!(rig.engine.status.status(FEED).await.unwrap().held.map(|held| held.run), held);
     assert_eq!(conditions(&rig).await, [AlertKind::Held, AlertKind::DeltaDropped]);
     rig.feed(&homes(30, 1));
     rig.sync_with(FULL).await;

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use feedflip_core::error::Error;
-use feedflip_engine::ports::{AppliedFile, StateRecord};
-use feedflip_engine::{DeliveryOptions, Outcome, Reader, RunKind};
+use feedflip_engine::{CachedReader, DeliveryOptions, Outcome, RunKind};
+use feedflip_store::feed::AppliedFile;
+use feedflip_store::ports::StateRecord;
 use serde_json::json;
 
 use crate::rig::{FEED, MIRROR, PORTAL, Rig, assert_has, homes};
@@ -47,19 +48,23 @@ async fn three_days(keys: &str) -> (Rig, Vec<Backup>) {
 async fn assert_all_writers_stop(rig: &Rig) {
     let (engine, files) = (&rig.engine, rig.memory.contents().files.clone());
     let errors = [
-        engine.collect_garbage(FEED, Duration::ZERO).await.err(),
-        engine.compact_all(FEED).await.err(),
-        engine.approve(FEED, None).await.err(),
-        engine.discard(FEED, None).await.err(),
-        engine.rollback(FEED, 1).await.err(),
-        engine.pause(FEED).await.err(),
-        engine.unpause(FEED).await.err(),
-        engine.set_delivery_options(FEED, "portal", DeliveryOptions::default()).await.err(),
+        engine.upkeep.collect_garbage(FEED, Duration::ZERO).await.err(),
+        engine.upkeep.compact_all(FEED).await.err(),
+        engine.operator.approve(FEED, None).await.err(),
+        engine.operator.discard(FEED, None).await.err(),
+        engine.operator.rollback(FEED, 1).await.err(),
+        engine.operator.pause(FEED).await.err(),
+        engine.operator.unpause(FEED).await.err(),
+        engine
+            .delivery
+            .set_delivery_options(FEED, "portal", DeliveryOptions::default())
+            .await
+            .err(),
     ];
     for error in errors {
         assert_has(error, "feedflip recover homes");
     }
-    assert_has(engine.verify(FEED).await.unwrap().damage, "feedflip recover homes");
+    assert_has(engine.upkeep.verify(FEED).await.unwrap().damage, "feedflip recover homes");
     let report = rig.sync(&homes(20, 9)).await;
     assert_eq!(report.outcome, Outcome::Failed);
     assert_has(report.reason, "feedflip recover homes");
@@ -68,7 +73,7 @@ async fn assert_all_writers_stop(rig: &Rig) {
 
 /// Recovers, and checks that the feed goes on from `version`, which has this `price`.
 async fn recover_and_go_on(rig: &Rig, version: u64, price: u32) -> Vec<String> {
-    let report = rig.engine.recover(FEED).await.unwrap();
+    let report = rig.engine.recovery.recover(FEED).await.unwrap();
     rig.drain().await;
     assert_eq!(
         (report.kind, report.version, report.counts.total),
@@ -95,7 +100,7 @@ async fn a_lost_or_older_state_is_rebuilt_with_the_history() {
         assert_all_writers_stop(&rig).await;
         recover_and_go_on(&rig, 3, 3).await;
         assert_eq!(rig.version(Some(1)).await, homes(20, 1));
-        assert!(rig.engine.changes(FEED, 0, None).await.is_ok());
+        assert!(rig.engine.reader.changes(FEED, 0, None).await.is_ok());
     }
 }
 
@@ -107,9 +112,9 @@ async fn a_state_that_knows_of_no_collection_is_told_what_is_left() {
                 .await;
         rig.collect_and_verify().await;
         backups[0].restore_state(&rig);
-        rig.engine.recover(FEED).await.unwrap();
-        assert_eq!(rig.engine.status(FEED).await.unwrap().oldest_kept, Some(2));
-        assert_eq!(rig.engine.verify(FEED).await.unwrap().damage, [""; 0]);
+        rig.engine.recovery.recover(FEED).await.unwrap();
+        assert_eq!(rig.engine.status.status(FEED).await.unwrap().oldest_kept, Some(2));
+        assert_eq!(rig.engine.upkeep.verify(FEED).await.unwrap().damage, [""; 0]);
     }
 }
 
@@ -119,7 +124,7 @@ async fn older_files_are_published_under_a_number_that_follows_none() {
     backups[1].restore_files(&rig);
     assert_all_writers_stop(&rig).await;
     assert_has(recover_and_go_on(&rig, 5, 1).await, "version 3 is lost");
-    assert!(matches!(rig.engine.changes(FEED, 3, None).await, Err(Error::NotKept(_))));
+    assert!(matches!(rig.engine.reader.changes(FEED, 3, None).await, Err(Error::NotKept(_))));
 }
 
 #[tokio::test(start_paused = true)]
@@ -155,7 +160,7 @@ async fn a_run_that_was_held_is_not_published() {
 async fn without_any_files_the_feed_is_loaded_anew_and_nothing_empty_is_published() {
     let (rig, backups) = three_days("").await;
     backups[0].restore_files(&rig);
-    assert_has(rig.engine.recover(FEED).await.unwrap().warnings, "no version is left");
+    assert_has(rig.engine.recovery.recover(FEED).await.unwrap().warnings, "no version is left");
     assert_eq!(rig.keys("current.json"), [""; 0]);
     assert_eq!(rig.sync(&homes(20, 9)).await.version, Some(5));
     assert_eq!(rig.published().await, homes(20, 9));
@@ -168,7 +173,7 @@ async fn damage_that_every_version_shares_is_left_to_a_repair() {
     rig.sync(&homes(20, 1)).await;
     let object = rig.keys("/objects/").remove(0);
     rig.memory.contents().files.remove(&object);
-    let report = rig.engine.recover(FEED).await.unwrap();
+    let report = rig.engine.recovery.recover(FEED).await.unwrap();
     assert_eq!((report.outcome, report.version), (Outcome::Unchanged, Some(1)));
     assert_has(report.warnings, "sync homes --repair");
 }
@@ -178,10 +183,10 @@ async fn where_all_agrees_nothing_changes_and_a_hold_stays() {
     let (rig, _) = three_days("").await;
     rig.sync(&homes(2, 3)).await;
     let files = rig.memory.contents().files.clone();
-    let report = rig.engine.recover(FEED).await.unwrap();
+    let report = rig.engine.recovery.recover(FEED).await.unwrap();
     assert_eq!((report.outcome, report.warnings), (Outcome::Unchanged, vec![]));
     assert_eq!(rig.memory.contents().files, files);
-    assert_eq!(rig.engine.approve(FEED, None).await.unwrap().version, Some(4));
+    assert_eq!(rig.engine.operator.approve(FEED, None).await.unwrap().version, Some(4));
 }
 
 #[tokio::test(start_paused = true)]
@@ -190,6 +195,7 @@ async fn a_destination_is_sent_nothing_from_an_older_state_and_all_once_its_file
     let feed = |price| [homes(3, price), vec![json!({"id": "refused", "price": price})]].concat();
     rig.sync(&feed(1)).await;
     rig.engine
+        .delivery
         .set_delivery_options(FEED, "portal", DeliveryOptions { all: true, retry_parked: false })
         .await
         .unwrap();
@@ -199,11 +205,11 @@ async fn a_destination_is_sent_nothing_from_an_older_state_and_all_once_its_file
     }
     backup.restore_state(&rig);
     rig.outside().requests.clear();
-    assert_has(rig.engine.deliver(FEED, "portal").await, "feedflip recover homes");
+    assert_has(rig.engine.delivery.deliver(FEED, "portal").await, "feedflip recover homes");
     assert_eq!(rig.outside().requests.len(), 0);
 
     assert_has(
-        rig.engine.recover(FEED).await.unwrap().warnings,
+        rig.engine.recovery.recover(FEED).await.unwrap().warnings,
         "what portal was still owed is lost",
     );
     rig.drain().await;
@@ -241,14 +247,14 @@ async fn a_damaged_list_beside_the_index_costs_no_object() {
         let key = rig.keys(list).remove(0);
         rig.memory.contents().files.insert(key, "damaged".into());
 
-        let report = rig.engine.recover(FEED).await.unwrap();
+        let report = rig.engine.recovery.recover(FEED).await.unwrap();
         rig.drain().await;
         assert_eq!(report.version, Some(version), "{list}");
         assert_has(report.warnings, warning);
         rig.collect_and_verify().await;
         assert_eq!(rig.published().await, homes(20, 1));
         assert_eq!(rig.sync(&feed).await.outcome, Outcome::Unchanged);
-        assert_eq!(rig.engine.rejects(FEED).await.unwrap().len(), 1);
+        assert_eq!(rig.engine.reader.rejects(FEED).await.unwrap().len(), 1);
     }
 }
 
@@ -259,8 +265,8 @@ async fn a_hold_and_rejects_whose_files_are_gone_are_forgotten() {
     assert_eq!(rig.sync(&homes(2, 3)).await.outcome, Outcome::Held);
     assert_eq!(rig.sync(&[json!({"id": "bad"})]).await.outcome, Outcome::Failed);
     backup.restore_files(&rig);
-    rig.engine.recover(FEED).await.unwrap();
-    assert_eq!(rig.engine.rejects(FEED).await.unwrap(), []);
+    rig.engine.recovery.recover(FEED).await.unwrap();
+    assert_eq!(rig.engine.reader.rejects(FEED).await.unwrap(), []);
     assert!(rig.item()["held"].is_null());
     rig.collect_and_verify().await;
 }
@@ -274,7 +280,10 @@ async fn a_damaged_manifest_costs_its_own_version_only() {
     }
     let newest = rig.document(MIRROR)["manifest"].as_str().unwrap().to_owned();
     rig.memory.contents().files.insert(newest, "{".into());
-    assert_has(rig.engine.recover(FEED).await.unwrap().warnings, "the content of version 2");
+    assert_has(
+        rig.engine.recovery.recover(FEED).await.unwrap().warnings,
+        "the content of version 2",
+    );
     assert_eq!(rig.published().await, homes(20, 2));
 }
 
@@ -282,16 +291,16 @@ async fn a_damaged_manifest_costs_its_own_version_only() {
 async fn to_readers_a_lost_state_is_no_empty_feed() {
     let (rig, backups) = three_days("").await;
     backups[0].restore_state(&rig);
-    let (engine, reader) = (&rig.engine, Reader::new(rig.engine.clone()));
+    let (engine, reader) = (&rig.engine, CachedReader::new(rig.engine.dependencies()));
     let errors = [
-        engine.changes(FEED, 0, None).await.err(),
-        engine.export(FEED, None).await.err(),
-        engine.why(FEED, "h01").await.err(),
+        engine.reader.changes(FEED, 0, None).await.err(),
+        engine.reader.export(FEED, None).await.err(),
+        engine.reader.why(FEED, "h01").await.err(),
         reader.get(FEED, "h01", None).await.err(),
     ];
     for error in errors {
         assert!(matches!(error, Some(Error::Damaged { .. })), "{error:?}");
         assert_has(error, "feedflip recover homes");
     }
-    assert_has(engine.status(FEED).await.unwrap().conditions, "feedflip recover homes");
+    assert_has(engine.status.status(FEED).await.unwrap().conditions, "feedflip recover homes");
 }

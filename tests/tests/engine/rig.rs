@@ -9,13 +9,15 @@ use feedflip_core::config::{Bundle, Destination, FeedConfig};
 use feedflip_core::error::{SinkError, SourceError};
 use feedflip_core::record::{Detail, Object, Position, Record};
 use feedflip_engine::ports::{
-    Applied, Chunk, Clock, Portal, Queue, Random, Reply, Request, Scan, ScanRequest, Sinks,
-    Sources, StoreResult,
+    Chunk, Portal, Queue, Reply, Request, Scan, ScanRequest, Sinks, Sources,
 };
 use feedflip_engine::{
-    ConfigSource, Dependencies, Engine, Following, Message, RateLimiter, Report, RunOptions, Tuning,
+    Dependencies, Engine, Following, Message, RateLimiter, Report, RunOptions, Tuning,
 };
-use feedflip_tests::memory::Memory;
+use feedflip_store::configs::ConfigSource;
+use feedflip_store::feed::Applied;
+use feedflip_store::memory::Memory;
+use feedflip_store::ports::{Clock, Random, StoreResult};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use jiff::{SignedDuration, Timestamp};
@@ -131,7 +133,7 @@ impl Rig {
     }
 
     pub async fn report_of(&self, request: u64) -> Report {
-        match self.engine.follow(FEED, request).await.unwrap() {
+        match self.engine.status.follow(FEED, request).await.unwrap() {
             Following::Ended(report) => *report,
             other => panic!("the run has not ended: {other:?}"),
         }
@@ -159,15 +161,15 @@ impl Rig {
     }
 
     pub async fn version(&self, version: Option<u64>) -> Vec<Value> {
-        let objects = self.engine.export(FEED, version).await.unwrap();
+        let objects = self.engine.reader.export(FEED, version).await.unwrap();
         let parse = |object: Object| serde_json::from_slice::<Value>(&object.json).unwrap();
         objects.map_ok(parse).try_collect().await.unwrap()
     }
 
     /// Collects garbage without any grace, and checks that just what is needed is left.
     pub async fn collect_and_verify(&self) {
-        self.engine.collect_garbage(FEED, Duration::ZERO).await.unwrap();
-        let verified = self.engine.verify(FEED).await.unwrap();
+        self.engine.upkeep.collect_garbage(FEED, Duration::ZERO).await.unwrap();
+        let verified = self.engine.upkeep.verify(FEED).await.unwrap();
         assert_eq!(
             (verified.damage, verified.checked),
             (vec![], self.keys("/versions/").len() as u64)

@@ -95,7 +95,7 @@ async fn after_any_change_of_rules_a_full_run_publishes_what_a_first_load_would(
                 }
             }
             rig.feed(&homes);
-            let mut last_good = if rig.engine.status(FEED).await.unwrap().version.is_some() {
+            let mut last_good = if rig.engine.status.status(FEED).await.unwrap().version.is_some() {
                 by_id(&rig).await
             } else {
                 BTreeMap::new()
@@ -110,8 +110,14 @@ async fn after_any_change_of_rules_a_full_run_publishes_what_a_first_load_would(
             {
                 assert_eq!(actual[id].pointer(&pointer(path)), None, "{id} in {context}");
             }
-            for id in
-                rig.engine.rejects(FEED).await.unwrap().into_iter().flat_map(|reject| reject.id)
+            for id in rig
+                .engine
+                .reader
+                .rejects(FEED)
+                .await
+                .unwrap()
+                .into_iter()
+                .flat_map(|reject| reject.id)
             {
                 let price = |object: Value| object["price"].clone();
                 let kept = actual.remove(&id).map(price);
@@ -201,5 +207,5 @@ async fn whatever_publishes_objects_that_omit_has_not_reached_says_so() {
     assert_has(rig.sync(&homes(1, 1)).await.warnings, warning);
     rig.feed(&homes(3, 1));
     assert_eq!(rig.sync_with(FULL).await.warnings, [""; 0]);
-    assert_has(rig.engine.rollback(FEED, 1).await.unwrap().warnings, warning);
+    assert_has(rig.engine.operator.rollback(FEED, 1).await.unwrap().warnings, warning);
 }

@@ -1,7 +1,8 @@
 //! Scans that are short, stale or odd, and clocks that are wrong.
 
-use feedflip_engine::ports::{Applied, AppliedFile};
-use feedflip_engine::{AlertKind, Dependencies, Engine, Outcome, Role, RunOptions};
+use feedflip_engine::{Dependencies, Engine, Outcome, Role, RunOptions};
+use feedflip_store::feed::{Applied, AppliedFile};
+use feedflip_store::monitor::AlertKind;
 use serde_json::{Value, json};
 
 use crate::rig::{FEED, MIRROR, Rig, assert_has, homes};
@@ -108,7 +109,7 @@ async fn one_tick_with_the_clock_a_year_ahead_stops_neither_sweeps_nor_the_stale
         rig.pass_hours(1);
         rig.tick().await;
         assert!(rig.outside().asked_since.is_some());
-        let conditions = rig.engine.status(FEED).await.unwrap().conditions;
+        let conditions = rig.engine.status.status(FEED).await.unwrap().conditions;
         assert_eq!(conditions.contains_key(&AlertKind::Stale), is_stale);
     }
 }
@@ -125,7 +126,7 @@ async fn junk_is_counted_exactly_and_listed_up_to_a_limit() {
         (10_034, 10_005, 30)
     );
     assert_has(report.warnings, "10005 records could not be read");
-    assert_eq!(rig.engine.rejects(FEED).await.unwrap().len(), 10_000);
+    assert_eq!(rig.engine.reader.rejects(FEED).await.unwrap().len(), 10_000);
 }
 
 #[tokio::test(start_paused = true)]
@@ -147,10 +148,10 @@ async fn the_rejects_of_a_run_that_rejected_everything_are_listed_until_one_succ
     let rig = Rig::new("rules = [{ check = 'price > 0' }]").await;
     assert_eq!(rig.sync(&homes(3, 0)).await.outcome, Outcome::Failed);
     rig.collect_and_verify().await;
-    assert_eq!(rig.engine.rejects(FEED).await.unwrap().len(), 3);
-    assert!(rig.engine.why(FEED, "h01").await.unwrap().rejection.is_some());
+    assert_eq!(rig.engine.reader.rejects(FEED).await.unwrap().len(), 3);
+    assert!(rig.engine.reader.why(FEED, "h01").await.unwrap().rejection.is_some());
     rig.sync(&homes(3, 1)).await;
-    assert_eq!(rig.engine.rejects(FEED).await.unwrap(), []);
+    assert_eq!(rig.engine.reader.rejects(FEED).await.unwrap(), []);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 //! A stream whose keys, state or archive are lost or damaged, or whose clock jumps.
 
 use feedflip_core::error::Error;
-use feedflip_engine::{CountQuery, Verdicts};
+use feedflip_events::{CountQuery, Verdicts};
 use futures::TryStreamExt;
 use serde_json::json;
 
@@ -18,12 +18,19 @@ const FIRST_BATCH: &str = "events/views/archive/000000000001.jsonl";
 
 async fn send(rig: &Rig, id: &str) -> Result<Verdicts, Error> {
     let event = json!({"id": id, "at": rig.now()}).to_string();
-    let batch = rig.engine.archive_events("views", rig.now(), event.as_bytes()).await?;
-    rig.engine.count_through("views", batch).await
+    let batch =
+        rig.engine.streams.intake.archive_events("views", rig.now(), event.as_bytes()).await?;
+    rig.engine.streams.counter.count_through("views", batch).await
 }
 
 async fn counts(rig: &Rig) -> Vec<u64> {
-    let counts = rig.engine.event_counts("views", "all", CountQuery::default()).await.unwrap();
+    let counts = rig
+        .engine
+        .streams
+        .reader
+        .event_counts("views", "all", CountQuery::default())
+        .await
+        .unwrap();
     counts.map_ok(|count| count.value).try_collect().await.unwrap()
 }
 
@@ -52,9 +59,9 @@ async fn without_its_keys_a_stream_counts_nothing_until_a_recount() {
     assert!(!is_duplicate(&rig, "a").await);
     rig.memory.contents().keys.clear();
     assert_has(send(&rig, "a").await, "feedflip events recount views");
-    assert_eq!(rig.engine.recount("views", false).await.unwrap().batches, 2);
+    assert_eq!(rig.engine.streams.recounter.recount("views", false).await.unwrap().batches, 2);
     assert!(!is_duplicate(&rig, "b").await);
-    let totals = rig.engine.stream_status("views").await.unwrap().totals;
+    let totals = rig.engine.streams.reader.stream_status("views").await.unwrap().totals;
     assert_eq!((totals.accepted, totals.duplicates), (2, 1));
 }
 
@@ -66,7 +73,7 @@ async fn without_its_state_a_stream_counts_its_archive_anew() {
     }
     rig.memory.contents().items.clear();
     assert!(is_duplicate(&rig, "b").await);
-    let totals = rig.engine.stream_status("views").await.unwrap().totals;
+    let totals = rig.engine.streams.reader.stream_status("views").await.unwrap().totals;
     assert_eq!((totals.accepted, totals.duplicates), (2, 2));
 }
 
@@ -86,7 +93,7 @@ async fn without_its_state_a_stream_keeps_the_counts_of_days_that_have_left_the_
     assert_eq!(rig.keys(FIRST_BATCH).len(), 0);
     send(&rig, "not folded yet").await.unwrap();
     rig.memory.contents().items.clear();
-    rig.engine.recount("views", false).await.unwrap();
+    rig.engine.streams.recounter.recount("views", false).await.unwrap();
     tick_for(4).await;
     assert_eq!(counts(&rig).await, [1; 6]);
 }
@@ -98,14 +105,14 @@ async fn a_damaged_batch_ends_a_recount_by_name_and_can_be_given_up() {
         send(&rig, id).await.unwrap();
     }
     rig.memory.contents().files.insert(FIRST_BATCH.into(), "{\"for".into());
-    let error = rig.engine.recount("views", false).await.unwrap_err().to_string();
+    let error = rig.engine.streams.recounter.recount("views", false).await.unwrap_err().to_string();
     assert!(error.starts_with(FIRST_BATCH) && error.ends_with("the word `lost`"), "{error}");
     rig.tick().await;
-    let status = rig.engine.stream_status("views").await.unwrap();
+    let status = rig.engine.streams.reader.stream_status("views").await.unwrap();
     assert_eq!((status.recounting, status.conditions.len()), (None, 0));
 
     rig.memory.contents().files.insert(FIRST_BATCH.into(), "lost\n".into());
-    rig.engine.recount("views", false).await.unwrap();
+    rig.engine.streams.recounter.recount("views", false).await.unwrap();
     assert_eq!([is_duplicate(&rig, "a").await, is_duplicate(&rig, "b").await], [false, true]);
 }
 
@@ -117,11 +124,11 @@ async fn the_counts_are_whole_again_as_soon_as_a_recount_or_a_tick_has_ended() {
     }
     let tally = rig.keys("/tallies/").remove(0);
     rig.memory.contents().files.insert(tally, "{".into());
-    rig.engine.recount("views", false).await.unwrap();
+    rig.engine.streams.recounter.recount("views", false).await.unwrap();
     assert_eq!(counts(&rig).await, [2]);
 
     rig.memory.contents().items.clear();
-    rig.engine.recount("views", false).await.unwrap();
+    rig.engine.streams.recounter.recount("views", false).await.unwrap();
     assert_eq!(counts(&rig).await, [2]);
 
     rig.memory.contents().items.clear();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use feedflip_core::config::MAX_EVENT_BYTES;
-use feedflip_engine::Verdicts;
+use feedflip_events::Verdicts;
 use feedflip_local::{Dispatcher, Failure};
 use jiff::Timestamp;
 use tokio::sync::mpsc;
@@ -35,7 +35,7 @@ impl OnStream {
         let file = file.filter(|file| *file != Path::new("-"));
         self.warn_if_outdated().await?;
         if received.is_some()
-            && received < self.engine.stream_status(&self.stream).await?.keys_since
+            && received < self.engine.streams.reader.stream_status(&self.stream).await?.keys_since
         {
             warn!(
                 stream = self.stream,
@@ -70,8 +70,13 @@ impl OnStream {
         {
             let count = async {
                 let received = received.unwrap_or_else(Timestamp::now);
-                let batch = self.engine.archive_events(&self.stream, received, &events).await?;
-                self.engine.count_through(&self.stream, batch).await
+                let batch = self
+                    .engine
+                    .streams
+                    .intake
+                    .archive_events(&self.stream, received, &events)
+                    .await?;
+                self.engine.streams.counter.count_through(&self.stream, batch).await
             };
             verdicts += count.await.with_context(|| {
                 format!(

@@ -53,18 +53,27 @@ impl OnStream {
         let Site { engine, dependencies, config, dispatcher, .. } =
             Site::open(global, None, access).await?;
         let config = config.stream(&on.stream)?.clone();
-        Ok(Self { engine, dispatcher, tuning: dependencies.tuning, stream: on.stream, config, output })
+        Ok(Self {
+            engine,
+            dispatcher,
+            tuning: dependencies.tuning,
+            stream: on.stream,
+            config,
+            output,
+        })
     }
 
     async fn warn_if_outdated(&self) -> Result<()> {
-        if let Some(outdated) = self.engine.stream_status(&self.stream).await?.outdated {
+        if let Some(outdated) =
+            self.engine.streams.reader.stream_status(&self.stream).await?.outdated
+        {
             warn!(stream = self.stream, "{outdated}");
         }
         Ok(())
     }
 
     async fn recount(self, includes_late: bool) -> Result<()> {
-        let recounted = self.engine.recount(&self.stream, includes_late).await?;
+        let recounted = self.engine.streams.recounter.recount(&self.stream, includes_late).await?;
         if let Some(before) = recounted.kept_before {
             warn!(
                 stream = self.stream,

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use anyhow::Result;
 use feedflip_core::config::ConfigError;
 use feedflip_core::time::parse_time_or_age;
-use feedflip_engine::{CountQuery, PeriodCount, SetAside, StreamStatus, Verdict};
+use feedflip_events::{CountQuery, PeriodCount, SetAside, StreamStatus, Verdict};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
@@ -25,7 +25,8 @@ impl OnStream {
         };
         let query =
             CountQuery { since: time(args.since)?, until: time(args.until)?, key: args.key };
-        let mut counts = self.engine.event_counts(&self.stream, &args.count, query).await?;
+        let mut counts =
+            self.engine.streams.reader.event_counts(&self.stream, &args.count, query).await?;
         self.warn_if_outdated().await?;
         let (mut out, mut is_empty) = (BufWriter::new(io::stdout()), true);
         while let Some(count) = counts.try_next().await? {
@@ -47,8 +48,10 @@ impl OnStream {
     }
 
     pub(super) async fn late(self) -> Result<()> {
-        let (mut events, mut out) =
-            (self.engine.events_set_aside(&self.stream).await?, BufWriter::new(io::stdout()));
+        let (mut events, mut out) = (
+            self.engine.streams.reader.events_set_aside(&self.stream).await?,
+            BufWriter::new(io::stdout()),
+        );
         while let Some(aside) = events.try_next().await? {
             if !is_invalid(&aside) {
                 writeln!(out, "{}", aside.event)?;
@@ -58,7 +61,8 @@ impl OnStream {
     }
 
     pub(super) async fn invalid(self) -> Result<()> {
-        let (mut events, mut is_empty) = (self.engine.events_set_aside(&self.stream).await?, true);
+        let (mut events, mut is_empty) =
+            (self.engine.streams.reader.events_set_aside(&self.stream).await?, true);
         while let Some(aside) = events.try_next().await? {
             if !is_invalid(&aside) {
                 continue;
@@ -73,7 +77,7 @@ impl OnStream {
     }
 
     pub(super) async fn status(self) -> Result<()> {
-        self.output.print(&self.engine.stream_status(&self.stream).await?, describe)
+        self.output.print(&self.engine.streams.reader.stream_status(&self.stream).await?, describe)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader};
 
 use feedflip_core::error::SourceError;
-use feedflip_engine::ports::{Applied, AppliedFile};
+use feedflip_store::feed::{Applied, AppliedFile};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::cloud::Listed;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use feedflip_core::config::Files;
 use feedflip_core::error::SourceError;
 use feedflip_core::record::Position;
-use feedflip_engine::ports::{Applied, AppliedFile, Chunk, Dropped, Scan};
+use feedflip_engine::ports::{Chunk, Dropped, Scan};
+use feedflip_store::feed::{Applied, AppliedFile};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use feedflip_core::config::FeedConfig;
 use feedflip_core::record::Path;
 use feedflip_core::text::{count, sample};
+use feedflip_store::feed::MAX_LISTED_REJECTS;
 use serde::{Deserialize, Serialize};
-
-use crate::store::MAX_LISTED_REJECTS;
 
 /// A delta may well bring an object twice. From this many on, that is its source's habit.
 const MANY_CONFLICTS: u64 = 10;

@@ -2,14 +2,13 @@
 
 use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
+use feedflip_store::feed::{EntryState, FeedFiles, Index, Row, Shard, Table};
 use futures::TryStreamExt;
 use hashbrown::HashTable;
 use itertools::Itertools;
 
-use crate::store::{EntryState, Files, Index, Row, Shard, Table};
-
 pub(super) struct BaseIndex<'a> {
-    files: Files<'a>,
+    files: &'a FeedFiles,
     index: &'a Index,
     /// One for each shard, newest layer first. Rows are numbered on through them.
     parts: Vec<Part<'a>>,
@@ -31,7 +30,7 @@ struct Whole {
 }
 
 impl<'a> BaseIndex<'a> {
-    pub fn new(files: Files<'a>, index: &'a Index) -> Self {
+    pub fn new(files: &'a FeedFiles, index: &'a Index) -> Self {
         let (mut parts, mut starts, mut next) = (Vec::new(), Vec::new(), 0);
         for shard in index.layers().flatten() {
             parts.push(Part { shard, table: None });

@@ -7,15 +7,15 @@ use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
 use feedflip_core::record::{Identity, Record, Rules};
 use feedflip_core::time::if_credible;
+use feedflip_store::feed::{Entry, EntryState, Manifest, Row};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::anomalies::Anomalies;
 use super::base_index::BaseIndex;
-use crate::monitor::report::Counts;
+use crate::report::Counts;
+use crate::run::Run;
 use crate::run::batch::{Occurrence, RecordHashes, Task};
-use crate::run::lease::Run;
-use crate::store::{Entry, EntryState, Manifest, Row};
 
 /// From this many records on a delta is worth the whole index, by which most need no parsing.
 const MANY_RECORDS: u64 = 20_000;

@@ -5,11 +5,10 @@ use feedflip_core::format;
 use feedflip_core::format::Versioned;
 use feedflip_core::hash::Hash;
 use feedflip_core::text::clip;
+use feedflip_store::feed::{FeedFiles, RunId};
 use serde::{Deserialize, Serialize};
 
 use super::detector::ScanProgress;
-use crate::message::RunId;
-use crate::store::Files;
 
 const MAX_WARNINGS: usize = 10;
 
@@ -55,7 +54,7 @@ pub(super) struct Journal {
 impl Journal {
     /// Reads a chain. The next checkpoint begins a new one and has to repeat the sightings, so that
     /// no chain is longer than one invocation's.
-    pub async fn read(files: Files<'_>, last: Option<&str>) -> Result<(Self, ScanProgress)> {
+    pub async fn read(files: &FeedFiles, last: Option<&str>) -> Result<(Self, ScanProgress)> {
         let mut segments = Vec::new();
         let mut next = last.map(str::to_owned);
         while let Some(key) = next {
@@ -75,14 +74,14 @@ impl Journal {
         Ok((journal, progress))
     }
 
-    pub async fn bookmark_at(files: Files<'_>, checkpoint: &str) -> Result<Option<String>> {
+    pub async fn bookmark_at(files: &FeedFiles, checkpoint: &str) -> Result<Option<String>> {
         Ok(files.read_document::<Segment>(checkpoint).await?.bookmark)
     }
 
     /// Writes a checkpoint and returns its key.
     pub async fn write(
         &mut self,
-        files: Files<'_>,
+        files: &FeedFiles,
         run: &RunId,
         progress: ScanProgress,
     ) -> Result<String> {

@@ -13,14 +13,18 @@ mod source;
 
 use feedflip_core::error::{Error, Result, SourceError};
 use feedflip_core::record::Rules;
+use feedflip_store::configs::Configs;
+use feedflip_store::runtime::Runtime;
 use jiff::Timestamp;
 use tracing::info;
 
 use self::scan::Scanner;
-use crate::engine::Engine;
+pub(crate) use self::source::SourceReader;
+use crate::dependencies::{Dependencies, Tuning};
+use crate::feed_store::FeedStore;
 use crate::message::{FencingToken, Job};
-use crate::run::lease::Run;
 use crate::run::pinned::{pin_config, read_pinned_rules};
+use crate::run::{Run, Runs};
 use crate::state::{Admission, Ending, Lock, Phase, Trigger};
 
 /// A source that changes under this many runs in a row is not waited for any longer.
@@ -53,18 +57,40 @@ enum Stop {
     },
 }
 
-impl Engine {
-    pub(crate) async fn start(
+/// Begins runs, and scans their sources.
+#[derive(Clone)]
+pub(crate) struct Coordinator {
+    feeds: FeedStore,
+    runs: Runs,
+    source: SourceReader,
+    configs: Configs,
+    runtime: Runtime,
+    tuning: Tuning,
+}
+
+impl Coordinator {
+    pub fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            runs: Runs::new(dependencies),
+            source: SourceReader::new(dependencies),
+            configs: dependencies.configs(),
+            runtime: dependencies.runtime(),
+            tuning: dependencies.tuning,
+        }
+    }
+
+    pub async fn start(
         &self,
         feed: &str,
         trigger: Trigger,
         hand_over_at: Option<Timestamp>,
     ) -> Result<()> {
-        let config = self.current_config().await?;
+        let config = self.configs.current().await?;
         let config = config.feed(feed)?;
-        let stall = self.look_for_stall(feed).await?;
-        let applicant = self.applicant(config);
-        let admitted = self.update(feed, |state| {
+        let stall = self.runs.look_for_stall(feed).await?;
+        let applicant = self.runs.applicant(config);
+        let admitted = self.feeds.update(feed, |state| {
             Ok((state.admit(&applicant, trigger, stall.as_ref()), Run::of(state)))
         });
         let (run, cause) = match (admitted.await?, trigger) {
@@ -74,37 +100,41 @@ impl Engine {
             _ => return Ok(()),
         };
         if cause != Cause::Begun {
-            info!(feed, run = %run.lease.run, "taking over an interrupted run");
+            info!(feed, run = %run.token.run, "taking over an interrupted run");
         }
         self.coordinate(run, Rules::new(config.clone())?, cause, hand_over_at).await
     }
 
-    pub(crate) async fn resume(
+    pub async fn resume(
         &self,
-        lease: &FencingToken,
+        token: &FencingToken,
         hand_over_at: Option<Timestamp>,
     ) -> Result<()> {
-        let Some(run) = self.claim(lease, Lock::await_batches).await? else {
+        let Some(run) = self.runs.claim(token, Lock::await_batches).await? else {
             return Ok(());
         };
         let cause = if run.lock.failures > 0 { Cause::Recovering } else { Cause::HandedOver };
         match self.pinned_rules(&run).await {
             Ok(rules) => self.coordinate(run, rules, cause, hand_over_at).await,
-            Err(error) => self.retry_or_fail(&run.lease, error).await,
+            Err(error) => self.runs.retry_or_fail(&run.token, error).await,
         }
     }
 
     /// The run's rules, from the current configuration if that is still the pinned one. So a run
     /// can go on even if pinning is the step that failed.
     async fn pinned_rules(&self, run: &Run) -> Result<Rules> {
-        let current = self.config().await?;
-        match current.feeds.get(run.lease.feed.as_str()) {
+        let current = self.configs.last_valid().await?;
+        match current.feeds.get(run.token.feed.as_str()) {
             Some(config) if config.pinned_hash() == run.lock.config => {
                 Ok(Rules::new(config.clone())?)
             }
             _ => {
-                read_pinned_rules(self.files(&run.lease.feed), &run.lease.run, run.lock.config)
-                    .await
+                read_pinned_rules(
+                    &self.feeds.files(&run.token.feed),
+                    &run.token.run,
+                    run.lock.config,
+                )
+                .await
             }
         }
     }
@@ -119,6 +149,7 @@ impl Engine {
         loop {
             let step = async {
                 let stop = match self
+                    .runs
                     .holding(&run, self.scan_or_resend(&run, &rules, cause, hand_over_at))
                     .await
                 {
@@ -128,7 +159,7 @@ impl Engine {
                     }
                     other => other?,
                 };
-                self.act_on_stop(stop, &run.lease).await
+                self.act_on_stop(stop, &run.token).await
             };
             match step.await {
                 Ok(Some(next)) => {
@@ -137,7 +168,7 @@ impl Engine {
                 }
                 Ok(None) => return Ok(()),
                 Err(Error::LostLock) => return Err(Error::LostLock),
-                Err(error) => return self.retry_or_fail(&run.lease, error).await,
+                Err(error) => return self.runs.retry_or_fail(&run.token, error).await,
             }
         }
     }
@@ -149,20 +180,20 @@ impl Engine {
         cause: Cause,
         hand_over_at: Option<Timestamp>,
     ) -> Result<Stop> {
-        let FencingToken { feed, run: id, .. } = &run.lease;
+        let FencingToken { feed, run: id, .. } = &run.token;
         if cause == Cause::Begun && self.is_outdated(run).await? {
             return Ok(Stop::ConfigChanged);
         }
         if cause != Cause::HandedOver {
-            self.check_state_matches_files(feed).await?;
-            pin_config(self.files(feed), id, &rules.config).await?;
+            self.feeds.check_state_matches_files(feed).await?;
+            pin_config(&self.feeds.files(feed), id, &rules.config).await?;
         }
         // A scan checks the source itself when it opens it, unless it is reading a copy or is over.
         let opens_source = matches!(run.lock.phase, Phase::Scanning { .. })
             && (hand_over_at.is_none() || rules.config.http.is_paged());
         if cause == Cause::Requested
             && !opens_source
-            && self.source_has_changed(run, rules, hand_over_at).await?
+            && self.source.has_changed(run, rules, hand_over_at).await?
         {
             return Ok(Stop::SourceChanged);
         }
@@ -175,60 +206,63 @@ impl Engine {
         if matches!(cause, Cause::Recovering | Cause::Requested)
             && !matches!(stop, Stop::SourceChanged)
         {
-            let pending = self.dependencies.state.batches(feed, id.number()).await?.pending;
-            self.send_batches(&run.lease, pending.iter().filter_map(|name| name.parse().ok()))
-                .await?;
+            self.runs.resend_pending(&run.token).await?;
         }
         Ok(stop)
     }
 
     async fn is_outdated(&self, run: &Run) -> Result<bool> {
-        let config = self.current_config().await?;
-        Ok(config.feed(&run.lease.feed)?.pinned_hash() != run.lock.config)
+        let config = self.configs.current().await?;
+        Ok(config.feed(&run.token.feed)?.pinned_hash() != run.lock.config)
     }
 
     /// Returns the run that this invocation has to go on with, if any, and its rules.
-    async fn act_on_stop(&self, stop: Stop, lease: &FencingToken) -> Result<Option<(Run, Rules)>> {
+    async fn act_on_stop(&self, stop: Stop, token: &FencingToken) -> Result<Option<(Run, Rules)>> {
         match stop {
             Stop::SourceChanged => {
                 let why = "it was interrupted, and the source may have changed since";
-                return self.start_over(lease, why).await;
+                return self.start_over(token, why).await;
             }
             Stop::ConfigChanged => {
-                return self.start_over(lease, "its configuration was replaced as it began").await;
+                return self.start_over(token, "its configuration was replaced as it began").await;
             }
             Stop::SourceError { error, can_queue } => {
-                let again = can_queue.then(|| Job::Resume(lease.clone()));
-                self.handle_source_error(&lease.feed, |state| state.locked(lease), &error, again)
+                let again = can_queue.then(|| Job::Resume(token.clone()));
+                self.runs
+                    .handle_source_error(&token.feed, |state| state.locked(token), &error, again)
                     .await?;
             }
             Stop::OutOfTime => {
-                info!(feed = lease.feed, run = %lease.run, "handing the scan over");
-                self.send(Job::Resume(lease.clone())).await?;
+                info!(feed = token.feed, run = %token.run, "handing the scan over");
+                self.runs.hand_over(token).await?;
             }
-            Stop::AlreadySealed => self.call_finalizer_if_done(&lease.feed, &lease.run).await?,
+            Stop::AlreadySealed => {
+                self.runs.call_finalizer_if_done(&token.feed, &token.run).await?
+            }
             Stop::Scanned(seal) => {
-                let (phase, now, usage) = (Phase::Sealed { seal }, self.now(), self.take_usage());
-                self.update(&lease.feed, |state| {
-                    let lock = state.locked(lease)?;
-                    lock.advance(phase.clone(), now);
-                    lock.usage.add(&usage);
-                    Ok(())
-                })
-                .await?;
-                self.call_finalizer_if_done(&lease.feed, &lease.run).await?;
+                let (phase, now, usage) =
+                    (Phase::Sealed { seal }, self.runtime.now(), self.runs.take_usage());
+                self.feeds
+                    .update(&token.feed, |state| {
+                        let lock = state.locked(token)?;
+                        lock.advance(phase.clone(), now);
+                        lock.usage.add(&usage);
+                        Ok(())
+                    })
+                    .await?;
+                self.runs.call_finalizer_if_done(&token.feed, &token.run).await?;
             }
         }
         Ok(None)
     }
 
     /// Replaces the run by a new one, under the configuration as it is now.
-    async fn start_over(&self, lease: &FencingToken, why: &str) -> Result<Option<(Run, Rules)>> {
-        let config = self.current_config().await?;
-        let rules = Rules::new(config.feed(&lease.feed)?.clone())?;
-        let applicant = self.applicant(&rules.config);
-        let restarted = self.update(&lease.feed, |state| {
-            let Lock { restarts, options, .. } = *state.locked(lease)?;
+    async fn start_over(&self, token: &FencingToken, why: &str) -> Result<Option<(Run, Rules)>> {
+        let config = self.configs.current().await?;
+        let rules = Rules::new(config.feed(&token.feed)?.clone())?;
+        let applicant = self.runs.applicant(&rules.config);
+        let restarted = self.feeds.update(&token.feed, |state| {
+            let Lock { restarts, options, .. } = *state.locked(token)?;
             if restarts == MAX_RESTARTS {
                 let reason = format!(
                     "the source changed while it was read, {} times in a row",

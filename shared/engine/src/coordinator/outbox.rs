@@ -6,13 +6,15 @@ use std::pin::pin;
 use feedflip_core::config::{FeedConfig, Layout};
 use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
+use feedflip_store::feed::FeedFiles;
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 
-use crate::engine::{Engine, Tuning};
+use crate::dependencies::Tuning;
 use crate::message::FencingToken;
 use crate::rate::limiter::details_per_batch;
+use crate::run::Runs;
 use crate::run::batch::{BATCH_FILE, Task};
 
 /// Batches on their way while the scan goes on.
@@ -48,8 +50,9 @@ impl<'a> Outbox<'a> {
     /// Begins to send what has been gathered, if anything, and returns the batch's name.
     pub async fn send(
         &mut self,
-        engine: &'a Engine,
-        lease: &'a FencingToken,
+        runs: &'a Runs,
+        files: &FeedFiles,
+        token: &'a FencingToken,
     ) -> Result<Option<Hash>> {
         if mem::take(&mut self.tasks) == 0 {
             return Ok(None);
@@ -59,14 +62,15 @@ impl<'a> Outbox<'a> {
         let room = Vec::with_capacity(self.batch.len() + self.batch.len() / 16);
         let batch = mem::replace(&mut self.batch, room);
         let name = Hash::of(&batch);
-        let key = engine.files(&lease.feed).key(&lease.run, BATCH_FILE, name);
+        let files = files.clone();
+        let key = files.key(&token.run, BATCH_FILE, name);
         if self.sending.len() == MAX_SENDING {
             self.next_sent().await.transpose()?;
         }
         self.sending.push(Box::pin(async move {
             // In this order, a batch that is pending can always be read.
-            engine.dependencies.blobs.put(vec![(key, batch.into())]).await?;
-            engine.dispatch(lease, &[name]).await
+            files.put(vec![(key, batch.into())]).await?;
+            runs.dispatch(token, &[name]).await
         }));
         Ok(Some(name))
     }

@@ -4,12 +4,11 @@ use feedflip_core::config::Mode;
 use feedflip_core::error::{Error, Result};
 use feedflip_core::record::Rules;
 use feedflip_core::time::{age, is_ahead};
+use feedflip_store::feed::{Applied, FeedFiles, Manifest, SourceState, SourceVersion};
 use jiff::Timestamp;
 
-use crate::monitor::report::RunKind;
-use crate::ports::Applied;
-use crate::run::lease::Run;
-use crate::store::{Files, Manifest, SourceState, SourceVersion};
+use crate::report::RunKind;
+use crate::run::Run;
 
 /// It follows from the run and its base alone, so every invocation of a run comes to the same.
 pub(super) struct ScanPlan {
@@ -25,7 +24,7 @@ pub(super) struct ScanPlan {
 }
 
 impl ScanPlan {
-    pub async fn of(files: Files<'_>, run: &Run, rules: &Rules, base: &Manifest) -> Result<Self> {
+    pub async fn of(files: &FeedFiles, run: &Run, rules: &Rules, base: &Manifest) -> Result<Self> {
         let (config, lock) = (&rules.config, &run.lock);
         let is_routine = !lock.options.is_thorough() && base.rules == rules.hash;
         // A feed that is new or has new rules needs a scan first, which fetches every object.

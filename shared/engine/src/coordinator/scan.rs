@@ -6,23 +6,21 @@ use feedflip_core::error::{Result, SourceError};
 use feedflip_core::hash::Hash;
 use feedflip_core::record::{Record, Rules};
 use feedflip_core::time::{age, later};
+use feedflip_store::feed::{Applied, FeedFiles, Manifest};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Stop;
 use super::base_index::BaseIndex;
 use super::detector::ChangeDetector;
 use super::journal::Journal;
 use super::outbox::Outbox;
 use super::plan::ScanPlan;
-use super::requested_ids::RequestedIds;
-use crate::engine::Engine;
+use super::{Coordinator, Stop};
 use crate::message::RunOptions;
-use crate::ports::{Applied, Chunk, Dropped, Scan, ScanRequest};
+use crate::ports::{Chunk, Dropped, Scan};
+use crate::run::Run;
 use crate::run::batch::Task;
-use crate::run::lease::Run;
 use crate::state::Phase;
-use crate::store::{Files, Manifest};
 
 /// Paging is taken for endless after this many empty pages in a row. A page that has only ids
 /// that were read already is a surer sign, and counts as several.
@@ -35,8 +33,8 @@ const FAST_BYTES: usize = 8 << 20;
 const MAX_LEFT_OUT: u32 = 10;
 
 pub(super) struct Scanner<'a> {
-    engine: &'a Engine,
-    pub files: Files<'a>,
+    coordinator: &'a Coordinator,
+    pub files: FeedFiles,
     pub run: &'a Run,
     pub rules: &'a Rules,
     pub journal: Journal,
@@ -50,31 +48,19 @@ pub(super) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub async fn scan(
-        engine: &'a Engine,
+        coordinator: &'a Coordinator,
         run: &'a Run,
         rules: &'a Rules,
         checkpoint: Option<&str>,
         hand_over_at: Option<Timestamp>,
     ) -> Result<Stop> {
-        let files = engine.files(&run.lease.feed);
+        let files = &coordinator.feeds.files(&run.token.feed);
         let (journal, progress) = Journal::read(files, checkpoint).await?;
         let base = Manifest::read(files, run.base.as_deref()).await?;
         let plan = ScanPlan::of(files, run, rules, &base).await?;
-        let request = ScanRequest {
-            spool: hand_over_at.map(|_| engine.spool_in(files.work_folder(&run.lease.run))),
-            known_edition: plan.known_edition.as_deref(),
-            ..engine.scan_request(run, rules, &plan, journal.bookmark.as_deref(), hand_over_at)
-        };
-        let source: Box<dyn Scan> = if plan.is_for_requested_ids {
-            Box::new(RequestedIds::new(
-                engine.wanted_ids(&run.lock.wanted).await?,
-                request.bookmark,
-            ))
-        } else if let Some(source) = engine.dependencies.sources.open(request).await? {
-            source
-        } else {
-            return Ok(Stop::SourceChanged);
-        };
+        let opening =
+            coordinator.source.open(run, rules, &plan, journal.bookmark.as_deref(), hand_over_at);
+        let Some(source) = opening.await? else { return Ok(Stop::SourceChanged) };
 
         // Where a list stands for its details, only asking for them all shows a silent edit.
         let RunOptions { full, repair, .. } = run.lock.options;
@@ -92,8 +78,8 @@ impl<'a> Scanner<'a> {
 
         let (outbox, percent) = (Outbox::default(), run.lock.percent);
         let mut scanner = Self {
-            engine,
-            files,
+            coordinator,
+            files: files.clone(),
             run,
             rules,
             plan,
@@ -104,10 +90,16 @@ impl<'a> Scanner<'a> {
             dropped: None,
             applied: None,
         };
-        if !scanner.read_on(source, &mut detector, hand_over_at).await? {
+        let feed = &run.token.feed;
+        let reading = scanner.read_on(source, &mut detector, hand_over_at);
+        if !coordinator.runtime.phase("scan", feed, reading).await? {
             return Ok(Stop::OutOfTime);
         }
-        scanner.seal(detector, &base).await.map(Stop::Scanned)
+        coordinator
+            .runtime
+            .phase("seal", feed, scanner.seal(detector, &base))
+            .await
+            .map(Stop::Scanned)
     }
 
     /// Returns whether the source has ended. If not, all that was read is checkpointed.
@@ -117,15 +109,16 @@ impl<'a> Scanner<'a> {
         detector: &mut ChangeDetector<'_>,
         hand_over_at: Option<Timestamp>,
     ) -> Result<bool> {
-        let every = self.engine.dependencies.tuning.checkpoint_every;
-        let mut considered_at = self.engine.now();
+        let every = self.coordinator.tuning.checkpoint_every;
+        let mut considered_at = self.coordinator.runtime.now();
         // Handing over before anything is read would get the run nowhere.
         let (mut leave_at, mut has_unsaved) = (None, false);
         let (mut bytes, mut left_out) = (0, 0);
         loop {
             let save_at = has_unsaved.then(|| later(considered_at, every));
             let wake_at = save_at.into_iter().chain(leave_at).min();
-            let wait = wake_at.map(|at| age(self.engine.now(), at)).unwrap_or_default();
+            let wait =
+                wake_at.map(|at| age(self.coordinator.runtime.now(), at)).unwrap_or_default();
             tokio::select! {
                 biased;
                 Some(sent) = self.outbox.next_sent() => sent?,
@@ -144,9 +137,9 @@ impl<'a> Scanner<'a> {
                     self.take_in(chunk, detector).await?;
                     (leave_at, has_unsaved) = (hand_over_at, true);
                 }
-                () = self.engine.dependencies.clock.sleep(wait), if wake_at.is_some() => bytes = 0,
+                () = self.coordinator.runtime.sleep(wait), if wake_at.is_some() => bytes = 0,
             }
-            let now = self.engine.now();
+            let now = self.coordinator.runtime.now();
             let is_out_of_time = leave_at.is_some_and(|at| now >= at);
             if has_unsaved && (is_out_of_time || age(considered_at, now) >= every) {
                 if bytes >= FAST_BYTES && left_out < MAX_LEFT_OUT && !is_out_of_time {
@@ -155,7 +148,7 @@ impl<'a> Scanner<'a> {
                     self.checkpoint(detector).await?;
                     (has_unsaved, left_out) = (false, 0);
                 }
-                (considered_at, bytes) = (self.engine.now(), 0);
+                (considered_at, bytes) = (self.coordinator.runtime.now(), 0);
             }
             if is_out_of_time {
                 return Ok(false);
@@ -231,31 +224,36 @@ impl<'a> Scanner<'a> {
     pub async fn stage(&mut self, task: &Task, input: &[u8]) -> Result<()> {
         self.outbox.push(task, input);
         if self.outbox.is_full(
-            &self.engine.dependencies.tuning,
+            &self.coordinator.tuning,
             &self.rules.config,
             self.journal.batches.len(),
         ) {
-            self.journal.batches.extend(self.outbox.send(self.engine, &self.run.lease).await?);
+            self.journal.batches.extend(
+                self.outbox.send(&self.coordinator.runs, &self.files, &self.run.token).await?,
+            );
         }
         Ok(())
     }
 
     /// After this every task so far is in a batch that has been sent.
     pub async fn flush(&mut self) -> Result<()> {
-        self.journal.batches.extend(self.outbox.send(self.engine, &self.run.lease).await?);
+        self.journal
+            .batches
+            .extend(self.outbox.send(&self.coordinator.runs, &self.files, &self.run.token).await?);
         while self.outbox.next_sent().await.transpose()?.is_some() {}
         Ok(())
     }
 
     async fn checkpoint(&mut self, detector: &mut ChangeDetector<'_>) -> Result<()> {
         self.flush().await?;
-        let lease = &self.run.lease;
+        let token = &self.run.token;
         let checkpoint =
-            Some(self.journal.write(self.files, &lease.run, detector.take_unsaved()).await?);
-        let (now, usage) = (self.engine.now(), self.engine.take_usage());
-        self.engine
-            .update(&lease.feed, |state| {
-                let lock = state.locked(lease)?;
+            Some(self.journal.write(&self.files, &token.run, detector.take_unsaved()).await?);
+        let (now, usage) = (self.coordinator.runtime.now(), self.coordinator.runs.take_usage());
+        self.coordinator
+            .feeds
+            .update(&token.feed, |state| {
+                let lock = state.locked(token)?;
                 lock.advance(Phase::Scanning { checkpoint: checkpoint.clone() }, now);
                 lock.seen = detector.counts.seen;
                 lock.percent = self.percent;

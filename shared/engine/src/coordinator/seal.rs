@@ -9,15 +9,15 @@ use feedflip_core::hash::Hash;
 use feedflip_core::record::Record;
 use feedflip_core::text::{count, sample};
 use feedflip_core::time::age;
+use feedflip_store::feed::{Entry, EntryState, Manifest, Reject, SourceState, in_portions};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::detector::ChangeDetector;
 use super::journal::Journal;
 use super::scan::Scanner;
-use crate::monitor::report::Counts;
+use crate::report::Counts;
 use crate::run::batch::{Seal, Task};
-use crate::store::{Entry, EntryState, Manifest, Reject, SourceState, in_portions};
 
 impl Scanner<'_> {
     /// Sends what follows from the source having ended, and returns the seal's key.
@@ -42,7 +42,7 @@ impl Scanner<'_> {
         }
         let may_pass_now = base.rules != self.rules.hash || self.rules.config.http.detail.is_some();
         if !is_full && !self.plan.is_for_requested_ids && may_pass_now {
-            let rejects = self.outbox.alongside(base.read_rejects(self.files)).await?;
+            let rejects = self.outbox.alongside(base.read_rejects(&self.files)).await?;
             self.offer_again(rejects, &mut detector).await?;
         }
         let counts = Counts { rejected: detector.anomalies.unlisted(), ..detector.counts };
@@ -78,7 +78,7 @@ impl Scanner<'_> {
             warnings,
             bookmark,
         };
-        self.files.write(&self.run.lease.run, "work/seal.json", format::encode(&seal)).await
+        self.files.write(&self.run.token.run, "work/seal.json", format::encode(&seal)).await
     }
 
     async fn source_state(
@@ -89,8 +89,8 @@ impl Scanner<'_> {
         let edition = self.journal.edition.take();
         let mut state = self.plan.after(self.run, self.rules, base, newest, edition);
         if let Some(applied) = &self.applied {
-            let (run, old) = (&self.run.lease.run, &self.plan.applied);
-            self.outbox.alongside(state.write_applied(self.files, run, old, applied)).await?;
+            let (run, old) = (&self.run.token.run, &self.plan.applied);
+            self.outbox.alongside(state.write_applied(&self.files, run, old, applied)).await?;
         }
         Ok(state)
     }
@@ -136,7 +136,7 @@ impl Scanner<'_> {
     ) -> Result<()> {
         let mut has_new_unparsed = false;
         if !unparsed.is_empty() {
-            let rejects = self.outbox.alongside(base.read_rejects(self.files)).await?;
+            let rejects = self.outbox.alongside(base.read_rejects(&self.files)).await?;
             let known = rejects.iter().map(|reject| reject.input.hash).collect();
             has_new_unparsed = !unparsed.is_subset(&known);
         }

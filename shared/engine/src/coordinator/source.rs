@@ -1,28 +1,57 @@
 //! What the coordinator asks of the source.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use feedflip_core::config::FeedConfig;
 use feedflip_core::error::{Result, SourceError};
 use feedflip_core::record::Rules;
+use feedflip_events::read_requested_ids;
+use feedflip_store::feed::{Applied, Manifest};
+use feedflip_store::ports::{Blobs, State};
+use feedflip_store::runtime::Runtime;
 use jiff::Timestamp;
 
 use super::journal::Journal;
 use super::plan::ScanPlan;
-use crate::engine::Engine;
-use crate::ports::{Applied, ScanRequest, Spool};
+use super::requested_ids::RequestedIds;
+use crate::dependencies::Dependencies;
+use crate::feed_store::FeedStore;
+use crate::ports::{Scan, ScanRequest, Sources, Spool};
+use crate::rate::limiter::RateLimiter;
+use crate::run::Run;
 use crate::run::batch::Seal;
-use crate::run::lease::Run;
 use crate::state::Phase;
-use crate::store::Manifest;
 
-impl Engine {
+/// Opens a feed's source for a run.
+#[derive(Clone)]
+pub(crate) struct SourceReader {
+    feeds: FeedStore,
+    sources: Arc<dyn Sources>,
+    blobs: Arc<dyn Blobs>,
+    records: Arc<dyn State>,
+    runtime: Runtime,
+}
+
+impl SourceReader {
+    pub fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            sources: Arc::clone(&dependencies.sources),
+            blobs: Arc::clone(&dependencies.blobs),
+            records: Arc::clone(&dependencies.state),
+            runtime: dependencies.runtime(),
+        }
+    }
+
     /// A source that cannot be reached counts as unchanged: a complete scan is better than none.
-    pub(super) async fn source_has_changed(
+    pub(super) async fn has_changed(
         &self,
         run: &Run,
         rules: &Rules,
         deadline: Option<Timestamp>,
     ) -> Result<bool> {
-        let files = self.files(&run.lease.feed);
+        let files = &self.feeds.files(&run.token.feed);
         let bookmark = match &run.lock.phase {
             Phase::Scanning { checkpoint: None } => return Ok(false),
             Phase::Scanning { checkpoint: Some(key) } => Journal::bookmark_at(files, key).await?,
@@ -36,10 +65,7 @@ impl Engine {
         let base = Manifest::read(files, run.base.as_deref()).await?;
         let plan = ScanPlan::of(files, run, rules, &base).await?;
         let request = self.scan_request(run, rules, &plan, Some(&bookmark), deadline);
-        Ok(matches!(
-            self.dependencies.sources.open(request).await,
-            Ok(None) | Err(SourceError::Changed)
-        ))
+        Ok(matches!(self.sources.open(request).await, Ok(None) | Err(SourceError::Changed)))
     }
 
     /// A request to read a source outside any run, from its start.
@@ -49,17 +75,17 @@ impl Engine {
             config,
             bookmark: None,
             spool: None,
-            download_cache: self.spool_in(self.files(feed).downloads_folder()),
+            download_cache: self.spool_in(self.feeds.files(feed).downloads_folder()),
             may_reuse: false,
             since: None,
             known_edition: None,
             applied: &NONE,
-            limiter: self.limiter(feed, config, None),
+            limiter: RateLimiter::new(&self.records, &self.runtime, feed, config, None),
         }
     }
 
     /// A request for the source itself, rather than for a copy.
-    pub(super) fn scan_request<'a>(
+    fn scan_request<'a>(
         &self,
         run: &Run,
         rules: &'a Rules,
@@ -67,18 +93,47 @@ impl Engine {
         bookmark: Option<&'a str>,
         deadline: Option<Timestamp>,
     ) -> ScanRequest<'a> {
-        let (feed, config) = (&run.lease.feed, &rules.config);
+        let (feed, config) = (&run.token.feed, &rules.config);
         ScanRequest {
             bookmark,
             may_reuse: !run.lock.options.full,
             since: plan.since.as_deref(),
             applied: &plan.applied,
-            limiter: self.limiter(feed, config, deadline),
+            limiter: RateLimiter::new(&self.records, &self.runtime, feed, config, deadline),
             ..self.survey_request(feed, config)
         }
     }
 
-    pub(super) fn spool_in(&self, folder: String) -> Spool {
-        Spool { blobs: self.dependencies.blobs.clone(), folder }
+    fn spool_in(&self, folder: String) -> Spool {
+        Spool { blobs: self.blobs.clone(), folder }
+    }
+
+    /// Opens the source, or in a run for events the list of ids that they have named. `None` if the
+    /// source is no longer the one that `bookmark` was made in.
+    pub(super) async fn open(
+        &self,
+        run: &Run,
+        rules: &Rules,
+        plan: &ScanPlan,
+        bookmark: Option<&str>,
+        hand_over_at: Option<Timestamp>,
+    ) -> Result<Option<Box<dyn Scan>>> {
+        if plan.is_for_requested_ids {
+            let mut ids = BTreeSet::new();
+            for (stream, batches) in &run.lock.wanted {
+                ids.extend(
+                    read_requested_ids(&*self.blobs, stream, batches.synced + 1..=batches.through)
+                        .await?,
+                );
+            }
+            return Ok(Some(Box::new(RequestedIds::new(ids, bookmark))));
+        }
+        let work_folder = self.feeds.files(&run.token.feed).work_folder(&run.token.run);
+        let request = ScanRequest {
+            spool: hand_over_at.map(|_| self.spool_in(work_folder)),
+            known_edition: plan.known_edition.as_deref(),
+            ..self.scan_request(run, rules, plan, bookmark, hand_over_at)
+        };
+        Ok(self.sources.open(request).await?)
     }
 }

@@ -1,17 +1,24 @@
 //! A destination's files: what it is owed, and what it has refused.
 
-use feedflip_core::error::Result;
+use std::sync::Arc;
+
+use feedflip_core::config::{DestinationKind, FeedConfig};
+use feedflip_core::error::{Result, unless_damaged};
 use feedflip_core::format::{Versioned, encode_lines};
 use feedflip_core::hash::Hash;
 use feedflip_core::text::{clip, count, quote};
 use feedflip_core::time::{HOUR, age};
+use feedflip_store::feed::BlobRange;
+use feedflip_store::monitor::{AlertKind, Finding};
+use feedflip_store::ports::Blobs;
+use feedflip_store::runtime::Runtime;
+use feedflip_store::state::StateStore;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::state::{DestinationState, Target};
-use crate::engine::Engine;
-use crate::monitor::alert::{AlertKind, Finding};
-use crate::store::BlobRange;
+use crate::dependencies::Dependencies;
+use crate::feed_store::FeedStore;
 
 /// Past this many files of parked objects they are merged into one.
 const MAX_PARKED_FILES: usize = 16;
@@ -119,13 +126,73 @@ impl DestinationState {
     }
 }
 
-impl Engine {
+/// Reads and changes the state records and files of destinations.
+#[derive(Clone)]
+pub(crate) struct DestinationStore {
+    feeds: FeedStore,
+    states: StateStore,
+    blobs: Arc<dyn Blobs>,
+    runtime: Runtime,
+}
+
+impl DestinationStore {
+    pub fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            states: dependencies.states(),
+            blobs: Arc::clone(&dependencies.blobs),
+            runtime: dependencies.runtime(),
+        }
+    }
+
+    pub(super) async fn state(&self, target: Target<'_>) -> Result<DestinationState> {
+        self.states.load(&target.key()).await
+    }
+
+    /// The oldest version that a destination's next backlog starts from, if there is any.
+    pub(crate) async fn oldest_position(&self, feed: &str, config: &FeedConfig) -> Result<u64> {
+        let mut oldest = u64::MAX;
+        for (name, destination) in &config.destinations {
+            if destination.kind == DestinationKind::Http {
+                let state = self.state(Target { feed, name: name.as_str() }).await?;
+                oldest = oldest.min(state.reached.version);
+            }
+        }
+        Ok(oldest)
+    }
+
+    /// Has everything sent again to the destinations whose own files are lost. Returns a warning
+    /// for each.
+    pub(crate) async fn recover(&self, feed: &str, config: &FeedConfig) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        for name in config.destinations.keys() {
+            let target = Target { feed, name: name.as_str() };
+            let state = self.state(target).await?;
+            let read =
+                async { self.read_backlog(&state).await.and(self.read_parked(&state).await) };
+            if unless_damaged(read.await)?.is_some() {
+                continue;
+            }
+            self.states
+                .update(&target.key(), |state: &mut DestinationState| {
+                    state.start_over(self.runtime.now());
+                    Ok(())
+                })
+                .await?;
+            warnings.push(format!(
+                "what {name} was still owed is lost. It is sent everything again, but objects \
+                 that were deleted may have to be removed there by hand"
+            ));
+        }
+        Ok(warnings)
+    }
+
     pub(super) async fn read_backlog(
         &self,
         state: &DestinationState,
     ) -> Result<Vec<PendingDelivery>> {
         match state.backlog.as_deref().filter(|_| state.waiting() > 0) {
-            Some(key) => self.files(&state.feed).read_lines(key).await,
+            Some(key) => self.feeds.files(&state.feed).read_lines(key).await,
             None => Ok(Vec::new()),
         }
     }
@@ -133,7 +200,7 @@ impl Engine {
     pub(super) async fn read_parked(&self, state: &DestinationState) -> Result<Vec<ParkedLine>> {
         let mut lines = Vec::new();
         for key in &state.parked.keys {
-            lines.extend(self.files(&state.feed).read_lines(key).await?);
+            lines.extend(self.feeds.files(&state.feed).read_lines(key).await?);
         }
         Ok(lines)
     }
@@ -180,7 +247,7 @@ impl Engine {
         }
         let bytes = encode_lines(lines);
         let key = format!("{}{serial:012}-{name}.{}.jsonl", target.folder(), Hash::of(&bytes));
-        self.dependencies.blobs.put(vec![(key.clone(), bytes)]).await?;
+        self.blobs.put(vec![(key.clone(), bytes)]).await?;
         Ok(Some(key))
     }
 
@@ -188,8 +255,8 @@ impl Engine {
     /// So a sender that has stalled cannot remove its successor's.
     pub(super) async fn clear_away_before(&self, target: Target<'_>, serial: u64) -> Result<()> {
         let first_kept = format!("{}{:012}", target.folder(), serial.saturating_sub(1));
-        let mut keys = self.dependencies.blobs.list(&target.folder()).await?;
+        let mut keys = self.blobs.list(&target.folder()).await?;
         keys.retain(|key| *key < first_kept);
-        Ok(self.dependencies.blobs.delete(keys).await?)
+        Ok(self.blobs.delete(keys).await?)
     }
 }

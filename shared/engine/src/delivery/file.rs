@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use super::backlog::{Parked, ParkedLine};
 use super::sender::{Delivered, Sender};
 use super::state::{DestinationState, Goal};
+use crate::feed_store::export;
 
 /// What `where` has made of the objects so far.
 #[derive(Default)]
@@ -20,14 +21,15 @@ struct Sifted {
 impl Sender<'_> {
     pub async fn write_file(&self) -> Result<Delivered> {
         loop {
-            let (feed, state) = (self.engine.state(self.target.feed).await?, self.state().await?);
+            let (feed, state) =
+                (self.delivery.feeds.state(self.target.feed).await?, self.state().await?);
             let Some(goal) = feed.head.as_ref().map(|head| state.goal(self.config, head)) else {
                 return Ok(Delivered::Done);
             };
             if self.is_outdated().await? {
                 return Ok(Delivered::Done);
             }
-            if let Some(until) = state.paused_until(self.engine.now()) {
+            if let Some(until) = state.paused_until(self.delivery.runtime.now()) {
                 match self.wait(&state, until).await {
                     Some(deferred) => return Ok(deferred),
                     None => continue,
@@ -52,7 +54,7 @@ impl Sender<'_> {
     async fn write_version(&self, version: u64) -> Result<Result<Sifted, SinkError>> {
         let sifted = Mutex::new(Sifted::default());
         let lock = || sifted.lock().unwrap_or_else(PoisonError::into_inner);
-        let objects = self.engine.export(self.target.feed, Some(version)).await?;
+        let objects = export(&self.delivery.feeds, self.target.feed, Some(version)).await?;
         let objects = objects.map_err(|error| match error {
             Error::Store(_) => SinkError::Interrupted(error.to_string()),
             _ => SinkError::Failed(error.to_string()),
@@ -86,14 +88,15 @@ impl Sender<'_> {
         goal: Goal,
         sifted: Sifted,
     ) -> Result<()> {
-        let (engine, serial) = (self.engine, state.serial + 1);
-        let known = engine.read_parked(state).await?;
+        let (delivery, serial) = (self.delivery, state.serial + 1);
+        let known = delivery.destinations.read_parked(state).await?;
         let is_new = |parked: &&Parked| {
             known.binary_search_by(|line| line.parked.id.cmp(&parked.id)).is_err()
         };
         let newest = sifted.undecided.iter().find(is_new).cloned();
         let lines = sifted.undecided.into_iter().map(|parked| ParkedLine { parked, pending: None });
-        let parked = engine.write_parked(self.target, serial, &Vec::from_iter(lines)).await?;
+        let parked =
+            delivery.destinations.write_parked(self.target, serial, &Vec::from_iter(lines)).await?;
         self.update(|state, now| {
             (state.reached, state.serial, state.behind_since) = (goal, serial, None);
             // It may have been a portal before.
@@ -105,7 +108,7 @@ impl Sender<'_> {
         })
         .await?;
         if state.parked.count + parked.count > 0 {
-            engine.clear_away_before(self.target, serial).await?;
+            delivery.destinations.clear_away_before(self.target, serial).await?;
         }
         Ok(())
     }

@@ -17,23 +17,29 @@ mod sender;
 mod state;
 mod status;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use feedflip_core::config::{DestinationKind, FeedConfig};
-use feedflip_core::error::{Result, unless_damaged};
+use feedflip_core::config::FeedConfig;
+use feedflip_core::error::{Error, Result};
 use feedflip_core::time::{MINUTE, age, later};
+use feedflip_store::configs::Configs;
+use feedflip_store::monitor::{Monitor, Sample};
+use feedflip_store::runtime::Runtime;
+use feedflip_store::state::StateStore;
 use jiff::Timestamp;
 
+pub(crate) use self::backlog::DestinationStore;
 pub use self::backlog::Parked;
 pub use self::sender::Delivered;
-use self::sender::WaitLimits;
+use self::sender::{Sender, WaitLimits};
 use self::state::{DestinationState, Target};
-pub use self::status::{DeliveryState, DestinationStatus, ObjectDelivery};
-use crate::engine::Engine;
+pub use self::status::{DeliveryReader, DeliveryState, DestinationStatus, ObjectDelivery};
+use crate::dependencies::Dependencies;
+use crate::feed_store::FeedStore;
 use crate::message::{Job, MAX_HOPS, Message};
-use crate::monitor::metric::Sample;
+use crate::ports::{Queue, Sinks};
 use crate::run::defer::MAX_DELAY;
-use crate::state::FeedState;
 
 /// Without a queue to come back by, a tick's sender leaves in time for the next minute's tick.
 const TICK_SHARE: Duration = Duration::from_secs(55);
@@ -49,7 +55,35 @@ pub struct DeliveryOptions {
     pub retry_parked: bool,
 }
 
-impl Engine {
+/// Brings destinations up to date.
+#[derive(Clone)]
+pub struct Delivery {
+    feeds: FeedStore,
+    destinations: DestinationStore,
+    states: StateStore,
+    sinks: Option<Arc<dyn Sinks>>,
+    queue: Arc<dyn Queue>,
+    configs: Configs,
+    monitor: Monitor,
+    runtime: Runtime,
+    command: String,
+}
+
+impl Delivery {
+    pub(crate) fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            destinations: DestinationStore::new(dependencies),
+            states: dependencies.states(),
+            sinks: dependencies.sinks.clone(),
+            queue: Arc::clone(&dependencies.queue),
+            configs: dependencies.configs(),
+            monitor: dependencies.monitor(),
+            runtime: dependencies.runtime(),
+            command: dependencies.command.clone(),
+        }
+    }
+
     /// Notes `options` for the next sender, and ends any back-off. A `Retry-After` still holds.
     pub async fn set_delivery_options(
         &self,
@@ -57,19 +91,20 @@ impl Engine {
         to: &str,
         options: DeliveryOptions,
     ) -> Result<()> {
-        self.check_state_matches_files(feed).await?;
-        self.commit(&Target { feed, name: to }.key(), |state: &mut DestinationState| {
-            state.resends += u64::from(options.all);
-            state.retries += u64::from(options.retry_parked);
-            state.forget_failures();
-            Ok(())
-        })
-        .await
+        self.feeds.check_state_matches_files(feed).await?;
+        self.states
+            .update(&Target { feed, name: to }.key(), |state: &mut DestinationState| {
+                state.resends += u64::from(options.all);
+                state.retries += u64::from(options.retry_parked);
+                state.forget_failures();
+                Ok(())
+            })
+            .await
     }
 
     /// Has whoever reads the queue bring a destination up to date.
     pub async fn request_delivery(&self, feed: &str, to: &str) -> Result<()> {
-        self.send(Job::Deliver { feed: feed.to_owned(), to: to.to_owned(), hops: 0 }).await
+        self.queue.push(Job::Deliver { feed: feed.to_owned(), to: to.to_owned(), hops: 0 }).await
     }
 
     /// Brings a destination up to date in this process, for as long as that takes.
@@ -88,11 +123,11 @@ impl Engine {
     ) -> Result<()> {
         let target = Target { feed, name: to };
         let Some(until) = hand_over_at else {
-            let limits = WaitLimits { sleep: MINUTE, until: later(self.now(), TICK_SHARE) };
+            let limits = WaitLimits { sleep: MINUTE, until: later(self.runtime.now(), TICK_SHARE) };
             return self.send_to(target, limits).await.map(drop);
         };
         let delivered = self.send_to(target, WaitLimits { sleep: MAX_PAID_SLEEP, until }).await?;
-        let (Delivered::Deferred { until, .. }, now) = (delivered, self.now()) else {
+        let (Delivered::Deferred { until, .. }, now) = (delivered, self.runtime.now()) else {
             return Ok(());
         };
         // A tick goes on from here. It also finds what a lost message leaves.
@@ -100,22 +135,9 @@ impl Engine {
             return Ok(());
         }
         let claim = |state: &mut DestinationState| Ok(state.claim_wake_up(until, now));
-        if self.commit(&target.key(), claim).await? {
+        if self.states.update(&target.key(), claim).await? {
             let job = Job::Deliver { feed: feed.to_owned(), to: to.to_owned(), hops: hops + 1 };
-            self.dependencies.queue.send_after(Message(job), age(now, until)).await?;
-        }
-        Ok(())
-    }
-
-    /// Tells the destinations of a version that they have not heard of.
-    pub(crate) async fn announce(&self, state: &FeedState) -> Result<()> {
-        if state.version() <= Some(state.announced) {
-            return Ok(());
-        }
-        let config = self.config().await?;
-        let feed = config.feeds.get(state.feed.as_str());
-        for name in feed.iter().flat_map(|feed| feed.destinations.keys()) {
-            self.request_delivery(&state.feed, name.as_str()).await?;
+            self.queue.send_after(Message(job), age(now, until)).await?;
         }
         Ok(())
     }
@@ -125,64 +147,61 @@ impl Engine {
         if config.destinations.is_empty() {
             return Ok(());
         }
-        let (head, now) = (self.state(feed).await?.head, self.now());
+        let (head, now) = (self.feeds.state(feed).await?.head, self.runtime.now());
         for (name, config) in &config.destinations {
             let target = Target { feed, name: name.as_str() };
             let review = |state: &mut DestinationState| {
                 state.review(config, head.as_ref(), now);
                 Ok(state.clone())
             };
-            let state = self.commit(&target.key(), review).await?;
+            let state = self.states.update(&target.key(), review).await?;
             if state.behind_since.is_some() {
                 self.request_delivery(feed, target.name).await?;
             }
             let (lag, parked) = (state.lag(now), state.parked.count);
-            self.measure(&Sample::of_destination(feed, target.name, lag, parked)).await?;
+            self.monitor.measure(&Sample::of_destination(feed, target.name, lag, parked)).await?;
             if !state.watch.unsent.is_empty() {
-                self.send_alerts::<DestinationState>(&target.key()).await?;
+                self.monitor.send_alerts::<DestinationState>(&target.key()).await?;
             }
         }
         Ok(())
     }
 
-    /// Has everything sent again to the destinations whose own files are lost. Returns a warning
-    /// for each.
-    pub(crate) async fn recover_destinations(&self, feed: &str) -> Result<Vec<String>> {
-        let mut warnings = Vec::new();
-        for name in self.config().await?.feed(feed)?.destinations.keys() {
-            let target = Target { feed, name: name.as_str() };
-            let state = self.destination_state(target).await?;
-            let read =
-                async { self.read_backlog(&state).await.and(self.read_parked(&state).await) };
-            if unless_damaged(read.await)?.is_some() {
-                continue;
+    async fn send_to(&self, target: Target<'_>, limits: WaitLimits) -> Result<Delivered> {
+        let mut is_first = true;
+        // Whoever finds this sender busy relies on it to look once more after it has let go.
+        loop {
+            let config = self.configs.current().await?;
+            // It may have been removed since the message was sent.
+            let (Ok(config), Some(sinks)) =
+                (config.destination(target.feed, target.name), self.sinks.as_deref())
+            else {
+                return Ok(Delivered::Done);
+            };
+            let token = self.runtime.random();
+            let sender = Sender { delivery: self, sinks, target, config, limits, token };
+            // Only once, since whoever reads the file may take it away as soon as it is there.
+            if is_first
+                && sinks.is_missing(config)
+                && self.destinations.state(target).await?.sender.is_none()
+            {
+                sender.have_all_sent_again().await?;
             }
-            self.commit(&target.key(), |state: &mut DestinationState| {
-                state.start_over(self.now());
-                Ok(())
-            })
-            .await?;
-            warnings.push(format!(
-                "what {name} was still owed is lost. It is sent everything again, but objects \
-                 that were deleted may have to be removed there by hand"
-            ));
-        }
-        Ok(warnings)
-    }
-
-    /// The oldest version that a destination's next backlog starts from, if there is any.
-    pub(crate) async fn oldest_position(&self, feed: &str, config: &FeedConfig) -> Result<u64> {
-        let mut oldest = u64::MAX;
-        for (name, destination) in &config.destinations {
-            if destination.kind == DestinationKind::Http {
-                let state = self.destination_state(Target { feed, name: name.as_str() }).await?;
-                oldest = oldest.min(state.reached.version);
+            is_first = false;
+            let (head, state) =
+                (self.feeds.state(target.feed).await?.head, self.destinations.state(target).await?);
+            if !head.is_some_and(|head| state.has_work(config, &head)) {
+                return Ok(Delivered::Done);
+            }
+            if !sender.take_lease(&state).await? {
+                return Ok(Delivered::Busy);
+            }
+            let delivered = sender.send().await;
+            match sender.let_go(delivered, state.sent).await {
+                Ok(Delivered::Done) => {}
+                Err(Error::LostLock) => return Ok(Delivered::Busy),
+                other => return other,
             }
         }
-        Ok(oldest)
-    }
-
-    async fn destination_state(&self, target: Target<'_>) -> Result<DestinationState> {
-        Ok(self.load(&target.key()).await?.1)
     }
 }

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use feedflip_core::error::{Error, Result};
 use feedflip_core::record::{Expression, parse};
+use feedflip_store::concurrent;
+use feedflip_store::feed::{BlobRange, Entry, FeedFiles, Manifest, READ_AHEAD};
 use futures::{TryStreamExt, future};
 use jiff::Timestamp;
 
 use super::backlog::{ParkedLine, PendingDelivery};
 use super::sender::Sender;
 use super::state::{DestinationState, Goal};
-use crate::concurrent;
 use crate::state::FeedState;
-use crate::store::{BlobRange, Entry, Files, Manifest, READ_AHEAD};
 
 pub(super) struct Plan {
     pub backlog: Vec<PendingDelivery>,
@@ -34,7 +34,7 @@ struct Case {
 }
 
 struct Planner<'a> {
-    files: Files<'a>,
+    files: &'a FeedFiles,
     filter: Option<&'a Expression>,
     earlier_filter: Option<Expression>,
     keeps_removed: bool,
@@ -53,8 +53,8 @@ impl Sender<'_> {
         mut backlog: Vec<PendingDelivery>,
         keeps_removed: bool,
     ) -> Result<Plan> {
-        let (engine, reached) = (self.engine, state.reached);
-        let (files, now) = (engine.files(&state.feed), engine.now());
+        let (delivery, reached) = (self.delivery, state.reached);
+        let (files, now) = (&delivery.feeds.files(&state.feed), delivery.runtime.now());
         let active = Manifest::read(files, feed.manifest_key()).await?;
         let has_gap = (1..feed.oldest_kept).contains(&reached.version);
         let (earlier, mut ids) = match reached.version > 0 && !has_gap {
@@ -71,7 +71,7 @@ impl Sender<'_> {
         let left = (0..).zip(backlog).filter(|(line, _)| lines.contains(line));
         let mut pending: BTreeMap<_, _> =
             left.map(|(_, pending)| (pending.id.clone(), pending)).collect();
-        let mut parked = engine.read_parked(state).await?;
+        let mut parked = delivery.destinations.read_parked(state).await?;
 
         let is_anew = has_gap || (goal.shape, goal.resends) != (reached.shape, reached.resends);
         let retries = is_anew || goal.retries != reached.retries;
@@ -125,7 +125,7 @@ impl Sender<'_> {
 
 /// The last manifest of `version`, and for each id touched since, when that first happened.
 async fn touched_since(
-    files: Files<'_>,
+    files: &FeedFiles,
     active: &Manifest,
     version: u64,
 ) -> Result<(Manifest, BTreeMap<String, Timestamp>)> {

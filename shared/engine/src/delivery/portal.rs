@@ -8,6 +8,8 @@ use feedflip_core::config::ConfigError;
 use feedflip_core::error::{Error, Result};
 use feedflip_core::hash::Hash;
 use feedflip_core::time::{age, later};
+use feedflip_store::feed::BlobRange;
+use feedflip_store::monitor::{AlertKind, Finding};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tracing::warn;
@@ -18,10 +20,9 @@ use super::request::Requests;
 use super::round::{Answer, Attempt, Next};
 use super::sender::{Delivered, Sender};
 use super::state::{DestinationState, Goal, LEASE};
-use crate::monitor::alert::{AlertKind, Finding};
+use crate::feed_store::get_object;
 use crate::ports::Portal;
 use crate::state::FeedState;
-use crate::store::BlobRange;
 
 const DEFAULT_CONCURRENCY: usize = 8;
 
@@ -44,35 +45,36 @@ struct Round<'a> {
 
 impl Sender<'_> {
     pub async fn send_objects(&self) -> Result<Delivered> {
-        let (engine, state) = (self.engine, self.state().await?);
+        let (delivery, state) = (self.delivery, self.state().await?);
         let salt = Hash::of(format!("{} {}", self.target.key(), state.created));
         let requests = Requests::new(self.config, salt).map_err(ConfigError)?;
-        let mut backlog = engine.read_backlog(&state).await?;
-        let (mut has_begun, mut checked_config) = (false, engine.now());
+        let mut backlog = delivery.destinations.read_backlog(&state).await?;
+        let (mut has_begun, mut checked_config) = (false, delivery.runtime.now());
         loop {
-            let (feed, state) = (engine.state(self.target.feed).await?, self.state().await?);
+            let (feed, state) =
+                (delivery.feeds.state(self.target.feed).await?, self.state().await?);
             let goal = feed.head.as_ref().map(|head| state.goal(self.config, head));
             if goal != Some(state.reached)
-                || age(checked_config, engine.now()) >= CHECK_CONFIG_EVERY
+                || age(checked_config, delivery.runtime.now()) >= CHECK_CONFIG_EVERY
             {
                 if self.is_outdated().await? {
                     return Ok(Delivered::Done);
                 }
-                checked_config = engine.now();
+                checked_config = delivery.runtime.now();
             }
             if let Some(goal) =
                 goal.filter(|goal| *goal != state.reached || state.open.len() > MAX_OPEN)
             {
                 backlog = self.renew_backlog(&state, &feed, goal, backlog, &requests).await?;
             }
-            if state.waiting() > 0 && has_begun && engine.now() >= self.limits.until {
+            if state.waiting() > 0 && has_begun && delivery.runtime.now() >= self.limits.until {
                 let reason = "its time is up".to_owned();
-                return Ok(Delivered::Deferred { until: engine.now(), reason });
+                return Ok(Delivered::Deferred { until: delivery.runtime.now(), reason });
             }
             let book = |state: &mut DestinationState, now| {
                 let next = state.book(self.config, &backlog, now);
-                if let (Next::Round(turns), Some(lease)) = (&next, &mut state.lease) {
-                    lease.booked = turns.len();
+                if let (Next::Round(turns), Some(sender)) = (&next, &mut state.sender) {
+                    sender.booked = turns.len();
                 }
                 (next, state.clone(), now)
             };
@@ -99,11 +101,11 @@ impl Sender<'_> {
         backlog: Vec<PendingDelivery>,
         requests: &Requests<'_>,
     ) -> Result<Vec<PendingDelivery>> {
-        let (engine, serial) = (self.engine, state.serial + 1);
+        let (delivery, serial) = (self.delivery, state.serial + 1);
         let plan = self.plan(state, feed, goal, backlog, requests.removal_needs_object());
         let Plan { backlog, parked, has_gap } = self.holding(plan).await?;
-        let key = engine.write_for(self.target, serial, "backlog", &backlog).await?;
-        let parked = engine.write_parked(self.target, serial, &parked).await?;
+        let key = delivery.destinations.write_for(self.target, serial, "backlog", &backlog).await?;
+        let parked = delivery.destinations.write_parked(self.target, serial, &parked).await?;
         let advice = self.advice();
         self.update(|state, now| {
             if has_gap {
@@ -130,7 +132,7 @@ impl Sender<'_> {
             }
         })
         .await?;
-        if let Err(error) = engine.clear_away_before(self.target, serial).await {
+        if let Err(error) = delivery.destinations.clear_away_before(self.target, serial).await {
             warn!(feed = self.target.feed, "{error}; the next version will try again");
         }
         Ok(backlog)
@@ -147,7 +149,7 @@ impl Sender<'_> {
     ) -> Result<()> {
         // Opened for each round, so that a renewed secret or token is picked up.
         let (mut attempts, mut failure) = (Vec::new(), None);
-        match self.sinks.open(self.config, self.engine.now()).await {
+        match self.sinks.open(self.config, self.delivery.runtime.now()).await {
             Err(error) => self.fail(&error).await?,
             Ok(portal) => {
                 let starts_by = later(booked_at, LEASE / 2);
@@ -183,7 +185,7 @@ impl Sender<'_> {
         line: usize,
         turn: Timestamp,
     ) -> Result<Option<Attempt>> {
-        let (engine, pending) = (self.engine, &round.backlog[line]);
+        let (delivery, pending) = (self.delivery, &round.backlog[line]);
         let parked =
             |reason| Ok(Some(Attempt { line, answer: Answer::Parked(reason), ended: None }));
         let json = match &pending.object {
@@ -197,27 +199,30 @@ impl Sender<'_> {
             Ok(request) => request,
             Err(reason) => return parked(reason),
         };
-        while engine.now() < turn && !round.is_halted.load(Ordering::Relaxed) {
-            engine.dependencies.clock.sleep(age(engine.now(), turn)).await;
+        while delivery.runtime.now() < turn && !round.is_halted.load(Ordering::Relaxed) {
+            delivery.runtime.sleep(age(delivery.runtime.now(), turn)).await;
         }
-        if round.is_halted.load(Ordering::Relaxed) || engine.now() > round.starts_by {
+        if round.is_halted.load(Ordering::Relaxed) || delivery.runtime.now() > round.starts_by {
             return Ok(None);
         }
-        let answer = round.requests.judge(pending, round.portal.send(request, engine.now()).await);
+        let answer =
+            round.requests.judge(pending, round.portal.send(request, delivery.runtime.now()).await);
         if !matches!(answer, Answer::Accepted | Answer::Parked(_)) {
             round.is_halted.store(true, Ordering::Relaxed);
         }
-        Ok(Some(Attempt { line, answer, ended: Some(engine.now()) }))
+        Ok(Some(Attempt { line, answer, ended: Some(delivery.runtime.now()) }))
     }
 
     /// Compaction may have moved it since the backlog was made. The backlog's version knows where.
     async fn read_object(&self, id: &str, place: &BlobRange, version: u64) -> Result<Bytes> {
-        let (engine, feed) = (self.engine, self.target.feed);
-        match engine.files(feed).read_range(place).await {
-            Err(error @ Error::Damaged { .. }) => match engine.get(feed, id, Some(version)).await {
-                Ok(None) | Err(Error::NotKept(_)) => Err(error),
-                other => other.map(Option::unwrap_or_default),
-            },
+        let (delivery, feed) = (self.delivery, self.target.feed);
+        match delivery.feeds.files(feed).read_range(place).await {
+            Err(error @ Error::Damaged { .. }) => {
+                match get_object(&delivery.feeds, feed, id, Some(version)).await {
+                    Ok(None) | Err(Error::NotKept(_)) => Err(error),
+                    other => other.map(Option::unwrap_or_default),
+                }
+            }
             read => read,
         }
     }
@@ -228,10 +233,11 @@ impl Sender<'_> {
         backlog: &[PendingDelivery],
         attempts: &[Attempt],
     ) -> Result<()> {
-        let (engine, mut lines) = (self.engine, Vec::new());
+        let (delivery, mut lines) = (self.delivery, Vec::new());
         for Attempt { line, answer, .. } in attempts {
             let (Answer::Parked(reason), pending) = (answer, &backlog[*line]) else { continue };
-            let parked = Parked::new(&pending.id, pending.object.is_none(), reason, engine.now());
+            let parked =
+                Parked::new(&pending.id, pending.object.is_none(), reason, delivery.runtime.now());
             // An earlier attempt may have arrived.
             lines.push(ParkedLine {
                 parked,
@@ -239,12 +245,14 @@ impl Sender<'_> {
             });
         }
         let newest = match lines.first().map(|line| line.parked.clone()) {
-            Some(first) => Some((first, engine.add_parked(self.target, state, lines).await?)),
+            Some(first) => {
+                Some((first, delivery.destinations.add_parked(self.target, state, lines).await?))
+            }
             None => None,
         };
-        let (jitter, advice) = (engine.dependencies.random.next(), self.advice());
+        let (jitter, advice) = (delivery.runtime.random(), self.advice());
         self.update(|state, now| {
-            state.lease.iter_mut().for_each(|lease| lease.booked = 0);
+            state.sender.iter_mut().for_each(|sender| sender.booked = 0);
             state.settle(self.config, backlog, attempts, jitter, now);
             if let Some((first, files)) = &newest {
                 state.park(files.clone(), Some(first), &advice, now);

@@ -1,17 +1,17 @@
 //! The sender: takes a destination's lease, works until it is done or has to wait, and lets go.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use feedflip_core::config::{Destination, DestinationKind};
 use feedflip_core::error::{Error, Result, SinkError};
 use feedflip_core::format::to_json;
-use feedflip_core::time::{age, later};
+use feedflip_core::time::age;
+use feedflip_store::lease::keep_alive;
 use jiff::Timestamp;
 use tracing::{info, warn};
 
-use super::state::{DestinationState, LEASE, SenderLease, Target};
-use crate::engine::Engine;
+use super::Delivery;
+use super::state::{ActiveSender, DestinationState, LEASE, Target};
 use crate::ports::Sinks;
 
 /// How a sender ended.
@@ -35,64 +35,20 @@ pub(super) struct WaitLimits {
 }
 
 pub(super) struct Sender<'a> {
-    pub engine: &'a Engine,
+    pub delivery: &'a Delivery,
     pub sinks: &'a dyn Sinks,
     pub target: Target<'a>,
     pub config: &'a Destination,
     pub limits: WaitLimits,
-    token: u64,
-}
-
-impl Engine {
-    pub(super) async fn send_to(
-        &self,
-        target: Target<'_>,
-        limits: WaitLimits,
-    ) -> Result<Delivered> {
-        let mut is_first = true;
-        // Whoever finds this sender busy relies on it to look once more after it has let go.
-        loop {
-            let config = self.current_config().await?;
-            // It may have been removed since the message was sent.
-            let (Ok(config), Some(sinks)) =
-                (config.destination(target.feed, target.name), self.dependencies.sinks.as_deref())
-            else {
-                return Ok(Delivered::Done);
-            };
-            let token = self.dependencies.random.next();
-            let sender = Sender { engine: self, sinks, target, config, limits, token };
-            // Only once, since whoever reads the file may take it away as soon as it is there.
-            if is_first
-                && sinks.is_missing(config)
-                && self.destination_state(target).await?.lease.is_none()
-            {
-                sender.have_all_sent_again().await?;
-            }
-            is_first = false;
-            let (head, state) =
-                (self.state(target.feed).await?.head, self.destination_state(target).await?);
-            if !head.is_some_and(|head| state.has_work(config, &head)) {
-                return Ok(Delivered::Done);
-            }
-            if !sender.take_lease(&state).await? {
-                return Ok(Delivered::Busy);
-            }
-            let delivered = sender.send().await;
-            match sender.let_go(delivered, state.sent).await {
-                Ok(Delivered::Done) => {}
-                Err(Error::LostLock) => return Ok(Delivered::Busy),
-                other => return other,
-            }
-        }
-    }
+    pub token: u64,
 }
 
 impl Sender<'_> {
-    async fn send(&self) -> Result<Delivered> {
+    pub async fn send(&self) -> Result<Delivered> {
         // A state that is older than the files would take the destination back in time.
-        if let Some(reason) = self.engine.find_mismatch(self.target.feed).await? {
+        if let Some(reason) = self.delivery.feeds.find_mismatch(self.target.feed).await? {
             self.fail(&SinkError::Failed(reason.clone())).await?;
-            let now = self.engine.now();
+            let now = self.delivery.runtime.now();
             let until = self.state().await?.paused_until(now).unwrap_or(now);
             return Ok(Delivered::Deferred { until, reason });
         }
@@ -105,41 +61,42 @@ impl Sender<'_> {
     /// Whether the destination's configuration has been replaced since this sender began. It then
     /// ends as done, and its caller looks again.
     pub async fn is_outdated(&self) -> Result<bool> {
-        let config = self.engine.current_config().await?;
+        let config = self.delivery.configs.current().await?;
         let Ok(current) = config.destination(self.target.feed, self.target.name) else {
             return Ok(true);
         };
         Ok((to_json(current), current.shape()) != (to_json(self.config), self.config.shape()))
     }
 
-    async fn take_lease(&self, seen: &DestinationState) -> Result<bool> {
-        let engine = self.engine;
+    pub async fn take_lease(&self, seen: &DestinationState) -> Result<bool> {
         let mut dead = None;
-        if let Some(lease) = &seen.lease
-            && engine.is_gone(lease.holder.as_deref()).await
+        if let Some(sender) = &seen.sender
+            && self.delivery.states.holder_is_gone(&sender.lease).await
         {
-            dead = Some(lease.token);
+            dead = Some(sender.token);
         }
         let take = |state: &mut DestinationState| {
-            let now = engine.now();
-            if state
-                .lease
-                .as_ref()
-                .is_some_and(|held| now < held.expires && Some(held.token) != dead)
-            {
+            let now = self.delivery.runtime.now();
+            let is_live = |sender: &ActiveSender| {
+                !sender.lease.has_expired(now) && Some(sender.token) != dead
+            };
+            if state.sender.as_ref().is_some_and(is_live) {
                 return Ok(false);
             }
             state.release(self.config, now);
-            let holder = engine.dependencies.state.holder();
-            state.lease =
-                Some(SenderLease { token: self.token, holder, expires: self.expiry(), booked: 0 });
+            let lease = self.delivery.states.new_lease(self.lease_duration());
+            state.sender = Some(ActiveSender { token: self.token, lease, booked: 0 });
             Ok(true)
         };
-        engine.commit(&self.target.key(), take).await
+        self.delivery.states.update(&self.target.key(), take).await
     }
 
-    async fn let_go(&self, delivered: Result<Delivered>, sent_before: u64) -> Result<Delivered> {
-        let head = self.engine.state(self.target.feed).await.map(|feed| feed.head);
+    pub async fn let_go(
+        &self,
+        delivered: Result<Delivered>,
+        sent_before: u64,
+    ) -> Result<Delivered> {
+        let head = self.delivery.feeds.state(self.target.feed).await.map(|feed| feed.head);
         let release = |state: &mut DestinationState, now| {
             if let Err(error @ (Error::Damaged { .. } | Error::NewerFormat { .. })) = &delivered {
                 state.fail(&error.to_string(), true, 0, now);
@@ -165,7 +122,7 @@ impl Sender<'_> {
     pub async fn send_alerts(&self, state: &DestinationState) {
         if !state.watch.unsent.is_empty()
             && let Err(error) =
-                self.engine.send_alerts::<DestinationState>(&self.target.key()).await
+                self.delivery.monitor.send_alerts::<DestinationState>(&self.target.key()).await
         {
             warn!(feed = self.target.feed, "{error}");
         }
@@ -177,38 +134,26 @@ impl Sender<'_> {
         change: impl Fn(&mut DestinationState, Timestamp) -> T,
     ) -> Result<T> {
         let renew = |state: &mut DestinationState| {
-            state.held(self.token)?.expires = self.expiry();
-            Ok(change(state, self.engine.now()))
+            state.held(self.token)?.lease.renew(self.delivery.runtime.now(), self.lease_duration());
+            Ok(change(state, self.delivery.runtime.now()))
         };
-        self.engine.commit(&self.target.key(), renew).await
+        self.delivery.states.update(&self.target.key(), renew).await
     }
 
     pub async fn state(&self) -> Result<DestinationState> {
-        let mut state = self.engine.destination_state(self.target).await?;
+        let mut state = self.delivery.destinations.state(self.target).await?;
         state.held(self.token)?;
         Ok(state)
     }
 
-    fn expiry(&self) -> Timestamp {
-        later(self.engine.now(), LEASE + self.config.timeout())
+    fn lease_duration(&self) -> Duration {
+        LEASE + self.config.timeout()
     }
 
     /// Renews the lease while `work` runs, and drops `work` if it is lost.
     pub async fn holding<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::select! {
-            biased;
-            result = work => result,
-            Err(lost) = self.keep_renewing() => Err(lost),
-        }
-    }
-
-    async fn keep_renewing(&self) -> Result<Infallible> {
-        loop {
-            self.engine.dependencies.clock.sleep(LEASE / 3).await;
-            if let Err(lost @ Error::LostLock) = self.update(|_, _| ()).await {
-                return Err(lost);
-            }
-        }
+        let renew = || self.update(|_, _| ());
+        keep_alive(&self.delivery.runtime, self.target.feed, LEASE / 3, renew, work).await
     }
 
     pub async fn have_all_sent_again(&self) -> Result<()> {
@@ -216,20 +161,20 @@ impl Sender<'_> {
             state.resends += 1;
             Ok(())
         };
-        self.engine.commit(&self.target.key(), ask).await
+        self.delivery.states.update(&self.target.key(), ask).await
     }
 
     /// Notes a failure of the destination as a whole.
     pub async fn fail(&self, error: &SinkError) -> Result<()> {
-        let jitter = self.engine.dependencies.random.next();
+        let jitter = self.delivery.runtime.random();
         let will_last = matches!(error, SinkError::Failed(_));
         self.update(|state, now| state.fail(&error.to_string(), will_last, jitter, now)).await
     }
 
     /// Sleeps towards `until`, for no longer than the lease allows, or else says why not.
     pub async fn wait(&self, state: &DestinationState, until: Timestamp) -> Option<Delivered> {
-        let wait = age(self.engine.now(), until);
-        let is_backing_off = state.paused_until(self.engine.now()).is_some()
+        let wait = age(self.delivery.runtime.now(), until);
+        let is_backing_off = state.paused_until(self.delivery.runtime.now()).is_some()
             || state.open.iter().any(|open| open.not_before == Some(until));
         let has_given_up = is_backing_off && state.is_failing();
         if has_given_up || wait > self.limits.sleep || until > self.limits.until {
@@ -239,13 +184,13 @@ impl Sender<'_> {
         }
         // A turn is booked a little ahead, so that booking it does not make it late.
         let early = if is_backing_off { Duration::ZERO } else { super::round::LOOK_AHEAD };
-        self.engine.dependencies.clock.sleep(wait.saturating_sub(early).min(LEASE / 3)).await;
+        self.delivery.runtime.sleep(wait.saturating_sub(early).min(LEASE / 3)).await;
         None
     }
 
     /// What to do about parked objects, for an alert.
     pub fn advice(&self) -> String {
-        let (Target { feed, name }, command) = (self.target, &self.engine.dependencies.command);
+        let (Target { feed, name }, command) = (self.target, &self.delivery.command);
         format!(
             "They are sent when they change, or by: {command} deliver {feed} --to {name} --retry-parked"
         )

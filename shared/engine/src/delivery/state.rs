@@ -9,15 +9,16 @@ use feedflip_core::error::{Error, Result};
 use feedflip_core::format::Versioned;
 use feedflip_core::hash::Hash;
 use feedflip_core::time::{DAY, age, later, show};
+use feedflip_store::feed::Head;
+use feedflip_store::lease::Lease;
+use feedflip_store::monitor::{AlertKind, Finding, Watch, Watched};
+use feedflip_store::state::StoredState;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::backlog::ParkedFiles;
 use super::round::Open;
-use crate::monitor::alert::{AlertKind, Finding, Watch};
 use crate::rate::budget::Budget;
-use crate::state::StoredState;
-use crate::store::Head;
 
 /// A lease outlasts its last renewal by this, and by one request's timeout.
 pub(super) const LEASE: Duration = Duration::from_secs(60);
@@ -55,11 +56,12 @@ pub(super) struct Goal {
     pub retries: u64,
 }
 
+/// The one process that may send to a destination now.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct SenderLease {
+pub(super) struct ActiveSender {
     pub token: u64,
-    pub holder: Option<String>,
-    pub expires: Timestamp,
+    #[serde(flatten)]
+    pub lease: Lease,
     /// The requests that may have been made, and are not in the budget yet.
     pub booked: usize,
 }
@@ -68,7 +70,8 @@ pub(super) struct SenderLease {
 pub(super) struct DestinationState {
     pub feed: String,
     pub created: Timestamp,
-    pub lease: Option<SenderLease>,
+    #[serde(rename = "lease")]
+    pub sender: Option<ActiveSender>,
     /// How often `--all` and `--retry-parked` have been asked for.
     pub resends: u64,
     pub retries: u64,
@@ -120,10 +123,6 @@ impl StoredState for DestinationState {
     fn tokens(&mut self) -> &mut VecDeque<u64> {
         &mut self.tokens
     }
-
-    fn watch(&mut self) -> &mut Watch {
-        &mut self.watch
-    }
 }
 
 impl DestinationState {
@@ -154,14 +153,15 @@ impl DestinationState {
         self.resting_until.max(self.backed_off_until).filter(|until| *until > now)
     }
 
-    pub fn held(&mut self, token: u64) -> Result<&mut SenderLease> {
-        self.lease.as_mut().filter(|lease| lease.token == token).ok_or(Error::LostLock)
+    /// The active sender, if it is still the one with `token`.
+    pub fn held(&mut self, token: u64) -> Result<&mut ActiveSender> {
+        self.sender.as_mut().filter(|sender| sender.token == token).ok_or(Error::LostLock)
     }
 
     /// Ends the lease. What it has booked was made by now, and before it ran out, if at all.
     pub fn release(&mut self, config: &Destination, now: Timestamp) {
-        if let Some(lease) = self.lease.take() {
-            self.charge(config, vec![now.min(lease.expires); lease.booked]);
+        if let Some(sender) = self.sender.take() {
+            self.charge(config, vec![now.min(sender.lease.expires); sender.booked]);
         }
     }
 
@@ -177,7 +177,7 @@ impl DestinationState {
                 open.not_before = Some(now);
             }
         }
-        if self.lease.as_mut().is_some_and(|lease| is_far(&mut lease.expires)) {
+        if self.sender.as_ref().is_some_and(|sender| sender.lease.outlasts(DAY, now)) {
             self.release(config, now);
         }
         self.behind_since = head.filter(|head| self.has_work(config, head)).map(|head| {
@@ -223,7 +223,7 @@ impl DestinationState {
 
     /// Forgets its backlog and its parked objects, and has everything sent again.
     pub fn start_over(&mut self, now: Timestamp) {
-        self.lease = None;
+        self.sender = None;
         self.backlog = None;
         (self.lines, self.next) = (0, 0);
         self.open.clear();
@@ -243,5 +243,11 @@ impl DestinationState {
 
     pub fn note(&mut self, kind: AlertKind, finding: impl Into<Finding>, now: Timestamp) {
         self.watch.note(&self.feed, kind, finding.into(), now);
+    }
+}
+
+impl Watched for DestinationState {
+    fn watch(&mut self) -> &mut Watch {
+        &mut self.watch
     }
 }

@@ -6,15 +6,20 @@ use std::sync::Arc;
 use feedflip_core::config::{Destination, DestinationKind};
 use feedflip_core::error::Result;
 use feedflip_core::record::parse;
+use feedflip_store::configs::Configs;
+use feedflip_store::feed::BlobRange;
+use feedflip_store::monitor::{AlertKind, Condition};
+use feedflip_store::runtime::Runtime;
+use feedflip_store::state::StateStore;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::DestinationStore;
 use super::backlog::Parked;
 use super::state::Target;
-use crate::engine::Engine;
-use crate::monitor::alert::{AlertKind, Condition};
+use crate::dependencies::Dependencies;
+use crate::feed_store::FeedStore;
 use crate::state::FeedState;
-use crate::store::BlobRange;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -60,9 +65,29 @@ pub enum DeliveryState {
     Absent,
 }
 
-impl Engine {
+/// Answers questions about destinations.
+#[derive(Clone)]
+pub struct DeliveryReader {
+    feeds: FeedStore,
+    destinations: DestinationStore,
+    states: StateStore,
+    configs: Configs,
+    runtime: Runtime,
+}
+
+impl DeliveryReader {
+    pub(crate) fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            destinations: DestinationStore::new(dependencies),
+            states: dependencies.states(),
+            configs: dependencies.configs(),
+            runtime: dependencies.runtime(),
+        }
+    }
+
     pub async fn destination(&self, feed: &str, name: &str) -> Result<DestinationStatus> {
-        let (config, feed) = (self.config().await?, self.state(feed).await?);
+        let (config, feed) = (self.configs.last_valid().await?, self.feeds.state(feed).await?);
         self.destination_of(&feed, name, config.destination(&feed.feed, name)?).await
     }
 
@@ -73,10 +98,10 @@ impl Engine {
         config: &Destination,
     ) -> Result<DestinationStatus> {
         let (mut state, now) =
-            (self.destination_state(Target { feed: &feed.feed, name }).await?, self.now());
+            (self.destinations.state(Target { feed: &feed.feed, name }).await?, self.runtime.now());
         state.review(config, feed.head.as_ref(), now);
-        let sending = match &state.lease {
-            Some(lease) => now < lease.expires && !self.is_gone(lease.holder.as_deref()).await,
+        let sending = match &state.sender {
+            Some(sender) => self.states.is_live(&sender.lease).await,
             None => false,
         };
         Ok(DestinationStatus {
@@ -96,8 +121,14 @@ impl Engine {
     }
 
     pub async fn parked(&self, feed: &str, destination: &str) -> Result<Vec<Parked>> {
-        let state = self.destination_state(Target { feed, name: destination }).await?;
-        Ok(self.read_parked(&state).await?.into_iter().map(|line| line.parked).collect())
+        let state = self.destinations.state(Target { feed, name: destination }).await?;
+        Ok(self
+            .destinations
+            .read_parked(&state)
+            .await?
+            .into_iter()
+            .map(|line| line.parked)
+            .collect())
     }
 
     /// For the object that is published at `place`, and was last touched by `version`.
@@ -109,17 +140,19 @@ impl Engine {
         version: u64,
     ) -> Result<Vec<ObjectDelivery>> {
         let mut all = Vec::new();
-        for (name, config) in &self.config().await?.feed(feed)?.destinations {
-            let state = self.destination_state(Target { feed, name: name.as_str() }).await?;
-            let backlog = self.read_backlog(&state).await?;
+        for (name, config) in &self.configs.last_valid().await?.feed(feed)?.destinations {
+            let state = self.destinations.state(Target { feed, name: name.as_str() }).await?;
+            let backlog = self.destinations.read_backlog(&state).await?;
             let is_owed = state.unanswered().any(|line| backlog[line].id == id);
             let is_planned =
                 state.reached.version >= version && state.reached.shape == config.shape();
-            let mut parked = self.read_parked(&state).await?.into_iter().map(|line| line.parked);
+            let mut parked =
+                self.destinations.read_parked(&state).await?.into_iter().map(|line| line.parked);
             let parked = parked.find(|parked| is_planned && parked.id == id);
             let mut is_wanted = place.is_some();
             if let (Some(filter), Some(place)) = (&config.filter, place) {
-                let object = parse(&self.files(feed).read_range(place).await?).unwrap_or_default();
+                let object =
+                    parse(&self.feeds.files(feed).read_range(place).await?).unwrap_or_default();
                 is_wanted = filter.holds(&Arc::new(object)) != Ok(false);
             }
             let state = match place {

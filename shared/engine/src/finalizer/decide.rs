@@ -4,20 +4,44 @@ use feedflip_core::config::{FeedConfig, Files, GuardAction, Layout};
 use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
 use feedflip_core::record::Rules;
+use feedflip_store::feed::{Draft, Edit, Manifest, RejectsFile, SourceState};
+use feedflip_store::monitor::{AlertKind, Finding};
+use feedflip_store::runtime::Runtime;
 
 use super::flip::Decision;
 use super::gather::Results;
 use super::guard::{self, Inspection};
 use super::rejects::StandingRejects;
-use crate::engine::Engine;
+use crate::dependencies::{Dependencies, Tuning};
+use crate::feed_store::FeedStore;
 use crate::message::FencingToken;
-use crate::monitor::alert::{AlertKind, Finding};
-use crate::monitor::report::{Counts, Outcome, RunKind, Tally};
-use crate::run::lease::Run;
+use crate::report::{Counts, Outcome, RunKind, Tally};
+use crate::run::{Run, Runs};
 use crate::state::{Ending, Held};
-use crate::store::{Draft, Edit, Manifest, RejectsFile, SourceState};
 
-impl Engine {
+/// Builds the version that a run publishes.
+#[derive(Clone)]
+pub(super) struct Decider {
+    feeds: FeedStore,
+    runs: Runs,
+    runtime: Runtime,
+    command: String,
+    is_dry_run: bool,
+    tuning: Tuning,
+}
+
+impl Decider {
+    pub fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            runs: Runs::new(dependencies),
+            runtime: dependencies.runtime(),
+            command: dependencies.command.clone(),
+            is_dry_run: dependencies.is_dry_run,
+            tuning: dependencies.tuning,
+        }
+    }
+
     /// Writes what may go live now, and on top of that what the guard holds back.
     pub(super) async fn decide(
         &self,
@@ -27,8 +51,8 @@ impl Engine {
         results: Results,
         rejects: &StandingRejects,
     ) -> Result<Decision> {
-        let (FencingToken { feed, run: id, .. }, now) = (&run.lease, self.now());
-        let (files, guard) = (self.files(feed), &rules.config.guard);
+        let (FencingToken { feed, run: id, .. }, now) = (&run.token, self.runtime.now());
+        let (files, guard) = (&self.feeds.files(feed), &rules.config.guard);
         let Results {
             is_full, file, mut source, edits, mut tally, mut warnings, mut usage, ..
         } = results;
@@ -58,7 +82,7 @@ impl Engine {
             rules: rules.hash,
             grouped_by: guard.by.as_ref().map(ToString::to_string),
             resets_baseline: false,
-            shard_entries: self.dependencies.tuning.shard_entries,
+            shard_entries: self.tuning.shard_entries,
         };
         let suspicion = inspection.suspicion();
         let holds_all = suspicion.is_some() && guard.action == GuardAction::Hold;
@@ -76,13 +100,10 @@ impl Engine {
         let mut held = None;
         if let Some(suspicion) = suspicion.as_ref().filter(|_| !withheld.is_empty()) {
             let manifest = draft(&withheld, &source, is_full).write(files, &live).await?;
-            let advice = if self.dependencies.is_dry_run {
+            let advice = if self.is_dry_run {
                 "A real run would wait for approval".to_owned()
             } else {
-                format!(
-                    "If that is right, run: {} approve {feed} --run {id}",
-                    self.dependencies.command
-                )
+                format!("If that is right, run: {} approve {feed} --run {id}", self.command)
             };
             held = Some(Held {
                 run: id.clone(),
@@ -113,7 +134,7 @@ impl Engine {
             findings.push((AlertKind::RejectShare, reject_share.into()));
         }
         if !holds_all {
-            findings.push((AlertKind::Rejects, rejects.finding(&self.dependencies.command, feed)));
+            findings.push((AlertKind::Rejects, rejects.finding(&self.command, feed)));
         }
         let outcome = match &held {
             Some(_) => Outcome::Held,
@@ -128,7 +149,7 @@ impl Engine {
             measured: inspection.drops(),
             ..Ending::counted(outcome, tally)
         };
-        usage.add(&self.take_usage());
+        usage.add(&self.runs.take_usage());
         Ok(Decision {
             head: live.head(),
             has_cursor: rules.config.incremental.is_some() || rules.config.files == Files::Each,

@@ -1,14 +1,14 @@
 //! The last write of a run.
 
 use feedflip_core::error::Result;
+use feedflip_store::feed::Head;
+use feedflip_store::monitor::{AlertKind, Finding};
 use jiff::Timestamp;
 
 use crate::message::FencingToken;
-use crate::monitor::alert::{AlertKind, Finding};
-use crate::monitor::report::Outcome;
-use crate::monitor::usage::Usage;
+use crate::report::Outcome;
 use crate::state::{Ending, FeedState, Held};
-use crate::store::Head;
+use crate::usage::Usage;
 
 /// All that the last write of a run has to change.
 pub(super) struct Decision {
@@ -25,12 +25,12 @@ pub(super) struct Decision {
 /// The one write that moves the pointer, frees the lock, and queues the report and the alerts.
 pub(super) fn flip(
     state: &mut FeedState,
-    lease: &FencingToken,
+    token: &FencingToken,
     decision: &Decision,
     now: Timestamp,
 ) -> Result<()> {
     // The lock has been this run's since it began, so the pointer is still on the run's base.
-    let lock = state.locked(lease)?;
+    let lock = state.locked(token)?;
     lock.usage.add(&decision.usage);
     let options = lock.options;
     if options.repair {

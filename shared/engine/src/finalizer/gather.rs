@@ -8,16 +8,16 @@ use feedflip_core::error::Result;
 use feedflip_core::format;
 use feedflip_core::hash::Hash;
 use feedflip_core::text::{count, sample};
+use feedflip_store::concurrent;
+use feedflip_store::feed::{Edit, EntryState, FeedFiles, Reject, SourceState};
+use feedflip_store::ports::State;
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
-use crate::concurrent;
-use crate::engine::Engine;
-use crate::monitor::report::{Counts, Tally};
-use crate::monitor::usage::Usage;
+use crate::report::{Counts, Tally};
+use crate::run::Run;
 use crate::run::batch::{Receipt, Seal, TaskResult};
-use crate::run::lease::Run;
-use crate::store::{Edit, EntryState, Reject, SourceState};
+use crate::usage::Usage;
 
 pub(super) enum Gathered {
     Results(Box<Results>),
@@ -39,81 +39,77 @@ pub(super) struct Results {
     pub usage: Usage,
 }
 
-impl Engine {
-    pub(super) async fn gather(
-        &self,
-        run: &Run,
-        config: &FeedConfig,
-        seal: &str,
-    ) -> Result<Gathered> {
-        let files = self.files(&run.lease.feed);
-        let seal: Seal = files.read_document(seal).await?;
-        let receipts =
-            self.dependencies.state.batches(&run.lease.feed, run.lease.run.number()).await?.results;
-        let (mut keys, mut lacking, mut usage) = (Vec::new(), BTreeSet::new(), Usage::default());
-        for batch in seal.batches {
-            let Some(text) = receipts.get(&batch.to_string()) else {
-                lacking.insert(batch);
-                continue;
-            };
-            let receipt: Receipt = format::decode("a batch's result", text.as_bytes())?;
-            usage.add(&receipt.usage);
-            keys.push(receipt.file);
-        }
-        if !lacking.is_empty() {
-            return Ok(Gathered::Lacking(lacking.into_iter().collect()));
-        }
-
-        let tally = Tally { counts: seal.counts, ..Tally::zero(config) };
-        let mut results = Results {
-            is_full: seal.is_full,
-            file: seal.file,
-            source: seal.source,
-            edits: Vec::new(),
-            rejects: Vec::new(),
-            tally,
-            warnings: seal.warnings,
-            usage,
+pub(super) async fn gather(
+    files: &FeedFiles,
+    records: &dyn State,
+    run: &Run,
+    config: &FeedConfig,
+    seal: &str,
+) -> Result<Gathered> {
+    let seal: Seal = files.read_document(seal).await?;
+    let receipts = records.batches(&run.token.feed, run.token.run.number()).await?.results;
+    let (mut keys, mut lacking, mut usage) = (Vec::new(), BTreeSet::new(), Usage::default());
+    for batch in seal.batches {
+        let Some(text) = receipts.get(&batch.to_string()) else {
+            lacking.insert(batch);
+            continue;
         };
-        let (mut uncounted, mut stubs, mut lagging) = (None, Vec::new(), Vec::new());
-        let read = |key: String| async move { files.read_lines::<TaskResult>(&key).await };
-        let mut batches = concurrent::in_groups(keys.into_iter().map(read), 16);
-        while let Some(batch) = batches.try_next().await? {
-            for mut done in batch {
-                if done.number.is_none_or(|number| seal.superseded.binary_search(&number).is_err())
-                {
-                    uncounted = uncounted.or(done.uncounted.take());
-                    stubs.extend(
-                        done.edit
-                            .iter()
-                            .filter(|_| done.hides_record)
-                            .map(|edit| edit.after.id.clone()),
-                    );
-                    lagging.extend(
-                        done.lags_behind.zip(done.id()).map(|(listed, id)| (listed, id.to_owned())),
-                    );
-                    results.add(done);
-                } else if done.reject.as_ref().is_some_and(|reject| !reject.is_readable) {
-                    // A broken record is reported even when a readable one has its id.
-                    results.add(TaskResult { edit: None, ..done });
-                }
+        let receipt: Receipt = format::decode("a batch's result", text.as_bytes())?;
+        usage.add(&receipt.usage);
+        keys.push(receipt.file);
+    }
+    if !lacking.is_empty() {
+        return Ok(Gathered::Lacking(lacking.into_iter().collect()));
+    }
+
+    let tally = Tally { counts: seal.counts, ..Tally::zero(config) };
+    let mut results = Results {
+        is_full: seal.is_full,
+        file: seal.file,
+        source: seal.source,
+        edits: Vec::new(),
+        rejects: Vec::new(),
+        tally,
+        warnings: seal.warnings,
+        usage,
+    };
+    let (mut uncounted, mut stubs, mut lagging) = (None, Vec::new(), Vec::new());
+    let read = |key: String| async move { files.read_lines::<TaskResult>(&key).await };
+    let mut batches = concurrent::in_groups(keys.into_iter().map(read), 16);
+    while let Some(batch) = batches.try_next().await? {
+        for mut done in batch {
+            if done.number.is_none_or(|number| seal.superseded.binary_search(&number).is_err()) {
+                uncounted = uncounted.or(done.uncounted.take());
+                stubs.extend(
+                    done.edit
+                        .iter()
+                        .filter(|_| done.hides_record)
+                        .map(|edit| edit.after.id.clone()),
+                );
+                lagging.extend(
+                    done.lags_behind.zip(done.id()).map(|(listed, id)| (listed, id.to_owned())),
+                );
+                results.add(done);
+            } else if done.reject.as_ref().is_some_and(|reject| !reject.is_readable) {
+                // A broken record is reported even when a readable one has its id.
+                results.add(TaskResult { edit: None, ..done });
             }
         }
-        match uncounted {
-            Some(cause) => results.warnings.push(format!("[collect stats] skipped: {cause}")),
-            None => results.warnings.extend(absent_children(config, &results.tally)),
-        }
-        if !stubs.is_empty() {
-            results.warnings.push(format!(
+    }
+    match uncounted {
+        Some(cause) => results.warnings.push(format!("[collect stats] skipped: {cause}")),
+        None => results.warnings.extend(absent_children(config, &results.tally)),
+    }
+    if !stubs.is_empty() {
+        results.warnings.push(format!(
                 "a stub overlays only what was published before, so an earlier record in the same scan is not applied, for {}",
                 sample(stubs.iter().map(String::as_str))
             ));
-        }
-        results.note_lagging(&lagging);
-        results.note_redactions();
-        results.edits.sort_unstable_by(|a, b| a.after.id.cmp(&b.after.id));
-        Ok(Gathered::Results(Box::new(results)))
     }
+    results.note_lagging(&lagging);
+    results.note_redactions();
+    results.edits.sort_unstable_by(|a, b| a.after.id.cmp(&b.after.id));
+    Ok(Gathered::Results(Box::new(results)))
 }
 
 impl Results {

@@ -3,10 +3,10 @@
 use feedflip_core::config::Guard;
 use feedflip_core::error::{Error, Result};
 use feedflip_core::text::{percent, quote, sample, share};
+use feedflip_store::feed::{Census, Edit, Manifest, Op};
+use feedflip_store::monitor::{Metric, percent_up};
 
-use crate::monitor::metric::{Metric, percent_up};
-use crate::monitor::report::Counts;
-use crate::store::{Census, Edit, Manifest, Op};
+use crate::report::Counts;
 
 /// Each group's count is in every manifest.
 const MAX_GROUPS: usize = 10_000;

@@ -6,19 +6,25 @@ mod gather;
 mod guard;
 mod rejects;
 
+use std::sync::Arc;
+
 use feedflip_core::error::{Error, Result};
 use feedflip_core::hash::Hash;
+use feedflip_store::feed::{MAX_LISTED_REJECTS, Manifest, RejectsFile};
+use feedflip_store::ports::State;
+use feedflip_store::runtime::Runtime;
 use tracing::warn;
 
+use self::decide::Decider;
 use self::flip::{Decision, flip};
-use self::gather::Gathered;
+use self::gather::{Gathered, gather};
 use self::rejects::StandingRejects;
-use crate::engine::Engine;
+use crate::dependencies::Dependencies;
+use crate::feed_store::FeedStore;
 use crate::message::FencingToken;
-use crate::run::lease::Run;
 use crate::run::pinned::read_pinned_rules;
+use crate::run::{Run, Runs};
 use crate::state::{Ending, Lock, Phase};
-use crate::store::{MAX_LISTED_REJECTS, Manifest, RejectsFile};
 
 enum Built {
     Decision(Box<Decision>),
@@ -28,59 +34,82 @@ enum Built {
     AllRejected(String, Option<RejectsFile>),
 }
 
-impl Engine {
-    pub(crate) async fn finalize(&self, lease: &FencingToken) -> Result<()> {
+/// Ends runs.
+#[derive(Clone)]
+pub(crate) struct Finalizer {
+    feeds: FeedStore,
+    runs: Runs,
+    records: Arc<dyn State>,
+    decider: Decider,
+    runtime: Runtime,
+}
+
+impl Finalizer {
+    pub fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            runs: Runs::new(dependencies),
+            records: Arc::clone(&dependencies.state),
+            decider: Decider::new(dependencies),
+            runtime: dependencies.runtime(),
+        }
+    }
+
+    pub async fn finalize(&self, token: &FencingToken) -> Result<()> {
         let begin = |lock: &mut Lock| {
             if let Phase::Sealed { seal } = &lock.phase {
                 lock.phase = Phase::Finalizing { seal: seal.clone() };
             }
         };
-        let Some(run) = self.claim(lease, begin).await? else {
+        let Some(run) = self.runs.claim(token, begin).await? else {
             return Ok(());
         };
         match self.conclude(&run).await {
             Err(Error::LostLock) => Err(Error::LostLock),
-            Err(error) => self.retry_or_fail(&run.lease, error).await,
+            Err(error) => self.runs.retry_or_fail(&run.token, error).await,
             Ok(()) => Ok(()),
         }
     }
 
     async fn conclude(&self, run: &Run) -> Result<()> {
-        let lease = &run.lease;
-        match self.holding(run, self.build(run)).await? {
+        let token = &run.token;
+        match self.runs.holding(run, self.build(run)).await? {
             Built::Decision(decision) => {
-                let now = self.now();
-                self.update(&lease.feed, |state| flip(state, lease, &decision, now)).await
+                let now = self.runtime.now();
+                self.feeds.update(&token.feed, |state| flip(state, token, &decision, now)).await
             }
             Built::AllRejected(reason, rejects) => {
-                let now = self.now();
-                self.update(&lease.feed, |state| {
-                    state.locked(lease)?;
-                    state.failed_rejects.clone_from(&rejects);
-                    state.end(Ending::failed(&reason), now);
-                    Ok(())
-                })
-                .await
+                let now = self.runtime.now();
+                self.feeds
+                    .update(&token.feed, |state| {
+                        state.locked(token)?;
+                        state.failed_rejects.clone_from(&rejects);
+                        state.end(Ending::failed(&reason), now);
+                        Ok(())
+                    })
+                    .await
             }
             Built::Lacking(batches) => {
-                self.update(&lease.feed, |state| state.locked(lease).map(Lock::await_batches))
+                self.feeds
+                    .update(&token.feed, |state| state.locked(token).map(Lock::await_batches))
                     .await?;
-                self.dispatch(lease, &batches).await
+                self.runs.dispatch(token, &batches).await
             }
         }
     }
 
     async fn build(&self, run: &Run) -> Result<Built> {
-        let FencingToken { feed, run: id, .. } = &run.lease;
+        let FencingToken { feed, run: id, .. } = &run.token;
         let Phase::Finalizing { seal } = &run.lock.phase else {
             return Err(Error::damaged(
                 "a message",
                 "it asks to finalize a run that is not sealed",
             ));
         };
-        let files = self.files(feed);
+        let files = &self.feeds.files(feed);
         let rules = read_pinned_rules(files, id, run.lock.config).await?;
-        let mut results = match self.gather(run, &rules.config, seal).await? {
+        let gathering = gather(files, &*self.records, run, &rules.config, seal);
+        let mut results = match self.runtime.phase("gather", feed, gathering).await? {
             Gathered::Results(results) => *results,
             Gathered::Lacking(batches) => return Ok(Built::Lacking(batches)),
         };
@@ -93,7 +122,8 @@ impl Engine {
         let base = Manifest::read(files, run.base.as_deref()).await?;
         let old_rejects = base.read_rejects(files).await?;
         let rejects = StandingRejects::after_run(old_rejects, &mut results, is_full);
-        let decision = self.decide(run, &rules, &base, results, &rejects).await?;
+        let deciding = self.decider.decide(run, &rules, &base, results, &rejects);
+        let decision = self.runtime.phase("write version", feed, deciding).await?;
         for warning in &decision.ending.warnings {
             warn!(feed, run = %id, "{warning}");
         }

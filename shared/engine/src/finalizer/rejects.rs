@@ -5,10 +5,10 @@ use std::mem;
 
 use feedflip_core::hash::Hash;
 use feedflip_core::text::count;
+use feedflip_store::feed::Reject;
+use feedflip_store::monitor::Finding;
 
 use super::gather::Results;
-use crate::monitor::alert::Finding;
-use crate::store::Reject;
 
 /// How many new rejects an alert names.
 const NAMED: usize = 3;

@@ -1,17 +1,13 @@
-//! The queue, time, randomness, the configuration, and where alerts and metrics go.
+//! The queue, and the meter of requests.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use feedflip_core::config::{AlertsConfig, Config, ConfigError};
-use jiff::Timestamp;
+use feedflip_core::error::Result;
+use feedflip_store::ports::StoreResult;
 
-use super::StoreResult;
-use crate::message::Message;
-use crate::monitor::alert::Alert;
-use crate::monitor::metric::Sample;
-use crate::monitor::usage::Usage;
+use crate::message::{Job, Message};
+use crate::usage::Usage;
 
 /// Delivers each message to [`Engine::handle`](crate::Engine::handle): at least once, in any order.
 #[async_trait]
@@ -22,37 +18,10 @@ pub trait Queue: Send + Sync {
     async fn send_after(&self, message: Message, delay: Duration) -> StoreResult<()>;
 }
 
-#[async_trait]
-pub trait Clock: Send + Sync {
-    fn now(&self) -> Timestamp;
-
-    async fn sleep(&self, duration: Duration);
-}
-
-pub trait Random: Send + Sync {
-    fn next(&self) -> u64;
-}
-
-pub trait ConfigFile: Send + Sync {
-    /// The configuration as it is saved now.
-    fn current(&self) -> Result<Arc<Config>, ConfigError>;
-
-    fn last_valid(&self) -> Arc<Config>;
-}
-
-/// One of the places that alerts go to. One that is failing holds up no other.
-#[async_trait]
-pub trait Alerts: Send + Sync {
-    /// What this one has been sent is stored under its name.
-    fn name(&self) -> &'static str;
-
-    /// An alert that fails is kept and sent again later.
-    async fn send(&self, config: &AlertsConfig, alert: &Alert) -> StoreResult<()>;
-}
-
-#[async_trait]
-pub trait Metrics: Send + Sync {
-    async fn publish(&self, sample: &Sample) -> StoreResult<()>;
+impl dyn Queue {
+    pub(crate) async fn push(&self, job: Job) -> Result<()> {
+        Ok(self.send(vec![Message(job)]).await?)
+    }
 }
 
 /// Counts the requests of a process that handles one message at a time.

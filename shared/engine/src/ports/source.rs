@@ -1,16 +1,15 @@
 //! Where records come from.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use feedflip_core::config::FeedConfig;
 use feedflip_core::error::SourceError;
 use feedflip_core::record::{Detail, Record};
-use serde::{Deserialize, Serialize};
+use feedflip_store::feed::Applied;
+use feedflip_store::ports::Blobs;
 use serde_json::Value;
 
-use super::Blobs;
 use crate::rate::limiter::RateLimiter;
 
 /// Opens the source that a feed names.
@@ -84,16 +83,6 @@ pub struct Chunk {
     pub dropped: Option<Dropped>,
     /// In the last chunk under `files = "each"`: the list as it stands after this scan.
     pub applied: Option<Applied>,
-}
-
-/// The files that have had their run under `files = "each"` and are still there, by name.
-pub type Applied = BTreeMap<String, AppliedFile>;
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AppliedFile {
-    pub edition: String,
-    /// A hash of its bytes, which tells new content from a new time. The oldest lists have none.
-    pub content: Option<String>,
 }
 
 #[derive(Debug)]

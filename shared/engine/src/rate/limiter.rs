@@ -2,6 +2,7 @@
 //!
 //! The budget is a state record in the state, so it holds across workers, processes and restarts.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use feedflip_core::backoff::Backoff;
@@ -9,11 +10,11 @@ use feedflip_core::config::{FeedConfig, Rate};
 use feedflip_core::error::{Error, Result, SourceError};
 use feedflip_core::format;
 use feedflip_core::time::{DAY, MINUTE, age, later};
+use feedflip_store::ports::{State, Write};
+use feedflip_store::runtime::Runtime;
 use jiff::Timestamp;
 
 use super::budget::Budget;
-use crate::engine::Engine;
-use crate::ports::Write;
 
 /// The longest sleep. Under a deadline it is short, since Lambda charges for it.
 const MAX_SLEEP: Duration = Duration::from_secs(5 * 60);
@@ -34,27 +35,11 @@ const MAX_DETAILS_PER_BATCH: u32 = 20;
 /// One invocation's right to wait. A wait that is too long fails with [`SourceError::Deferred`].
 #[derive(Clone)]
 pub struct RateLimiter {
-    engine: Engine,
+    records: Arc<dyn State>,
+    runtime: Runtime,
     key: String,
     rates: Vec<Rate>,
     deadline: Option<Timestamp>,
-}
-
-impl Engine {
-    pub(crate) fn limiter(
-        &self,
-        feed: &str,
-        config: &FeedConfig,
-        deadline: Option<Timestamp>,
-    ) -> RateLimiter {
-        // No feed has such a name.
-        RateLimiter {
-            engine: self.clone(),
-            key: format!("{feed}#rate"),
-            rates: config.http.rate.clone(),
-            deadline,
-        }
-    }
 }
 
 /// Allows for a request that leaves after its turn, by up to half of this, and then has to travel.
@@ -71,8 +56,26 @@ pub(crate) fn details_per_batch(rates: &[Rate]) -> usize {
 }
 
 impl RateLimiter {
+    /// The limiter for a feed's source. No wait of it goes past `deadline`.
+    pub(crate) fn new(
+        records: &Arc<dyn State>,
+        runtime: &Runtime,
+        feed: &str,
+        config: &FeedConfig,
+        deadline: Option<Timestamp>,
+    ) -> Self {
+        Self {
+            records: Arc::clone(records),
+            runtime: runtime.clone(),
+            // No feed has such a name.
+            key: format!("{feed}#rate"),
+            rates: config.http.rate.clone(),
+            deadline,
+        }
+    }
+
     pub fn now(&self) -> Timestamp {
-        self.engine.now()
+        self.runtime.now()
     }
 
     /// Books a time for each of `requests`: all of them, or none.
@@ -84,9 +87,7 @@ impl RateLimiter {
             match self.book(requests).await {
                 Ok(Some(turns)) => return Ok(turns),
                 // If the booking went through after all, its turns merely go unused.
-                Ok(None) => {
-                    self.engine.dependencies.clock.sleep(self.delay(BOOKING_BACKOFF, 0)).await
-                }
+                Ok(None) => self.runtime.sleep(self.delay(BOOKING_BACKOFF, 0)).await,
                 Err(Error::Source(error)) => return Err(error),
                 Err(error) => return Err(SourceError::Interrupted(error.to_string())),
             }
@@ -110,7 +111,7 @@ impl RateLimiter {
     pub async fn wait_until(&self, at: Timestamp, why: &str) -> Result<(), SourceError> {
         if at > self.now() {
             self.check_wait(at, why)?;
-            self.engine.dependencies.clock.sleep(age(self.now(), at)).await;
+            self.runtime.sleep(age(self.now(), at)).await;
         }
         Ok(())
     }
@@ -121,7 +122,7 @@ impl RateLimiter {
     }
 
     fn delay(&self, backoff: Backoff, failures: u32) -> Duration {
-        backoff.delay(failures, self.engine.dependencies.random.next())
+        backoff.delay(failures, self.runtime.random())
     }
 
     fn check_wait(&self, until: Timestamp, why: &str) -> Result<(), SourceError> {
@@ -139,7 +140,7 @@ impl RateLimiter {
     }
 
     async fn book(&self, requests: usize) -> Result<Option<Vec<Timestamp>>> {
-        let records = &self.engine.dependencies.state;
+        let records = &self.records;
         let (revision, mut budget) = match records.load(&self.key).await? {
             Some(state) => (state.revision, format::decode(&self.key, state.body.as_bytes())?),
             None => (0, Budget::default()),

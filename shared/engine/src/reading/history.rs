@@ -6,16 +6,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use feedflip_core::error::Result;
 use feedflip_core::format::to_json;
+use feedflip_store::feed::{Changed, EntryState, Manifest, Op, RunId, in_portions};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::version::Rejected;
+use super::version::{Reader, Rejected};
 use crate::delivery::ObjectDelivery;
-use crate::engine::Engine;
-use crate::message::RunId;
-use crate::store::{Changed, EntryState, Manifest, Op, in_portions};
 
 /// The newest state of an id that has been touched.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -101,7 +99,7 @@ pub struct HistoryEntry {
     pub fields: Vec<String>,
 }
 
-impl Engine {
+impl Reader {
     /// Each id touched after version `since`, in order, and the version that this leads to. 0 stands
     /// for the time before version 1. To go on with an earlier list, give its version and last id.
     pub async fn changes(
@@ -110,12 +108,12 @@ impl Engine {
         since: u64,
         after: Option<(u64, &str)>,
     ) -> Result<(u64, BoxStream<'static, Result<Change>>)> {
-        let (files, state) = (self.files(feed), self.state_to_read(feed).await?);
+        let (files, state) = (&self.feeds.files(feed), self.feeds.state_to_read(feed).await?);
         if since > 0 || state.oldest_kept > 0 {
-            self.check_is_kept(&state, since)?;
+            self.feeds.check_is_kept(&state, since)?;
         }
         let mut manifest = match after {
-            Some((version, _)) => self.manifest_of(&state, Some(version)).await?,
+            Some((version, _)) => self.feeds.manifest_of(&state, Some(version)).await?,
             None => Manifest::read(files, state.manifest_key()).await?,
         };
         let (version, last_id) = (manifest.version, after.map_or("", |(_, id)| id));
@@ -141,7 +139,7 @@ impl Engine {
             async move {
                 let (engine, feed) = &*owner;
                 let places = changes.iter().filter_map(|change| change.object.clone()).collect();
-                let mut objects = engine.files(feed).read_ranges(places).await?.into_iter();
+                let mut objects = engine.feeds.files(feed).read_ranges(places).await?.into_iter();
                 let change = move |Changed { op, id, object, .. }| {
                     Ok(Change { op, id, object: object.and_then(|_| objects.next()) })
                 };
@@ -154,7 +152,7 @@ impl Engine {
     }
 
     pub async fn why(&self, feed: &str, id: &str) -> Result<ObjectExplanation> {
-        let (files, state) = (self.files(feed), self.state_to_read(feed).await?);
+        let (files, state) = (&self.feeds.files(feed), self.feeds.state_to_read(feed).await?);
         let active = Manifest::read(files, state.manifest_key()).await?;
         let entry = active.index.get(files, id).await?;
         let rejects = self.standing_rejects(&state).await?;
@@ -165,7 +163,7 @@ impl Engine {
         let place = entry.as_ref().and_then(|entry| entry.object.as_ref());
         let touched_by = history.last().map_or(0, |event| event.version);
         Ok(ObjectExplanation {
-            deliveries: self.deliveries(feed, id, place, touched_by).await?,
+            deliveries: self.deliveries.deliveries(feed, id, place, touched_by).await?,
             id: id.to_owned(),
             state: entry.as_ref().map_or(ObjectState::Absent, |entry| entry.state.into()),
             published: entry.as_ref().is_some_and(|entry| entry.object.is_some()),
@@ -192,7 +190,7 @@ impl Engine {
         mut manifest: Manifest,
         oldest: u64,
     ) -> Result<Vec<HistoryEntry>> {
-        let files = self.files(feed);
+        let files = &self.feeds.files(feed);
         let mut events = Vec::new();
         loop {
             if let Some(Changed { op, state, fields, .. }) = manifest.change_of(files, id).await? {

@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 use feedflip_core::error::{Error, Result};
+use feedflip_store::feed::{BlobRange, Manifest, Shard, Table};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 use tokio::sync::Mutex;
 
-use crate::engine::Engine;
+use crate::dependencies::Dependencies;
+use crate::feed_store::FeedStore;
 use crate::state::FeedState;
-use crate::store::{BlobRange, Manifest, Shard, Table};
 
 const FEEDS: usize = 256;
 const MANIFESTS: usize = 256;
@@ -37,8 +38,8 @@ struct Pointer {
     last: Mutex<Option<(u64, Arc<FeedState>)>>,
 }
 
-pub struct Reader {
-    engine: Engine,
+pub struct CachedReader {
+    feeds: FeedStore,
     pointers: Cache<String, Arc<Pointer>>,
     manifests: Cache<String, Arc<Manifest>>,
     tables: Cache<String, Table, BySize>,
@@ -57,8 +58,8 @@ impl ObjectPage {
     pub const BYTES: u64 = 3 << 20;
 }
 
-impl Reader {
-    pub fn new(engine: Engine) -> Self {
+impl CachedReader {
+    pub fn new(dependencies: &Dependencies) -> Self {
         // In one piece, since a file has to fit a piece.
         let options = OptionsBuilder::new()
             .shards(1)
@@ -68,7 +69,12 @@ impl Reader {
             .expect("both capacities are given");
         let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
         let tables = Cache::with_options(options, BySize, hasher, lifecycle);
-        Self { engine, pointers: Cache::new(FEEDS), manifests: Cache::new(MANIFESTS), tables }
+        Self {
+            feeds: FeedStore::new(dependencies),
+            pointers: Cache::new(FEEDS),
+            manifests: Cache::new(MANIFESTS),
+            tables,
+        }
     }
 
     /// One object of `version`, or of the active version, with the number of that version.
@@ -84,7 +90,7 @@ impl Reader {
             let table = self.table(feed, &layer[shard]).await?;
             let Some(row) = table.find(id) else { continue };
             let Some(place) = row.object() else { break };
-            return Ok((manifest.version, Some(self.engine.files(feed).read_range(&place).await?)));
+            return Ok((manifest.version, Some(self.feeds.files(feed).read_range(&place).await?)));
         }
         Ok((manifest.version, None))
     }
@@ -113,7 +119,7 @@ impl Reader {
         };
         let (ids, places): (Vec<_>, _) = wanted.into_iter().unzip();
         let objects =
-            ids.into_iter().zip(self.engine.files(feed).read_ranges(places).await?).collect();
+            ids.into_iter().zip(self.feeds.files(feed).read_ranges(places).await?).collect();
         Ok(ObjectPage { version: manifest.version, objects, has_more })
     }
 
@@ -150,7 +156,7 @@ impl Reader {
             return Ok(Arc::clone(state));
         }
         let number = pointer.reads_begun.fetch_add(1, SeqCst) + 1;
-        let state = Arc::new(self.engine.state_to_read(feed).await?);
+        let state = Arc::new(self.feeds.state_to_read(feed).await?);
         *last = Some((number, Arc::clone(&state)));
         Ok(state)
     }
@@ -158,11 +164,11 @@ impl Reader {
     async fn manifest(&self, feed: &str, version: Option<u64>) -> Result<Arc<Manifest>> {
         let state = self.state(feed).await?;
         let version = version.or(state.version()).unwrap_or_default();
-        self.engine.check_is_kept(&state, version)?;
+        self.feeds.check_is_kept(&state, version)?;
         let mut key = state.manifest_key().unwrap_or_default().to_owned();
         loop {
             let read =
-                async { Manifest::read(self.engine.files(feed), Some(&key)).await.map(Arc::new) };
+                async { Manifest::read(&self.feeds.files(feed), Some(&key)).await.map(Arc::new) };
             let manifest = self.manifests.get_or_insert_async(&key, read).await?;
             match &manifest.parent {
                 Some(parent) if manifest.version > version => key = parent.clone(),
@@ -172,6 +178,6 @@ impl Reader {
     }
 
     async fn table(&self, feed: &str, shard: &Shard) -> Result<Table> {
-        self.tables.get_or_insert_async(&shard.table, shard.read(self.engine.files(feed))).await
+        self.tables.get_or_insert_async(&shard.table, shard.read(&self.feeds.files(feed))).await
     }
 }

@@ -1,17 +1,23 @@
 //! What a feed is doing now, and what its runs have done.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use feedflip_core::error::Result;
 use feedflip_core::format;
+use feedflip_store::configs::Configs;
+use feedflip_store::feed::RunId;
+use feedflip_store::monitor::{AlertKind, Condition};
+use feedflip_store::ports::State;
+use feedflip_store::runtime::Runtime;
+use feedflip_store::state::StateStore;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::delivery::DestinationStatus;
-use crate::engine::Engine;
-use crate::message::RunId;
-use crate::monitor::alert::{AlertKind, Condition};
-use crate::monitor::report::{Counts, Report};
+use crate::delivery::{DeliveryReader, DestinationStatus};
+use crate::dependencies::Dependencies;
+use crate::feed_store::FeedStore;
+use crate::report::{Counts, Report};
 use crate::state::{FeedState, Lock, Phase};
 
 const REPORTS_PER_READ: usize = 200;
@@ -82,15 +88,37 @@ pub enum Following {
     Ended(Box<Report>),
 }
 
-impl Engine {
+/// Answers questions about a feed's runs.
+#[derive(Clone)]
+pub struct StatusReader {
+    feeds: FeedStore,
+    deliveries: DeliveryReader,
+    states: StateStore,
+    records: Arc<dyn State>,
+    configs: Configs,
+    runtime: Runtime,
+}
+
+impl StatusReader {
+    pub(crate) fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            deliveries: DeliveryReader::new(dependencies),
+            states: dependencies.states(),
+            records: Arc::clone(&dependencies.state),
+            configs: dependencies.configs(),
+            runtime: dependencies.runtime(),
+        }
+    }
+
     pub async fn status(&self, feed: &str) -> Result<Status> {
-        let (config, mut state) = (self.config().await?, self.state(feed).await?);
+        let (config, mut state) = (self.configs.last_valid().await?, self.feeds.state(feed).await?);
         let config = config.feed(feed)?;
         let unsent_alerts = state.watch.unsent.len();
         // On this copy only, so that a feed whose tick has stopped still shows as overdue.
-        state.review(config, self.now());
-        if let Some(mismatch) = self.find_loss(&state).await? {
-            state.note(AlertKind::Failed, Some(mismatch), self.now());
+        state.review(config, self.runtime.now());
+        if let Some(mismatch) = self.feeds.find_loss(&state).await? {
+            state.note(AlertKind::Failed, Some(mismatch), self.runtime.now());
         }
         let running = match &state.lock {
             Some(lock) => Some(self.running(lock).await),
@@ -98,7 +126,7 @@ impl Engine {
         };
         let mut destinations = Vec::new();
         for (name, config) in &config.destinations {
-            destinations.push(self.destination_of(&state, name.as_str(), config).await?);
+            destinations.push(self.deliveries.destination_of(&state, name.as_str(), config).await?);
         }
         let head = state.head.as_ref();
         Ok(Status {
@@ -134,7 +162,7 @@ impl Engine {
     ) -> Result<Vec<Report>> {
         let is_wanted = |report: &Report| since.is_none_or(|since| report.started >= since);
         // The state is read first, since a report moves from there to the log.
-        let ended = self.state(feed).await?.ended;
+        let ended = self.feeds.state(feed).await?.ended;
         let mut reports: BTreeMap<_, _> =
             ended.into_iter().map(|report| (report.number(), report)).collect();
         let mut before = Some(u64::MAX);
@@ -149,7 +177,7 @@ impl Engine {
 
     /// Finds the run that [`Engine::request_run`] asked for.
     pub async fn follow(&self, feed: &str, request: u64) -> Result<Following> {
-        let state = self.state(feed).await?;
+        let state = self.feeds.state(feed).await?;
         let Some(run) = state.run_for(request) else {
             return Ok(Following::Queued);
         };
@@ -172,8 +200,8 @@ impl Engine {
             },
             seen: lock.seen,
             percent: lock.percent,
-            put_off_until: lock.is_deferred.then_some(lock.expires),
-            stalled: lock.expires <= self.now() || self.is_gone(lock.holder.as_deref()).await,
+            put_off_until: lock.is_deferred.then_some(lock.lease.expires),
+            stalled: !self.states.is_live(&lock.lease).await,
         }
     }
 
@@ -185,7 +213,7 @@ impl Engine {
     }
 
     async fn logged_reports(&self, feed: &str, before: u64, limit: usize) -> Result<Vec<Report>> {
-        let texts = self.dependencies.state.reports(feed, before, limit).await?;
+        let texts = self.records.reports(feed, before, limit).await?;
         texts.iter().map(|text| format::decode("a run's report", text.as_bytes())).collect()
     }
 }

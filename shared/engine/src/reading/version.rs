@@ -1,16 +1,17 @@
 //! Reads one published version.
 
 use bytes::Bytes;
-use feedflip_core::error::{Error, Result};
+use feedflip_core::error::Result;
 use feedflip_core::record::Object;
+use feedflip_store::feed::{Manifest, Reject};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::engine::Engine;
+use crate::delivery::DeliveryReader;
+use crate::dependencies::Dependencies;
+use crate::feed_store::{FeedStore, export, get_object};
 use crate::state::FeedState;
-use crate::store::{Entry, Manifest, Reject, in_portions};
 
 /// A record that stands refused.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -37,15 +38,21 @@ impl From<Reject> for Rejected {
     }
 }
 
-impl Engine {
+/// Reads a feed's objects and history.
+#[derive(Clone)]
+pub struct Reader {
+    pub(super) feeds: FeedStore,
+    pub(super) deliveries: DeliveryReader,
+}
+
+impl Reader {
+    pub(crate) fn new(dependencies: &Dependencies) -> Self {
+        Self { feeds: FeedStore::new(dependencies), deliveries: DeliveryReader::new(dependencies) }
+    }
+
     /// One object of `version`, or of the active version.
     pub async fn get(&self, feed: &str, id: &str, version: Option<u64>) -> Result<Option<Bytes>> {
-        let files = self.files(feed);
-        let manifest = self.manifest_of(&self.state_to_read(feed).await?, version).await?;
-        match manifest.index.get(files, id).await?.and_then(|entry| entry.object) {
-            Some(place) => files.read_range(&place).await.map(Some),
-            None => Ok(None),
-        }
+        get_object(&self.feeds, feed, id, version).await
     }
 
     /// Every object of `version`, or of the active version, in order of id.
@@ -54,69 +61,20 @@ impl Engine {
         feed: &'a str,
         version: Option<u64>,
     ) -> Result<BoxStream<'a, Result<Object>>> {
-        let files = self.files(feed);
-        let manifest = self.manifest_of(&self.state_to_read(feed).await?, version).await?;
-        let pages = manifest.index.pages(files).await?;
-        let entries = pages.map_ok(|mut page| {
-            page.retain(|entry| entry.object.is_some());
-            stream::iter(page).map(Ok)
-        });
-        let portions = in_portions(entries.try_flatten().boxed(), |entry| entry.object.as_ref());
-        let objects = portions.and_then(move |entries: Vec<Entry>| async move {
-            let places = entries.iter().filter_map(|entry| entry.object.clone()).collect();
-            let read = entries.into_iter().zip(files.read_ranges(places).await?);
-            let object =
-                |(entry, json): (Entry, _)| Object { id: entry.id, json, changed_at: entry.since };
-            Ok(stream::iter(read.map(object).map(Ok)))
-        });
-        Ok(objects.try_flatten().boxed())
+        export(&self.feeds, feed, version).await
     }
 
     pub async fn rejects(&self, feed: &str) -> Result<Vec<Rejected>> {
-        let rejects = self.standing_rejects(&self.state_to_read(feed).await?).await?;
+        let rejects = self.standing_rejects(&self.feeds.state_to_read(feed).await?).await?;
         Ok(rejects.into_iter().map(Rejected::from).collect())
     }
 
     /// Those of the last run if it rejected every record, or else those of the active version.
     pub(crate) async fn standing_rejects(&self, state: &FeedState) -> Result<Vec<Reject>> {
-        let files = self.files(&state.feed);
+        let files = &self.feeds.files(&state.feed);
         match &state.failed_rejects {
             Some(file) => files.read_lines(&file.key).await,
             None => Manifest::read(files, state.manifest_key()).await?.read_rejects(files).await,
         }
-    }
-
-    /// The last manifest of `version`, or the active manifest.
-    pub(crate) async fn manifest_of(
-        &self,
-        state: &FeedState,
-        version: Option<u64>,
-    ) -> Result<Manifest> {
-        let version = version.or(state.version()).unwrap_or_default();
-        self.check_is_kept(state, version)?;
-        let files = self.files(&state.feed);
-        let mut manifest = Manifest::read(files, state.manifest_key()).await?;
-        while manifest.version > version {
-            manifest = Manifest::read(files, manifest.parent.as_deref()).await?;
-        }
-        Ok(manifest)
-    }
-
-    pub(crate) fn check_is_kept(&self, state: &FeedState, version: u64) -> Result<()> {
-        let (feed, oldest) = (&state.feed, state.oldest_version());
-        let Some(active) = state.version() else {
-            let command = &self.dependencies.command;
-            return Err(Error::NotFound(format!(
-                "{feed} has published nothing yet: run `{command} sync {feed}`"
-            )));
-        };
-        if (oldest..=active).contains(&version) {
-            return Ok(());
-        }
-        let has = format!("{feed} has versions {oldest} to {active}");
-        Err(match version < state.oldest_kept {
-            true => Error::NotKept(format!("version {version} is no longer kept: {has}")),
-            false => Error::NotFound(format!("version {version} does not exist: {has}")),
-        })
     }
 }

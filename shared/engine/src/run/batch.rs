@@ -6,12 +6,12 @@ use feedflip_core::format;
 use feedflip_core::format::Versioned;
 use feedflip_core::hash::Hash;
 use feedflip_core::record::{Position, Problem};
+use feedflip_store::feed::{Edit, Entry, Op, Reject, SourceState};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::monitor::report::{Counts, Tally};
-use crate::monitor::usage::Usage;
-use crate::store::{Edit, Entry, Op, Reject, SourceState};
+use crate::report::{Counts, Tally};
+use crate::usage::Usage;
 
 pub(crate) const BATCH_FILE: &str = "work/batch.txt";
 

@@ -1,11 +1,9 @@
-//! What the three roles share, and what begins and ends their runs.
+//! What coordinator, worker and finalizer share: their hold on a run, and the files that they pass
+//! to each other.
 
 pub(crate) mod batch;
-pub(crate) mod catch_up;
 pub(crate) mod defer;
-pub(crate) mod hand_off;
-pub(crate) mod lease;
-pub(crate) mod manual;
 pub(crate) mod pinned;
-pub(crate) mod schedule;
-pub(crate) mod tick;
+mod runs;
+
+pub(crate) use self::runs::{Run, Runs};

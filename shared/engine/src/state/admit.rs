@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{Ending, FeedState, Lock, Phase};
 use crate::message::{FencingToken, RunOptions};
-use crate::monitor::report::RunKind;
+use crate::report::RunKind;
 
 /// A run that is taken over this often without getting further is given up.
 const MAX_TAKEOVERS: u32 = 3;
@@ -35,7 +35,7 @@ pub(crate) enum Trigger {
 /// What was seen, outside the state, of a run that seemed to have stopped.
 #[derive(Debug)]
 pub(crate) struct Stall {
-    pub lease: FencingToken,
+    pub token: FencingToken,
     pub holder_is_gone: bool,
     pub finished_batches: u64,
     pub has_pending: bool,
@@ -83,7 +83,7 @@ impl FeedState {
                 let why = format!(
                     "run {} has to wait for its source until {}",
                     lock.run,
-                    show(lock.expires)
+                    show(lock.lease.expires)
                 );
                 self.skip(applicant, &why)
             }
@@ -123,8 +123,8 @@ impl FeedState {
         stall: &Stall,
     ) -> Admission {
         let now = applicant.now;
-        let has_stopped = |lock: &&mut Lock| stall.holder_is_gone || lock.expires <= now;
-        let Some(lock) = self.locked(&stall.lease).ok().filter(has_stopped) else {
+        let has_stopped = |lock: &&mut Lock| stall.holder_is_gone || lock.lease.has_expired(now);
+        let Some(lock) = self.locked(&stall.token).ok().filter(has_stopped) else {
             return Admission::None;
         };
         if lock.kind.is_in_one_go() {

@@ -8,15 +8,16 @@ use feedflip_core::error::{Error, Result};
 use feedflip_core::hash::Hash;
 use feedflip_core::text::clip;
 use feedflip_core::time::{age, later};
+use feedflip_store::feed::RunId;
+use feedflip_store::lease::Lease;
+use feedflip_store::monitor::{AlertKind, Finding, Metric, percent_up};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Applicant, FeedState, RequestedBatches};
-use crate::message::{FencingToken, RunId, RunOptions};
-use crate::monitor::alert::{AlertKind, Finding};
-use crate::monitor::metric::{Metric, Sample, percent_up};
-use crate::monitor::report::{Outcome, Report, RunKind, Tally};
-use crate::monitor::usage::Usage;
+use crate::message::{FencingToken, RunOptions};
+use crate::report::{Outcome, Report, RunKind, Tally};
+use crate::usage::Usage;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Lock {
@@ -28,8 +29,8 @@ pub(crate) struct Lock {
     pub config: Hash,
     /// Raised by each invocation that acts for the run, which shuts out the one before.
     pub epoch: u64,
-    pub expires: Timestamp,
-    pub holder: Option<String>,
+    #[serde(flatten)]
+    pub lease: Lease,
     pub phase: Phase,
     /// Records read, and the share of the source read, at the last checkpoint.
     pub seen: u64,
@@ -52,7 +53,8 @@ pub(crate) struct Lock {
     #[serde(default, skip_serializing_if = "Usage::is_empty")]
     pub usage: Usage,
     // From the configuration, so that the lock can be renewed or ended without it.
-    pub(super) lease: Period,
+    #[serde(rename = "lease")]
+    pub(super) lease_duration: Period,
     pub(super) interval: Option<Period>,
     pub(super) zero: Tally,
 }
@@ -66,21 +68,21 @@ pub(crate) enum Phase {
 }
 
 impl Lock {
-    pub fn lease(&self, feed: &str) -> FencingToken {
+    pub fn token(&self, feed: &str) -> FencingToken {
         FencingToken { feed: feed.to_owned(), run: self.run.clone(), epoch: self.epoch }
     }
 
     pub fn renew_every(&self) -> Duration {
-        self.lease.0 / 3
+        self.lease_duration.0 / 3
     }
 
     pub fn renew(&mut self, now: Timestamp) {
-        self.expires = later(now, self.lease.0);
+        self.lease.renew(now, self.lease_duration.0);
     }
 
     /// Makes the lease last through a wait that a message will end.
     pub fn keep_until(&mut self, wait_ends: Timestamp) {
-        if self.expires < later(wait_ends, self.renew_every()) {
+        if self.lease.expires < later(wait_ends, self.renew_every()) {
             self.renew(wait_ends);
         }
     }
@@ -88,7 +90,7 @@ impl Lock {
     /// Makes the caller the one invocation that may act for the run.
     pub fn claim(&mut self, holder: Option<String>, now: Timestamp) {
         self.epoch += 1;
-        self.holder = holder;
+        self.lease.holder = holder;
         self.is_deferred = false;
         self.renew(now);
     }
@@ -167,8 +169,8 @@ impl Ending {
 
 impl FeedState {
     /// The lock, if `lease` still has the say over it.
-    pub fn locked(&mut self, lease: &FencingToken) -> Result<&mut Lock> {
-        let is_current = |lock: &&mut Lock| lock.run == lease.run && lock.epoch == lease.epoch;
+    pub fn locked(&mut self, token: &FencingToken) -> Result<&mut Lock> {
+        let is_current = |lock: &&mut Lock| lock.run == token.run && lock.epoch == token.epoch;
         self.lock.as_mut().filter(is_current).ok_or(Error::LostLock)
     }
 
@@ -196,7 +198,8 @@ impl FeedState {
     pub fn defer(&mut self, until: Timestamp, ending: Ending, now: Timestamp) {
         let Some(lock) = &mut self.lock else { return };
         lock.claim(None, now);
-        (lock.is_deferred, lock.expires) = (true, until);
+        lock.is_deferred = true;
+        lock.lease.expires = until;
         let lock = lock.clone();
         let attempt = Lock { run: self.next_run(now), usage: Usage::default(), ..lock.clone() };
         self.redirect(Some(&lock.run), &attempt.run);
@@ -236,8 +239,7 @@ impl FeedState {
             options,
             config: applicant.pinned,
             epoch: 1,
-            expires: later(now, config.lease.0),
-            holder: applicant.holder.clone(),
+            lease: Lease::new(applicant.holder.clone(), now, config.lease.0),
             phase: Phase::Scanning { checkpoint: None },
             seen: 0,
             percent: None,
@@ -249,7 +251,7 @@ impl FeedState {
             is_deferred: false,
             wanted: if kind == RunKind::Events { self.waiting() } else { BTreeMap::new() },
             usage: Usage::default(),
-            lease: config.lease,
+            lease_duration: config.lease,
             interval: config.interval().map(Period),
             zero: Tally::zero(config),
         }
@@ -308,7 +310,7 @@ impl FeedState {
         };
         self.skipped += u64::from(ending.outcome == Outcome::Skipped);
         self.ended.push(report.clone());
-        self.unmeasured.push(Sample::of_run(&report, ending.measured.into_iter().chain(share)));
+        self.unmeasured.push(report.sample(ending.measured.into_iter().chain(share)));
         report
     }
 }

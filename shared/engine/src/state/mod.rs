@@ -9,23 +9,20 @@ mod requested;
 mod review;
 #[cfg(test)]
 mod tests;
-mod update;
 
 use std::collections::{BTreeMap, VecDeque};
 
 use feedflip_core::format::Versioned;
+use feedflip_store::feed::{Head, RejectsFile, RunId};
+use feedflip_store::monitor::{AlertKind, Finding, Sample, Watch, Watched};
+use feedflip_store::state::StoredState;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::admit::{Admission, Applicant, Stall, Trigger};
 pub(crate) use self::lock::{Ending, Lock, Phase};
 pub(crate) use self::requested::RequestedBatches;
-pub(crate) use self::update::StoredState;
-use crate::message::RunId;
-use crate::monitor::alert::{AlertKind, Finding, Watch};
-use crate::monitor::metric::Sample;
-use crate::monitor::report::{Report, Tally};
-use crate::store::{Head, RejectsFile};
+use crate::report::{Report, Tally};
 
 /// Requests are remembered for this many runs, so that a repeated one starts nothing.
 const MAX_REQUESTS: usize = 16;
@@ -141,5 +138,30 @@ impl FeedState {
     fn next_run(&mut self, now: Timestamp) -> RunId {
         self.runs += 1;
         RunId::new(self.runs, now)
+    }
+}
+
+impl StoredState for FeedState {
+    fn key(feed: &str) -> String {
+        feed.to_owned()
+    }
+
+    fn new(feed: &str, now: Timestamp) -> Self {
+        Self { feed: feed.to_owned(), created: now, ..Self::default() }
+    }
+
+    fn tokens(&mut self) -> &mut VecDeque<u64> {
+        &mut self.tokens
+    }
+
+    /// Runs end in many places. Here each gets its line.
+    fn log_changes(&self, before: &Self) {
+        self.ended.iter().skip(before.ended.len()).for_each(|report| report.log());
+    }
+}
+
+impl Watched for FeedState {
+    fn watch(&mut self) -> &mut Watch {
+        &mut self.watch
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use feedflip_store::monitor::AlertKind;
 use serde::{Deserialize, Serialize};
 
 use super::FeedState;
-use crate::monitor::alert::AlertKind;
 
 /// The most batches of one stream that a run takes on. The rest go to the next.
 const MAX_BATCHES: u64 = 2000;

@@ -1,11 +1,13 @@
 //! The conditions that come about by nothing happening.
 
+use std::collections::BTreeMap;
+
 use feedflip_core::config::FeedConfig;
 use feedflip_core::time::{DAY, MINUTE, age, is_ahead, show};
+use feedflip_store::monitor::{AlertKind, Metric, Sample, Subject};
 use jiff::Timestamp;
 
 use super::FeedState;
-use crate::monitor::alert::AlertKind;
 
 impl FeedState {
     pub fn review(&mut self, config: &FeedConfig, now: Timestamp) {
@@ -17,6 +19,24 @@ impl FeedState {
         }
     }
 
+    /// The metrics of how the feed stands. Each tick publishes them, so an alarm lasts as long as its cause.
+    pub fn sample(&self, now: Timestamp) -> Sample {
+        let has = |kind| u64::from(self.watch.conditions.contains_key(&kind));
+        let success = self.last_success.unwrap_or(self.created);
+        let mut values = BTreeMap::from([
+            (Metric::Held, has(AlertKind::Held)),
+            (Metric::Failed, has(AlertKind::Failed) | has(AlertKind::EventsFailed)),
+            // A feed that is left paused would keep the alarm from firing for any other.
+            (
+                Metric::Stale,
+                (has(AlertKind::Overdue) | has(AlertKind::Stale)) & u64::from(!self.is_paused),
+            ),
+            (Metric::SecondsSinceSuccess, age(success, now).as_secs()),
+        ]);
+        values.extend(self.lock.as_ref().and_then(|lock| lock.share_of_interval(now)));
+        Sample { subject: Subject::Feed(self.feed.clone()), run: None, values }
+    }
+
     /// Times that were written by a clock far ahead would stall the feed until they came.
     fn forget_the_future(&mut self, now: Timestamp) {
         let is_future = |at: &mut Timestamp| is_ahead(*at, now);
@@ -26,16 +46,14 @@ impl FeedState {
         self.published_by = is_published_ahead.then(|| self.published_by.unwrap_or(now));
         self.last_slot.take_if(is_future);
         self.last_collected.take_if(is_future);
-        for channel in self.watch.channels.values_mut() {
-            channel.turn_ends.take_if(is_future);
-        }
+
         for at in self.last_success.iter_mut().chain([&mut self.created]) {
             if is_future(at) {
                 *at = now;
             }
         }
         if let Some(lock) =
-            self.lock.as_mut().filter(|lock| age(now, lock.expires) > lock.lease.0 + DAY)
+            self.lock.as_mut().filter(|lock| lock.lease.outlasts(lock.lease_duration.0 + DAY, now))
         {
             lock.renew(now);
         }
@@ -65,7 +83,7 @@ mod tests {
 
     use super::*;
     use crate::message::RunOptions;
-    use crate::monitor::report::{Outcome, RunKind};
+    use crate::report::{Outcome, RunKind};
     use crate::state::{Applicant, Ending};
 
     #[test]

@@ -2,12 +2,12 @@
 
 use feedflip_core::config::FeedConfig;
 use feedflip_core::hash::Hash;
+use feedflip_store::monitor::Metric;
 
 use super::*;
 use crate::message::RunOptions;
-use crate::monitor::metric::Metric;
-use crate::monitor::report::{Outcome, RunKind};
-use crate::monitor::usage::Usage;
+use crate::report::{Outcome, RunKind};
+use crate::usage::Usage;
 
 fn at(minute: i64) -> Timestamp {
     Timestamp::from_second(minute * 60).unwrap()
@@ -59,8 +59,8 @@ impl Feed {
     }
 
     fn stall(&mut self, finished_batches: u64) -> Stall {
-        let lease = self.lock().lease("");
-        Stall { lease, holder_is_gone: false, finished_batches, has_pending: true }
+        let token = self.lock().token("");
+        Stall { token, holder_is_gone: false, finished_batches, has_pending: true }
     }
 
     fn ending(&self, outcome: Outcome) -> Ending {
@@ -84,10 +84,10 @@ fn sealed() -> Phase {
 fn a_takeover_shuts_out_the_holder_before_and_a_new_run_all_of_the_old() {
     let mut feed = Feed::running();
     feed.lock().phase = Phase::Finalizing { seal: "seal".into() };
-    let (first, stall) = (feed.lock().lease(""), feed.stall(0));
+    let (first, stall) = (feed.lock().token(""), feed.stall(0));
     assert_eq!(feed.request(30, Some(stall)), Admission::TakenOver);
-    assert_eq!((feed.lock().expires, feed.lock().phase.clone()), (at(60), sealed()));
-    let second = feed.lock().lease("");
+    assert_eq!((feed.lock().lease.expires, feed.lock().phase.clone()), (at(60), sealed()));
+    let second = feed.lock().token("");
     assert!(feed.state.locked(&first).is_err() && feed.state.locked(&second).is_ok());
 
     feed.end(31, Outcome::Published);
@@ -102,7 +102,7 @@ fn a_lease_is_renewed_well_before_its_end_and_outlasts_a_wait() {
     assert_eq!(feed.lock().renew_every().as_secs(), 10 * 60);
     for (wait_ends, expires) in [(20, 30), (21, 51)] {
         feed.lock().keep_until(at(wait_ends));
-        assert_eq!(feed.lock().expires, at(expires));
+        assert_eq!(feed.lock().lease.expires, at(expires));
     }
 }
 
@@ -123,23 +123,23 @@ fn only_workers_that_are_getting_on_keep_a_run_whose_lease_has_ended() {
         let mut stall = feed.stall(2);
         change(feed.lock(), &mut stall);
         assert_eq!(feed.request(40, Some(stall)), expected, "case {case}");
-        assert_eq!(feed.lock().expires, at(70), "case {case}");
+        assert_eq!(feed.lock().lease.expires, at(70), "case {case}");
     }
 }
 
 #[test]
 fn a_run_that_is_put_off_answers_its_request_and_keeps_the_lock() {
     let mut feed = Feed::running();
-    let lease = feed.lock().lease("");
+    let token = feed.lock().token("");
     feed.lock().usage.note("s3:GetObject", 1, 1);
     feed.state.defer(at(90), Ending::failed("throttled"), at(1));
     // Its requests are counted once, when the run ends.
     assert_eq!(feed.state.ended[0].requests, Usage::default());
     let answer = feed.state.ended[0].run.clone();
     assert_eq!(feed.state.run_for(1), answer.as_ref());
-    assert_ne!(answer, Some(lease.run.clone()));
-    assert_eq!((feed.lock().run.clone(), feed.lock().expires), (lease.run.clone(), at(90)));
-    assert!(feed.state.locked(&lease).is_err());
+    assert_ne!(answer, Some(token.run.clone()));
+    assert_eq!((feed.lock().run.clone(), feed.lock().lease.expires), (token.run.clone(), at(90)));
+    assert!(feed.state.locked(&token).is_err());
 
     assert_eq!(feed.request(2, None), Admission::None);
     assert!(feed.state.ended[1].reason.as_ref().unwrap().contains("has to wait for its source"));

@@ -8,15 +8,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use feedflip_core::error::{Error, Result};
+use feedflip_store::concurrent;
+use feedflip_store::feed::{Entry, FeedFiles, Manifest, Pack, RunId};
 use futures::TryStreamExt;
 use tracing::warn;
 
-use crate::concurrent;
-use crate::engine::Engine;
-use crate::message::{RunId, RunOptions};
-use crate::monitor::report::RunKind;
-use crate::run::lease::Run;
-use crate::store::{Entry, Files, Manifest, Pack};
+use super::Upkeep;
+use crate::message::RunOptions;
+use crate::report::RunKind;
+use crate::run::Run;
 
 /// What one compaction takes on, so that it fits an invocation. The deadest packs go first.
 const MAX_BYTES: u64 = 1 << 30;
@@ -31,11 +31,11 @@ struct Live {
     objects: u64,
 }
 
-impl Engine {
+impl Upkeep {
     /// Empties every pack that holds anything which the active version does not use, so that such
     /// data goes with the versions that have it. Returns how many.
     pub async fn compact_all(&self, feed: &str) -> Result<u64> {
-        self.check_state_matches_files(feed).await?;
+        self.feeds.check_state_matches_files(feed).await?;
         let mut emptied = 0;
         loop {
             match self.compact(feed, 100).await? {
@@ -52,14 +52,14 @@ impl Engine {
     /// Empties packs of which less than `percent` is in use. Returns how many, or `None` if a run
     /// is in the way.
     pub(super) async fn compact(&self, feed: &str, percent: u64) -> Result<Option<u64>> {
-        let (files, state) = (self.files(feed), self.state(feed).await?);
+        let (files, state) = (&self.feeds.files(feed), self.feeds.state(feed).await?);
         let packs = sparse_packs(files, state.manifest_key(), percent).await?;
         if packs.is_empty() {
             return Ok(Some(0));
         }
-        let config = self.config().await?;
-        let applicant = self.applicant(config.feed(feed)?);
-        let begun = self.update(feed, |state| {
+        let config = self.configs.last_valid().await?;
+        let applicant = self.runs.applicant(config.feed(feed)?);
+        let begun = self.feeds.update(feed, |state| {
             // A held run can replace only the manifest that it was built on.
             if state.lock.is_some() || state.held.is_some() {
                 return Ok(None);
@@ -69,9 +69,9 @@ impl Engine {
         });
         let Some(run) = begun.await? else { return Ok(None) };
 
-        let built = self.holding(&run, self.repack(files, &run, packs)).await;
-        let ended = self.update(feed, |state| {
-            state.locked(&run.lease)?;
+        let built = self.runs.holding(&run, self.repack(files, &run, packs)).await;
+        let ended = self.feeds.update(feed, |state| {
+            state.locked(&run.token)?;
             state.lock = None;
             if let Ok(Some(manifest)) = &built {
                 state.head = manifest.head();
@@ -82,17 +82,17 @@ impl Engine {
             Err(Error::LostLock) => return Ok(None),
             built => built?.map_or(0, |manifest| manifest.emptied_packs.len()),
         };
-        self.follow_up(feed).await.map(|()| Some(emptied as u64))
+        self.follow_up.after_run(feed).await.map(|()| Some(emptied as u64))
     }
 
     /// Returns the new manifest, unless nothing could be moved.
     async fn repack(
         &self,
-        files: Files<'_>,
+        files: &FeedFiles,
         run: &Run,
         packs: BTreeSet<Arc<str>>,
     ) -> Result<Option<Manifest>> {
-        let (base, run) = (Manifest::read(files, run.base.as_deref()).await?, &run.lease.run);
+        let (base, run) = (Manifest::read(files, run.base.as_deref()).await?, &run.token.run);
         let mut by_pack: BTreeMap<_, Vec<Entry>> = BTreeMap::new();
         let mut pages = base.index.pages(files).await?;
         while let Some(page) = pages.try_next().await? {
@@ -104,13 +104,13 @@ impl Engine {
                 by_pack.entry(Arc::clone(key)).or_default().push(entry);
             }
         }
-        let mut manifest = base.successor(self.now());
+        let mut manifest = base.successor(self.runtime.now());
         let (mut moved, mut waiting, mut bytes) = (Vec::new(), Vec::new(), 0);
         let reads = by_pack.into_iter().map(|(key, entries)| read_live(files, key, entries));
         let mut read = concurrent::in_groups(reads, PACKS_AT_ONCE);
         loop {
             let next = read.try_next().await?;
-            if next.is_none() || bytes >= self.dependencies.tuning.batch_bytes {
+            if next.is_none() || bytes >= self.tuning.batch_bytes {
                 manifest.new_packs.extend(self.write_pack(files, run, &mut waiting).await?);
                 moved.extend(waiting.drain(..).map(|(entry, _)| entry));
                 bytes = 0;
@@ -124,18 +124,17 @@ impl Engine {
             return Ok(None);
         }
         moved.sort_unstable_by(|a, b| a.id.cmp(&b.id));
-        let (mut upload, shard_entries) =
-            (files.upload(run), self.dependencies.tuning.shard_entries);
+        let (mut upload, shard_entries) = (files.upload(run), self.tuning.shard_entries);
         manifest.index =
             base.index.with(&mut upload, &Vec::from_iter(&moved), shard_entries).await?;
         // The readers' grace counts from here.
-        Manifest { created: self.now(), ..manifest }.write(upload).await.map(Some)
+        Manifest { created: self.runtime.now(), ..manifest }.write(upload).await.map(Some)
     }
 
     /// Gives each entry its new place. Returns the pack's key, unless there are no `objects`.
     async fn write_pack(
         &self,
-        files: Files<'_>,
+        files: &FeedFiles,
         run: &RunId,
         objects: &mut [(Entry, Bytes)],
     ) -> Result<Option<String>> {
@@ -145,14 +144,14 @@ impl Engine {
             entry.object.iter_mut().for_each(|place| pack.push(place, json.clone()));
         }
         let Some((key, bytes)) = pack.finish(files, run) else { return Ok(None) };
-        self.dependencies.blobs.put(vec![(key.clone(), bytes)]).await?;
+        self.blobs.put(vec![(key.clone(), bytes)]).await?;
         Ok(Some(key))
     }
 }
 
 /// The packs of which the manifest at `key` uses less than `limit` percent.
 async fn sparse_packs(
-    files: Files<'_>,
+    files: &FeedFiles,
     key: Option<&str>,
     limit: u64,
 ) -> Result<BTreeSet<Arc<str>>> {
@@ -181,7 +180,7 @@ async fn sparse_packs(
 
 /// The objects of `entries`, which lie in the pack at `key`. None if one of them is damaged.
 async fn read_live(
-    files: Files<'_>,
+    files: &FeedFiles,
     key: Arc<str>,
     entries: Vec<Entry>,
 ) -> Result<(Arc<str>, Vec<(Entry, Bytes)>)> {
@@ -189,7 +188,7 @@ async fn read_live(
     match files.read_ranges(places).await {
         Ok(read) => Ok((key, entries.into_iter().zip(read).collect())),
         Err(error @ Error::Damaged { .. }) => {
-            warn!(feed = files.feed, "{error}");
+            warn!(feed = &*files.feed, "{error}");
             Ok((key, Vec::new()))
         }
         Err(error) => Err(error),

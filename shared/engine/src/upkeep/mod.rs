@@ -2,11 +2,11 @@
 
 mod collect;
 mod compact;
-mod mismatch;
 mod reach;
 mod recover;
 mod remains;
 mod verify;
 
-pub use self::collect::Collected;
+pub use self::collect::{Collected, Upkeep};
+pub use self::recover::Recovery;
 pub use self::verify::Verified;

@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use feedflip_core::error::{Error, Result};
 use feedflip_core::time::age;
+use feedflip_store::feed::{FeedFiles, Manifest, RejectsFile};
 use futures::TryStreamExt;
 
-use crate::engine::Engine;
+use super::Upkeep;
 use crate::state::FeedState;
-use crate::store::{Files, Manifest, RejectsFile};
 
 type Keys = BTreeSet<Arc<str>>;
 
-impl Engine {
+impl Upkeep {
     pub(super) async fn reach(&self, state: &FeedState) -> Result<Keys> {
-        let files = self.files(&state.feed);
+        let files = &self.feeds.files(&state.feed);
         let mut manifest = Manifest::read(files, state.manifest_key()).await?;
         let mut reached: Keys =
             manifest.marks.iter().map(|mark| mark.manifest.as_str().into()).collect();
@@ -52,10 +52,11 @@ impl Engine {
         grace: Duration,
         reached: &mut Keys,
     ) -> Result<()> {
-        let files = self.files(&state.feed);
+        let files = &self.feeds.files(&state.feed);
         let mut manifest = Manifest::read(files, state.manifest_key()).await?;
         while manifest.replaces.is_some()
-            && (manifest.sequence > state.mirrored || age(manifest.created, self.now()) < grace)
+            && (manifest.sequence > state.mirrored
+                || age(manifest.created, self.runtime.now()) < grace)
         {
             reached.extend(manifest.emptied_packs.iter().map(|key| key.as_str().into()));
             let earlier = async {
@@ -74,7 +75,7 @@ impl Engine {
 }
 
 /// Adds a manifest and all that it reaches, but for its objects.
-async fn reach_lists(files: Files<'_>, manifest: &Manifest, reached: &mut Keys) -> Result<()> {
+async fn reach_lists(files: &FeedFiles, manifest: &Manifest, reached: &mut Keys) -> Result<()> {
     let unread = manifest.rejects.as_ref().filter(|file| !reached.contains(file.key.as_str()));
     reached
         .extend(RejectsFile::read(unread, files).await?.into_iter().map(|reject| reject.input.key));
@@ -83,7 +84,7 @@ async fn reach_lists(files: Files<'_>, manifest: &Manifest, reached: &mut Keys) 
 }
 
 async fn reach_new_objects(
-    files: Files<'_>,
+    files: &FeedFiles,
     manifest: &Manifest,
     reached: &mut Keys,
 ) -> Result<()> {

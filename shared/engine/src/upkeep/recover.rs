@@ -2,20 +2,27 @@
 //!
 //! No version number is given to other content, since followers would miss the change.
 
+use std::sync::Arc;
+
 use feedflip_core::error::{Error, Result};
+use feedflip_store::configs::Configs;
+use feedflip_store::feed::{Head, Manifest, RunId};
+use feedflip_store::monitor::{AlertKind, Finding};
+use feedflip_store::ports::Blobs;
+use feedflip_store::runtime::Runtime;
 use jiff::Timestamp;
 
 use super::remains::Remains;
-use crate::engine::Engine;
-use crate::message::RunId;
-use crate::monitor::alert::{AlertKind, Finding};
-use crate::monitor::report::{Outcome, Report, RunKind, Tally};
-use crate::run::lease::Run;
+use crate::delivery::DestinationStore;
+use crate::dependencies::Dependencies;
+use crate::feed_store::FeedStore;
+use crate::operator::Operator;
+use crate::report::{Outcome, Report, RunKind, Tally};
+use crate::run::{Run, Runs};
 use crate::state::{Ending, FeedState};
-use crate::store::{Head, Manifest};
 
 /// What the state is to say.
-struct Recovery {
+struct Repair {
     head: Option<Head>,
     oldest_kept: u64,
     /// Whether the files of the held run, and the rejects of a failed one, are gone.
@@ -24,49 +31,79 @@ struct Recovery {
     warnings: Vec<String>,
 }
 
-impl Engine {
+/// Repairs a feed's state from its files.
+#[derive(Clone)]
+pub struct Recovery {
+    feeds: FeedStore,
+    runs: Runs,
+    operator: Operator,
+    destinations: DestinationStore,
+    blobs: Arc<dyn Blobs>,
+    configs: Configs,
+    runtime: Runtime,
+    command: String,
+}
+
+impl Recovery {
+    pub(crate) fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            runs: Runs::new(dependencies),
+            operator: Operator::new(dependencies),
+            destinations: DestinationStore::new(dependencies),
+            blobs: Arc::clone(&dependencies.blobs),
+            configs: dependencies.configs(),
+            runtime: dependencies.runtime(),
+            command: dependencies.command.clone(),
+        }
+    }
+
     pub async fn recover(&self, feed: &str) -> Result<Report> {
-        let zero = Tally::zero(self.config().await?.feed(feed)?);
+        let zero = Tally::zero(self.configs.last_valid().await?.feed(feed)?);
         self.skip_used_run_numbers(feed).await?;
-        let (run, seen) = self.seize(feed, RunKind::Recover, |state| Ok(state.clone())).await?;
+        let (run, seen) =
+            self.operator.seize(feed, RunKind::Recover, |state| Ok(state.clone())).await?;
         let recover = async {
-            let recovery = self.holding(&run, self.prepare_recovery(&run, &seen)).await?;
-            let now = self.now();
-            self.update(feed, |state| {
-                state.locked(&run.lease)?;
-                // Garbage collection raises it before it deletes, so this is its fence.
-                if state.oldest_kept != seen.oldest_kept {
-                    let advice = "garbage was collected meanwhile: run it again";
-                    return Err(Error::Conflict(format!("cannot recover {feed}, since {advice}")));
-                }
-                let ending = recovery.apply(state, zero.clone(), now);
-                state.end(ending, now).ok_or(Error::LostLock)
-            })
-            .await
+            let recovery = self.runs.holding(&run, self.prepare_recovery(&run, &seen)).await?;
+            let now = self.runtime.now();
+            self.feeds
+                .update(feed, |state| {
+                    state.locked(&run.token)?;
+                    // Garbage collection raises it before it deletes, so this is its fence.
+                    if state.oldest_kept != seen.oldest_kept {
+                        let advice = "garbage was collected meanwhile: run it again";
+                        return Err(Error::Conflict(format!(
+                            "cannot recover {feed}, since {advice}"
+                        )));
+                    }
+                    let ending = recovery.apply(state, zero.clone(), now);
+                    state.end(ending, now).ok_or(Error::LostLock)
+                })
+                .await
         };
-        self.conclude_by_hand(&run.lease, recover.await).await
+        self.operator.conclude_by_hand(&run.token, recover.await).await
     }
 
     /// Garbage collection tells a live run's files from the rest by their run's number.
     async fn skip_used_run_numbers(&self, feed: &str) -> Result<()> {
-        let folder = self.files(feed).versions_folder();
-        let keys = self.dependencies.blobs.list(&folder).await?;
+        let folder = self.feeds.files(feed).versions_folder();
+        let keys = self.blobs.list(&folder).await?;
         let runs = keys.iter().filter_map(|key| RunId::number_in(key.strip_prefix(&folder)?));
         let last = runs.max().unwrap_or_default();
-        self.update(feed, |state| {
-            state.runs = state.runs.max(last);
-            Ok(())
-        })
-        .await
+        self.feeds
+            .update(feed, |state| {
+                state.runs = state.runs.max(last);
+                Ok(())
+            })
+            .await
     }
 
-    async fn prepare_recovery(&self, run: &Run, state: &FeedState) -> Result<Recovery> {
-        let (feed, files) = (&state.feed, self.files(&state.feed));
-        let has_mismatch = self.find_mismatch(feed).await?.is_some();
-        let mirror = self.read_mirror(files).await?;
+    async fn prepare_recovery(&self, run: &Run, state: &FeedState) -> Result<Repair> {
+        let (feed, files) = (&state.feed, &self.feeds.files(&state.feed));
+        let has_mismatch = self.feeds.find_mismatch(feed).await?.is_some();
+        let mirror = self.feeds.read_mirror(files).await?;
         let heads = || state.head.iter().chain(&mirror);
-        let mut remains =
-            Remains::new(files, self.dependencies.blobs.list(&files.versions_folder()).await?);
+        let mut remains = Remains::new(files, self.blobs.list(&files.versions_folder()).await?);
         let mut candidates = remains.candidates(&Vec::from_iter(heads())).await?;
 
         let sequences =
@@ -88,17 +125,20 @@ impl Engine {
         let versions = published.map(|one| one.version).chain(heads().map(|head| head.version));
         let last_version = versions.max().unwrap_or_default();
 
-        let mut recovery = Recovery {
+        let mut recovery = Repair {
             head: None,
             oldest_kept: state.oldest_kept,
             has_lost_hold: state.held.as_ref().is_some_and(|held| !remains.has(&held.manifest)),
             has_lost_rejects: state.failed_rejects.iter().any(|file| !remains.has(&file.key)),
-            warnings: self.recover_destinations(feed).await?,
+            warnings: self
+                .destinations
+                .recover(feed, self.configs.last_valid().await?.feed(feed)?)
+                .await?,
         };
         let warnings = &mut recovery.warnings;
         let Some((best, is_whole)) = remains.best(&candidates).await? else {
             if last_version > 0 {
-                self.dependencies.blobs.delete(vec![files.mirror_key()]).await?;
+                self.blobs.delete(vec![files.mirror_key()]).await?;
                 let advice = "the next sync loads the feed anew";
                 warnings.push(format!("no version is left in the files: {advice}"));
                 recovery.oldest_kept = after_gap(last_version);
@@ -106,13 +146,13 @@ impl Engine {
             return Ok(recovery);
         };
         if !is_whole {
-            let command = &self.dependencies.command;
+            let command = &self.command;
             warnings
                 .push(format!("some objects are damaged: run `{command} sync {feed} --repair`"));
         }
-        let mut manifest = Manifest { sequence, ..best.successor(self.now()) };
+        let mut manifest = Manifest { sequence, ..best.successor(self.runtime.now()) };
         drop_damaged_lists(&mut manifest, &remains, warnings);
-        warnings.extend(self.unreached_by_omit(feed, &best).await?);
+        warnings.extend(self.operator.unreached_by_omit(feed, &best).await?);
         let has_changes = best.changes.iter().all(|file| remains.is_sound(&file.key));
         if best.version < last_version || !has_changes {
             let last_version = last_version.max(best.version);
@@ -124,8 +164,8 @@ impl Engine {
             ));
             manifest = Manifest {
                 version: after_gap(last_version),
-                published: self.now(),
-                run: Some(run.lease.run.clone()),
+                published: self.runtime.now(),
+                run: Some(run.token.run.clone()),
                 parent: None,
                 changes: Vec::new(),
                 has_new_files: false,
@@ -149,7 +189,7 @@ impl Engine {
         recovery.head = if is_intact {
             best.head()
         } else {
-            manifest.write(files.upload(&run.lease.run)).await?.head()
+            manifest.write(files.upload(&run.token.run)).await?.head()
         };
         Ok(recovery)
     }
@@ -174,7 +214,7 @@ fn after_gap(last: u64) -> u64 {
     last + 2
 }
 
-impl Recovery {
+impl Repair {
     fn apply(&self, state: &mut FeedState, mut tally: Tally, now: Timestamp) -> Ending {
         let version_before = state.version();
         let has_moved = state.head != self.head;

@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use feedflip_core::error::{Result, unless_damaged};
+use feedflip_store::concurrent;
+use feedflip_store::feed::{Entry, FeedFiles, Head, Manifest, Op, READ_AHEAD};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use crate::concurrent;
-use crate::store::{Entry, Files, Head, Manifest, Op, READ_AHEAD};
-
 pub(super) struct Remains<'a> {
-    files: Files<'a>,
+    files: &'a FeedFiles,
     /// Every key under `versions/`, in order.
     keys: Vec<String>,
     /// Whether each file that has been read matches its hash.
@@ -30,7 +29,7 @@ pub(super) struct Candidate {
 }
 
 impl<'a> Remains<'a> {
-    pub fn new(files: Files<'a>, keys: Vec<String>) -> Self {
+    pub fn new(files: &'a FeedFiles, keys: Vec<String>) -> Self {
         Self { files, keys, checked: BTreeMap::new(), damaged: None }
     }
 

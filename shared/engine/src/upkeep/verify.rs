@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use feedflip_core::error::{Error, Result};
+use feedflip_store::concurrent;
+use feedflip_store::feed::{Manifest, Pack, READ_AHEAD};
 use futures::TryStreamExt;
 use serde::Serialize;
 
-use crate::concurrent;
-use crate::engine::Engine;
+use super::Upkeep;
 use crate::state::FeedState;
-use crate::store::{Manifest, Pack, READ_AHEAD};
 
 /// Damaged packs that are held in memory for a closer look.
 const MAX_EXCUSED: usize = 64;
@@ -24,12 +24,12 @@ pub struct Verified {
     pub damage: Vec<String>,
 }
 
-impl Engine {
+impl Upkeep {
     pub async fn verify(&self, feed: &str) -> Result<Verified> {
-        if let Some(mismatch) = self.find_mismatch(feed).await? {
+        if let Some(mismatch) = self.feeds.find_mismatch(feed).await? {
             return Ok(Verified { checked: 1, damage: vec![mismatch] });
         }
-        let (files, state) = (self.files(feed), self.state(feed).await?);
+        let (files, state) = (&self.feeds.files(feed), self.feeds.state(feed).await?);
         let reached = match self.reach(&state).await {
             Ok(reached) => reached,
             Err(error @ Error::Damaged { .. }) => {
@@ -51,7 +51,7 @@ impl Engine {
         let mut damage = Vec::from_iter(damaged.into_values());
         let is_mirrored =
             state.head.is_some_and(|head| head.version > 0 && head.sequence == state.mirrored);
-        if is_mirrored && self.read_mirror(files).await?.is_none() {
+        if is_mirrored && self.feeds.read_mirror(files).await?.is_none() {
             damage.push(
                 Error::damaged(&files.mirror_key(), "it is missing or unreadable").to_string(),
             );
@@ -65,12 +65,10 @@ impl Engine {
         state: &FeedState,
         damaged: &mut BTreeMap<Arc<str>, String>,
     ) -> Result<()> {
-        let files = self.files(&state.feed);
+        let files = &self.feeds.files(&state.feed);
         let mut sound = BTreeMap::new();
         for key in damaged.keys().filter(|key| Pack::size_in(key).is_some()).take(MAX_EXCUSED) {
-            sound.extend(
-                self.dependencies.blobs.get(key).await?.map(|pack| (Arc::clone(key), pack)),
-            );
+            sound.extend(self.blobs.get(key).await?.map(|pack| (Arc::clone(key), pack)));
         }
         // With a damaged index there is no telling which bytes are dead.
         if damaged.keys().any(|key| key.ends_with(".bin")) {

@@ -6,12 +6,12 @@ use bytes::Bytes;
 use feedflip_core::error::SourceError;
 use feedflip_core::record::{Detail, Rules};
 use feedflip_core::time::{DAY, age};
+use feedflip_store::feed::EntryState;
 use jiff::Timestamp;
 
 use crate::ports::Sources;
 use crate::rate::limiter::RateLimiter;
 use crate::run::batch::Task;
-use crate::store::EntryState;
 
 /// For each task, the detail that takes the place of its record, if there is to be one.
 pub(super) async fn fetch(

@@ -3,31 +3,62 @@
 mod details;
 mod processor;
 
+use std::sync::Arc;
+
 use feedflip_core::error::{Error, Result, SourceError};
 use feedflip_core::format;
 use feedflip_core::hash::Hash;
+use feedflip_store::ports::State;
+use feedflip_store::runtime::Runtime;
 use jiff::Timestamp;
 use tracing::{info, warn};
 
 use self::processor::BatchProcessor;
-use crate::engine::Engine;
+use crate::dependencies::Dependencies;
+use crate::feed_store::FeedStore;
 use crate::message::{Job, MAX_HOPS, Work};
-use crate::monitor::report::RunKind;
+use crate::ports::{Queue, Sources};
+use crate::rate::limiter::RateLimiter;
+use crate::report::RunKind;
+use crate::run::Runs;
 use crate::run::batch::Receipt;
 use crate::run::defer::Handled;
 use crate::run::pinned::read_pinned_rules;
 use crate::state::Lock;
 
-impl Engine {
-    pub(crate) async fn work(&self, work: &Work, deadline: Option<Timestamp>) -> Result<()> {
+/// Processes batches.
+#[derive(Clone)]
+pub(crate) struct Worker {
+    feeds: FeedStore,
+    runs: Runs,
+    records: Arc<dyn State>,
+    sources: Arc<dyn Sources>,
+    queue: Arc<dyn Queue>,
+    runtime: Runtime,
+}
+
+impl Worker {
+    pub fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            runs: Runs::new(dependencies),
+            records: Arc::clone(&dependencies.state),
+            sources: Arc::clone(&dependencies.sources),
+            queue: Arc::clone(&dependencies.queue),
+            runtime: dependencies.runtime(),
+        }
+    }
+
+    pub async fn work(&self, work: &Work, deadline: Option<Timestamp>) -> Result<()> {
         let Work { feed, run, batch, hops } = work;
         // The batches of a run that is put off are sent again when it goes on.
         let is_live = |lock: &Lock| lock.run == *run && !lock.is_deferred;
-        let Some(lock) = self.state(feed).await?.lock.filter(is_live) else {
+        let Some(lock) = self.feeds.state(feed).await?.lock.filter(is_live) else {
             return Ok(());
         };
-        let error = match self.work_on(feed, &lock, *batch, deadline).await {
-            Ok(()) => return self.call_finalizer_if_done(feed, run).await,
+        let working = self.work_on(feed, &lock, *batch, deadline);
+        let error = match self.runtime.phase("batch", feed, working).await {
+            Ok(()) => return self.runs.call_finalizer_if_done(feed, run).await,
             Err(Error::Source(error)) if *hops >= MAX_HOPS => SourceError::Failed(format!(
                 "{error}, and a batch has waited for its source {MAX_HOPS} times"
             )),
@@ -37,7 +68,7 @@ impl Engine {
             Err(error) => return Err(error),
         };
         let again = deadline.map(|_| Job::Work(Work { hops: hops + 1, ..work.clone() }));
-        let met = self.handle_source_error(
+        let met = self.runs.handle_source_error(
             feed,
             |state| state.lock.as_mut().filter(|lock| is_live(lock)).ok_or(Error::LostLock),
             &error,
@@ -45,7 +76,7 @@ impl Engine {
         );
         match met.await {
             // The finalizer will find the run ended or resting, and send the report and the alert.
-            Ok(Handled::Reported) => self.send(Job::Finalize(lock.lease(feed))).await,
+            Ok(Handled::Reported) => self.queue.push(Job::Finalize(lock.token(feed))).await,
             Ok(Handled::Queued) | Err(Error::LostLock) => Ok(()),
             Err(error) => Err(error),
         }
@@ -58,12 +89,12 @@ impl Engine {
         batch: Hash,
         deadline: Option<Timestamp>,
     ) -> Result<()> {
-        let (records, run, name) = (&self.dependencies.state, lock.run.number(), batch.to_string());
+        let (records, run, name) = (&self.records, lock.run.number(), batch.to_string());
         if let Some(receipt) = records.batch_result(feed, run, &name).await? {
             // The batch may have been marked pending again since.
             return Ok(records.finish_batch(feed, run, &name, &receipt).await.map(drop)?);
         }
-        let files = self.files(feed);
+        let files = &self.feeds.files(feed);
         let rules = read_pinned_rules(files, &lock.run, lock.config).await?;
         let judge = BatchProcessor {
             files,
@@ -74,11 +105,11 @@ impl Engine {
             is_for_events: lock.kind == RunKind::Events,
             is_repair: lock.options.repair,
         };
-        let limiter = self.limiter(feed, &rules.config, deadline);
-        let worked = judge.batch(&*self.dependencies.sources, limiter).await?;
-        self.dependencies.blobs.put(worked.files).await?;
+        let limiter = RateLimiter::new(&self.records, &self.runtime, feed, &rules.config, deadline);
+        let worked = judge.batch(&*self.sources, limiter).await?;
+        files.put(worked.files).await?;
 
-        let (token, usage) = (self.dependencies.random.next(), self.take_usage());
+        let (token, usage) = (self.runtime.random(), self.runs.take_usage());
         let receipt = format::encode(&Receipt { file: worked.result_key, token, usage });
         if records.finish_batch(feed, run, &name, &receipt).await? == receipt {
             if let Some(cause) = worked.uncounted {

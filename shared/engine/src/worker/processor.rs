@@ -11,17 +11,16 @@ use feedflip_core::record::{Detail, Judgement, Problem, Rules};
 use feedflip_core::text::quote;
 use feedflip_core::time::{if_credible, later};
 use feedflip_core::{format, record};
+use feedflip_store::concurrent;
+use feedflip_store::feed::{BlobRange, Edit, Entry, EntryState, FeedFiles, Pack, Reject, RunId};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::details;
-use crate::concurrent;
-use crate::message::RunId;
-use crate::monitor::report::Tally;
 use crate::ports::Sources;
 use crate::rate::limiter::RateLimiter;
+use crate::report::Tally;
 use crate::run::batch::{BATCH_FILE, Occurrence, RecordHashes, Task, TaskResult};
-use crate::store::{BlobRange, Edit, Entry, EntryState, Files, Pack, Reject};
 
 /// Tasks under way at once. Most wait for the old version of their object.
 const CONCURRENCY: usize = 16;
@@ -64,7 +63,7 @@ impl Old {
 }
 
 pub(super) struct BatchProcessor<'a> {
-    pub files: Files<'a>,
+    pub files: &'a FeedFiles,
     pub rules: &'a Rules,
     pub run: &'a RunId,
     pub batch: Hash,

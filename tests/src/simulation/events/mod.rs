@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use feedflip_core::config::Bundle;
 use feedflip_core::error::Error;
-use feedflip_engine::{CountQuery, Engine, Message, PeriodCount};
+use feedflip_engine::{Engine, Message};
+use feedflip_events::{CountQuery, PeriodCount};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -44,8 +45,9 @@ pub async fn play(world: &Arc<World>) {
                 script.definition.lateness = HOUR * world.pick(1..3) as i64;
                 script.push().await;
             }
-            9 | 10 => script
-                .spawn("a recount", async |engine| engine.recount(STREAM, false).await.map(drop)),
+            9 | 10 => script.spawn("a recount", async |engine| {
+                engine.streams.recounter.recount(STREAM, false).await.map(drop)
+            }),
             _ => drop(script.read().await),
         }
         let longest = [100, 100, 2000, 200_000, 7_200_000, 100_000_000][world.pick(0..6) as usize];
@@ -98,13 +100,14 @@ impl Script {
         let received = Timestamp::from_second(world.now().as_second() - world.pick(0..60) as i64);
         let received = received.expect("it is about now");
         self.spawn("a batch", async move |engine| {
-            let batch = engine.archive_events(STREAM, received, events.as_bytes()).await?;
+            let batch =
+                engine.streams.intake.archive_events(STREAM, received, events.as_bytes()).await?;
             let other = acknowledged.lock().expect(POISON).insert(batch, events.clone());
             assert_eq!(other, None, "two batches have the number {batch}");
             if world.one_in(2) {
-                return engine.count_waiting(STREAM, Some(world.now())).await;
+                return engine.streams.counter.count_waiting(STREAM, Some(world.now())).await;
             }
-            let verdicts = engine.count_through(STREAM, batch).await?;
+            let verdicts = engine.streams.counter.count_through(STREAM, batch).await?;
             assert_eq!(verdicts.received, events.lines().count() as u64);
             Ok(())
         });
@@ -130,7 +133,13 @@ impl Script {
         let mut values = Counts::new();
         for name in ["plays", "viewers"] {
             let read = async |engine: Engine| {
-                engine.event_counts(STREAM, name, CountQuery::default()).await?.try_collect().await
+                engine
+                    .streams
+                    .reader
+                    .event_counts(STREAM, name, CountQuery::default())
+                    .await?
+                    .try_collect()
+                    .await
             };
             let counts: Vec<PeriodCount> = Actor::calmly(&self.world, read).await;
             for PeriodCount { period, key, value, closed, revision, .. } in counts {
@@ -169,7 +178,9 @@ impl Script {
             assert!(file.is_some_and(|file| file.ends_with(events)), "batch {batch} is lost");
         }
         let expected = self.definition.count(archive.values());
-        let status = Actor::calmly(&world, async |engine| engine.stream_status(STREAM).await).await;
+        let status =
+            Actor::calmly(&world, async |engine| engine.streams.reader.stream_status(STREAM).await)
+                .await;
         let received = archive.values().map(|file| file.lines().count() as u64 - 1).sum();
         assert_eq!(
             (status.waiting, status.recounting, status.totals.received),
@@ -179,8 +190,10 @@ impl Script {
             assert_eq!(self.read().await, expected, "the counts are not the model's");
         }
 
-        let recounted =
-            Actor::calmly(&world, async |engine| engine.recount(STREAM, false).await).await;
+        let recounted = Actor::calmly(&world, async |engine| {
+            engine.streams.recounter.recount(STREAM, false).await
+        })
+        .await;
         if recounted.kept_before.is_some() {
             world.see(CoveragePoint::RecountPastTheArchive);
         }

@@ -7,8 +7,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, mpsc};
 
 use feedflip_aws::{Bucket, Table};
-use feedflip_engine::ports::{Blobs, State, Write};
 use feedflip_local::{Folder, Sqlite};
+use feedflip_store::ports::{Blobs, State, Write};
 use serde_json::Value;
 use tempfile::TempDir;
 

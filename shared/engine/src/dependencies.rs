@@ -1,0 +1,87 @@
+//! What an engine is built from. Each role takes from it only the ports that it uses.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use feedflip_store::configs::{ConfigSource, Configs};
+use feedflip_store::monitor::Monitor;
+use feedflip_store::ports::{Alerts, Blobs, Clock, Keys, Metrics, Random, State};
+use feedflip_store::runtime::Runtime;
+use feedflip_store::state::StateStore;
+
+use crate::ports::{Meter, Queue, Sinks, Sources};
+
+/// The ports and settings of an installation.
+#[derive(Clone)]
+pub struct Dependencies {
+    pub state: Arc<dyn State>,
+    pub blobs: Arc<dyn Blobs>,
+    pub keys: Arc<dyn Keys>,
+    pub queue: Arc<dyn Queue>,
+    pub sources: Arc<dyn Sources>,
+    /// Without them nothing is delivered.
+    pub sinks: Option<Arc<dyn Sinks>>,
+    pub alerts: Vec<Arc<dyn Alerts>>,
+    pub metrics: Option<Arc<dyn Metrics>>,
+    pub meter: Option<Arc<dyn Meter>>,
+    pub clock: Arc<dyn Clock>,
+    pub random: Arc<dyn Random>,
+    pub config: ConfigSource,
+    /// How a user calls this installation, such as `feedflip --stack shop`, for advice in reports.
+    pub command: String,
+    /// Whether its runs are thrown away, so that none of them can be approved.
+    pub is_dry_run: bool,
+    pub tuning: Tuning,
+}
+
+impl Dependencies {
+    pub(crate) fn runtime(&self) -> Runtime {
+        Runtime::new(Arc::clone(&self.clock), Arc::clone(&self.random))
+    }
+
+    pub(crate) fn states(&self) -> StateStore {
+        StateStore::new(Arc::clone(&self.state), self.runtime())
+    }
+
+    pub(crate) fn configs(&self) -> Configs {
+        Configs::new(self.config.clone(), Arc::clone(&self.blobs), &self.command)
+    }
+
+    pub(crate) fn monitor(&self) -> Monitor {
+        Monitor {
+            states: self.states(),
+            configs: self.configs(),
+            runtime: self.runtime(),
+            channels: self.alerts.clone(),
+            metrics: self.metrics.clone(),
+        }
+    }
+}
+
+/// Sizes that affect speed and cost but never a result.
+#[derive(Debug, Clone, Copy)]
+pub struct Tuning {
+    pub batch_records: usize,
+    pub batch_bytes: usize,
+    pub shard_entries: usize,
+    pub checkpoint_every: Duration,
+    /// The most events that a file is taken in by at once.
+    pub batch_events: usize,
+    pub tallies_per_fold: u64,
+    /// How long the first event that asks for a run waits for more.
+    pub burst: Duration,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            batch_records: 1000,
+            batch_bytes: 4 << 20,
+            shard_entries: 4096,
+            checkpoint_every: Duration::from_millis(900),
+            batch_events: 50_000,
+            tallies_per_fold: 32,
+            burst: Duration::ZERO,
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The state records and files of feeds, as every role reaches them.
+//!
+//! The two are stored apart, so a restore can leave them from different moments. Whatever writes would
+//! then make things worse, and so checks first that they match.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::record::Object;
+use feedflip_store::feed::{Entry, FeedFiles, Head, Manifest, in_portions};
+use feedflip_store::ports::Blobs;
+use feedflip_store::state::StateStore;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::dependencies::Dependencies;
+use crate::state::FeedState;
+
+/// Reads and changes feeds.
+#[derive(Clone)]
+pub(crate) struct FeedStore {
+    states: StateStore,
+    blobs: Arc<dyn Blobs>,
+    command: String,
+}
+
+impl FeedStore {
+    pub fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            states: dependencies.states(),
+            blobs: Arc::clone(&dependencies.blobs),
+            command: dependencies.command.clone(),
+        }
+    }
+
+    pub async fn state(&self, feed: &str) -> Result<FeedState> {
+        self.states.load(feed).await
+    }
+
+    /// Commits `change`, as [`StateStore::update`] does.
+    pub async fn update<T>(
+        &self,
+        feed: &str,
+        change: impl Fn(&mut FeedState) -> Result<T>,
+    ) -> Result<T> {
+        self.states.update(feed, change).await
+    }
+
+    pub fn files(&self, feed: &str) -> FeedFiles {
+        FeedFiles::new(Arc::clone(&self.blobs), feed)
+    }
+
+    /// The last manifest of `version`, or the active manifest.
+    pub async fn manifest_of(&self, state: &FeedState, version: Option<u64>) -> Result<Manifest> {
+        let version = version.or(state.version()).unwrap_or_default();
+        self.check_is_kept(state, version)?;
+        let files = &self.files(&state.feed);
+        let mut manifest = Manifest::read(files, state.manifest_key()).await?;
+        while manifest.version > version {
+            manifest = Manifest::read(files, manifest.parent.as_deref()).await?;
+        }
+        Ok(manifest)
+    }
+
+    pub fn check_is_kept(&self, state: &FeedState, version: u64) -> Result<()> {
+        let (feed, oldest) = (&state.feed, state.oldest_version());
+        let Some(active) = state.version() else {
+            let command = &self.command;
+            return Err(Error::NotFound(format!(
+                "{feed} has published nothing yet: run `{command} sync {feed}`"
+            )));
+        };
+        if (oldest..=active).contains(&version) {
+            return Ok(());
+        }
+        let has = format!("{feed} has versions {oldest} to {active}");
+        Err(match version < state.oldest_kept {
+            true => Error::NotKept(format!("version {version} is no longer kept: {has}")),
+            false => Error::NotFound(format!("version {version} does not exist: {has}")),
+        })
+    }
+
+    /// The pointer as websites see it, in `current.json`.
+    pub async fn read_mirror(&self, files: &FeedFiles) -> Result<Option<Head>> {
+        let key = files.mirror_key();
+        let stored = self.blobs.get_tagged(&key).await?;
+        stored.map_or(Ok(None), |stored| Head::of_mirror(&key, &stored.bytes))
+    }
+
+    pub async fn check_state_matches_files(&self, feed: &str) -> Result<()> {
+        match self.find_mismatch(feed).await? {
+            Some(mismatch) => Err(Error::Conflict(mismatch)),
+            None => Ok(()),
+        }
+    }
+
+    /// The state, for a reader. A lost one must not pass for a feed that has published nothing.
+    pub async fn state_to_read(&self, feed: &str) -> Result<FeedState> {
+        let state = self.state(feed).await?;
+        match self.find_loss(&state).await? {
+            Some(mismatch) => Err(Error::damaged(feed, mismatch)),
+            None => Ok(state),
+        }
+    }
+
+    /// Costs nothing once the state has a version.
+    pub async fn find_loss(&self, state: &FeedState) -> Result<Option<String>> {
+        match state.head {
+            Some(_) => Ok(None),
+            None => self.find_mismatch(&state.feed).await,
+        }
+    }
+
+    /// What is wrong, and the way out.
+    pub async fn find_mismatch(&self, feed: &str) -> Result<Option<String>> {
+        let state = self.state(feed).await?;
+        let mirror = self.read_mirror(&self.files(feed)).await?;
+        let mut mismatch = mirror.and_then(|mirror| compare(&state, &mirror));
+        if let Some(head) = &state.head
+            && self.blobs.get_range(&head.manifest, 0..1).await?.is_none()
+        {
+            mismatch = Some(format!("the manifest of version {} is missing", head.version));
+        }
+        let Some(mismatch) = mismatch else { return Ok(None) };
+        // A flip between those reads explains all of that.
+        if self.state(feed).await?.head != state.head {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "the state and the files of {feed} disagree: {mismatch}. Restore both from one \
+             backup, or go on from the newest whole version with: {} recover {feed}",
+            self.command
+        )))
+    }
+}
+
+/// `mirror` was read after `state`.
+fn compare(state: &FeedState, mirror: &Head) -> Option<String> {
+    let theirs = format!("current.json names version {}", mirror.version);
+    let Some(head) = &state.head else {
+        return Some(format!("{theirs}, and the state has none"));
+    };
+    if mirror.sequence < state.mirrored {
+        return Some(format!("{theirs}, and is older than the state"));
+    }
+    let is_unknown = mirror.sequence >= head.sequence && mirror.manifest != head.manifest;
+    is_unknown.then(|| format!("{theirs}, and is newer than the state"))
+}
+
+/// One object of `version`, or of the active version.
+pub(crate) async fn get_object(
+    feeds: &FeedStore,
+    feed: &str,
+    id: &str,
+    version: Option<u64>,
+) -> Result<Option<Bytes>> {
+    let files = &feeds.files(feed);
+    let manifest = feeds.manifest_of(&feeds.state_to_read(feed).await?, version).await?;
+    match manifest.index.get(files, id).await?.and_then(|entry| entry.object) {
+        Some(place) => files.read_range(&place).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+/// Every object of `version`, or of the active version, in order of id.
+pub(crate) async fn export<'a>(
+    feeds: &'a FeedStore,
+    feed: &'a str,
+    version: Option<u64>,
+) -> Result<BoxStream<'a, Result<Object>>> {
+    let files = &feeds.files(feed);
+    let manifest = feeds.manifest_of(&feeds.state_to_read(feed).await?, version).await?;
+    let pages = manifest.index.pages(files).await?;
+    let entries = pages.map_ok(|mut page| {
+        page.retain(|entry| entry.object.is_some());
+        stream::iter(page).map(Ok)
+    });
+    let portions = in_portions(entries.try_flatten().boxed(), |entry| entry.object.as_ref());
+    let files = files.clone();
+    let objects = portions.and_then(move |entries: Vec<Entry>| {
+        let files = files.clone();
+        async move {
+            let places = entries.iter().filter_map(|entry| entry.object.clone()).collect();
+            let read = entries.into_iter().zip(files.read_ranges(places).await?);
+            let object =
+                |(entry, json): (Entry, _)| Object { id: entry.id, json, changed_at: entry.since };
+            Ok(stream::iter(read.map(object).map(Ok)))
+        }
+    });
+    Ok(objects.try_flatten().boxed())
+}

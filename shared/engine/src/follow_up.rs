@@ -1,0 +1,151 @@
+//! What follows the end of a run. The state says what is still owed, so any later invocation can
+//! make up for one that died.
+
+use std::sync::Arc;
+
+use feedflip_core::error::Result;
+use feedflip_core::format;
+use feedflip_store::blobs::replace_file;
+use feedflip_store::configs::Configs;
+use feedflip_store::feed::Head;
+use feedflip_store::monitor::{AlertKind, Monitor};
+use feedflip_store::ports::{Blobs, State};
+use feedflip_store::runtime::Runtime;
+use tracing::warn;
+
+use crate::dependencies::Dependencies;
+use crate::feed_store::FeedStore;
+use crate::message::Job;
+use crate::ports::Queue;
+use crate::state::FeedState;
+
+/// Updates `current.json`, tells the destinations, and sends the report, metrics and alerts.
+#[derive(Clone)]
+pub(crate) struct FollowUp {
+    feeds: FeedStore,
+    records: Arc<dyn State>,
+    blobs: Arc<dyn Blobs>,
+    queue: Arc<dyn Queue>,
+    configs: Configs,
+    monitor: Monitor,
+    runtime: Runtime,
+}
+
+impl FollowUp {
+    pub fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            records: Arc::clone(&dependencies.state),
+            blobs: Arc::clone(&dependencies.blobs),
+            queue: Arc::clone(&dependencies.queue),
+            configs: dependencies.configs(),
+            monitor: dependencies.monitor(),
+            runtime: dependencies.runtime(),
+        }
+    }
+
+    /// Catches up, and sends for the next run if one has been waiting for the last to end.
+    pub async fn after_run(&self, feed: &str) -> Result<()> {
+        let state = self.feeds.state(feed).await?;
+        let caught_up = self.catch_up_from(&state).await;
+        if state.wants_another_run() {
+            self.queue.push(Job::Wake { feed: feed.to_owned() }).await?;
+        }
+        caught_up
+    }
+
+    pub async fn catch_up(&self, feed: &str) -> Result<()> {
+        self.catch_up_from(&self.feeds.state(feed).await?).await
+    }
+
+    async fn catch_up_from(&self, state: &FeedState) -> Result<()> {
+        let feed = &state.feed;
+        // Each is tried whatever the others do: an alert matters most when storage is failing.
+        let mirrored = self.mirror(state).await;
+        let announced = self.announce(state).await;
+        let measured = self.measure_runs(state).await;
+        let filed = self.file_reports(state).await;
+        let trouble =
+            mirrored.as_ref().err().map(|error| format!("current.json is behind: {error}"));
+        let owes_alerts = self.feeds.update(feed, |current| {
+            if let Ok(Some(sequence)) = mirrored {
+                current.mirrored = current.mirrored.max(sequence);
+            }
+            current.note(AlertKind::Mirror, trouble.clone(), self.runtime.now());
+            if announced.is_ok() {
+                current.announced = current.announced.max(state.version().unwrap_or_default());
+            }
+            if filed.is_ok() {
+                current
+                    .ended
+                    .retain(|report| state.ended.iter().all(|done| done.run != report.run));
+            }
+            if measured.is_ok() {
+                current.unmeasured.retain(|sample| !state.unmeasured.contains(sample));
+            }
+            Ok(!current.watch.unsent.is_empty())
+        });
+        if owes_alerts.await? {
+            self.monitor.send_alerts::<FeedState>(feed).await?;
+        }
+        mirrored.and(announced).and(filed).and(measured)
+    }
+
+    /// Brings `current.json` up to the pointer. Returns the sequence it has reached, if it was behind.
+    async fn mirror(&self, state: &FeedState) -> Result<Option<u64>> {
+        let Some(head) = state.head.as_ref().filter(|head| head.sequence > state.mirrored) else {
+            return Ok(None);
+        };
+        let key = self.feeds.files(&state.feed).mirror_key();
+        let is_current = |stored: &[u8]| {
+            Ok(Head::of_mirror(&key, stored)?.is_some_and(|at| at.sequence >= head.sequence))
+        };
+        // A site must never be pointed at a feed that has published nothing.
+        if head.version > 0 {
+            replace_file(&*self.blobs, &key, &format::encode(head), is_current).await?;
+        }
+        Ok(Some(head.sequence))
+    }
+
+    async fn measure_runs(&self, state: &FeedState) -> Result<()> {
+        for sample in &state.unmeasured {
+            self.monitor.measure(sample).await?;
+        }
+        Ok(())
+    }
+
+    /// Moves reports from the state to the log, and clears away what their runs needed.
+    async fn file_reports(&self, state: &FeedState) -> Result<()> {
+        let (feed, records) = (state.feed.as_str(), &self.records);
+        for report in &state.ended {
+            records
+                .put_report(feed, report.number(), self.runtime.now(), &format::encode(report))
+                .await?;
+            let Some(run) = &report.run else { continue };
+            let folder = self.feeds.files(feed).work_folder(run);
+            let clear = async { self.blobs.delete(self.blobs.list(&folder).await?).await };
+            if let Err(error) = clear.await {
+                warn!(feed, "{error}; garbage collection will try again");
+            }
+        }
+        if !state.ended.is_empty() {
+            records.forget_batches(feed, state.first_open_run()).await?;
+        }
+        Ok(())
+    }
+
+    /// Tells the destinations of a version that they have not heard of.
+    async fn announce(&self, state: &FeedState) -> Result<()> {
+        if state.version() <= Some(state.announced) {
+            return Ok(());
+        }
+        let config = self.configs.last_valid().await?;
+        let feed = config.feeds.get(state.feed.as_str());
+        for name in feed.iter().flat_map(|feed| feed.destinations.keys()) {
+            self.queue
+                .push(Job::Deliver { feed: state.feed.clone(), to: name.to_string(), hops: 0 })
+                .await?;
+        }
+        Ok(())
+    }
+}

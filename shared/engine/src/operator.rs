@@ -1,0 +1,334 @@
+//! What an operator decides: approve, discard, rollback, pause.
+
+use std::collections::BTreeMap;
+
+use feedflip_core::error::{Error, Result};
+use feedflip_core::record::Rules;
+use feedflip_store::configs::Configs;
+use feedflip_store::feed::{Draft, Edit, Entry, EntryState, Manifest, RunId};
+use feedflip_store::monitor::{AlertKind, Finding};
+use feedflip_store::runtime::Runtime;
+use tracing::warn;
+
+use crate::dependencies::{Dependencies, Tuning};
+use crate::feed_store::FeedStore;
+use crate::follow_up::FollowUp;
+use crate::message::{FencingToken, RunOptions};
+use crate::report::{Outcome, Report, RunKind, Tally};
+use crate::run::{Run, Runs};
+use crate::state::{Ending, FeedState, Held};
+
+/// Carries out the decisions of the person who runs a feed.
+#[derive(Clone)]
+pub struct Operator {
+    feeds: FeedStore,
+    runs: Runs,
+    follow_up: FollowUp,
+    configs: Configs,
+    runtime: Runtime,
+    command: String,
+    tuning: Tuning,
+}
+
+impl Operator {
+    pub(crate) fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            runs: Runs::new(dependencies),
+            follow_up: FollowUp::new(dependencies),
+            configs: dependencies.configs(),
+            runtime: dependencies.runtime(),
+            command: dependencies.command.clone(),
+            tuning: dependencies.tuning,
+        }
+    }
+
+    /// Publishes the held run; with `run`, only if it is that one.
+    pub async fn approve(&self, feed: &str, run: Option<&str>) -> Result<Report> {
+        self.feeds.check_state_matches_files(feed).await?;
+        let (own, held) =
+            self.seize(feed, RunKind::Approve, |state| self.approvable(state, run)).await?;
+        let build = async {
+            let (files, now) = (&self.feeds.files(feed), self.runtime.now());
+            let built = Manifest::read(files, Some(&held.manifest)).await?;
+            let approved = Manifest { created: now, published: now, marks: Vec::new(), ..built };
+            Ok((approved.write(files.upload(&own.token.run)).await?, held.tally.clone()))
+        };
+        self.publish_by_hand(&own, build, |state| {
+            // It may have been discarded meanwhile, and its files collected.
+            self.approvable(state, Some(held.run.as_str()))?;
+            state.note_synced(&held.wanted);
+            state.note_success(self.runtime.now());
+            Ok(())
+        })
+        .await
+    }
+
+    /// Drops the held run, and returns its id; with `run`, only if it is that one.
+    pub async fn discard(&self, feed: &str, run: Option<&str>) -> Result<RunId> {
+        self.feeds.check_state_matches_files(feed).await?;
+        let now = self.runtime.now();
+        self.feeds
+            .update(feed, |state| {
+                let held = held_run(state, run)?;
+                state.note_synced(&held.wanted);
+                state.clear_hold(now);
+                Ok(held.run)
+            })
+            .await
+    }
+
+    /// Publishes the content of `version` as a new version, and pauses the feed.
+    pub async fn rollback(&self, feed: &str, version: u64) -> Result<Report> {
+        self.feeds.check_state_matches_files(feed).await?;
+        let zero = Tally::zero(self.configs.last_valid().await?.feed(feed)?);
+        let check = |state: &FeedState| self.feeds.check_is_kept(state, version);
+        let (own, state) = self
+            .seize(feed, RunKind::Rollback, |state| check(state).map(|()| state.clone()))
+            .await?;
+        self.publish_by_hand(&own, self.restore(&own, &state, version, zero), |state| {
+            // Garbage collection raises `oldest_kept` before it deletes, so this is its fence.
+            check(state)?;
+            state.is_paused = true;
+            Ok(())
+        })
+        .await
+    }
+
+    /// Stops the feed from syncing, and ends its live run.
+    pub async fn pause(&self, feed: &str) -> Result<()> {
+        self.feeds.check_state_matches_files(feed).await?;
+        let now = self.runtime.now();
+        self.feeds
+            .update(feed, |state| {
+                state.is_paused = true;
+                if state.lock.as_ref().is_some_and(|lock| !lock.kind.is_in_one_go()) {
+                    state.end(Ending::skipped("the feed was paused"), now);
+                }
+                Ok(())
+            })
+            .await?;
+        self.catch_up_quietly(feed).await;
+        Ok(())
+    }
+
+    pub async fn unpause(&self, feed: &str) -> Result<()> {
+        self.feeds.check_state_matches_files(feed).await?;
+        self.feeds
+            .update(feed, |state| {
+                state.is_paused = false;
+                Ok(())
+            })
+            .await
+    }
+
+    fn approvable(&self, state: &FeedState, run: Option<&str>) -> Result<Held> {
+        let held = held_run(state, run)?;
+        if held.base.as_deref() != state.manifest_key() {
+            return Err(Error::Conflict(format!(
+                "the feed has moved on since run {} was held: run `{} sync {} --full`, and approve that",
+                held.run, self.command, state.feed
+            )));
+        }
+        Ok(held)
+    }
+
+    /// Takes the lock from whoever has it, provided that `check` passes.
+    pub(crate) async fn seize<T>(
+        &self,
+        feed: &str,
+        kind: RunKind,
+        check: impl Fn(&FeedState) -> Result<T>,
+    ) -> Result<(Run, T)> {
+        let config = self.configs.last_valid().await?;
+        let applicant = self.runs.applicant(config.feed(feed)?);
+        self.feeds
+            .update(feed, |state| {
+                let checked = check(state)?;
+                state.end(
+                    Ending::skipped("it gave way to an approval, a rollback or a recovery"),
+                    applicant.now,
+                );
+                state.begin(&applicant, kind, RunOptions::default());
+                Ok((Run::of(state).ok_or(Error::LostLock)?, checked))
+            })
+            .await
+    }
+
+    /// Flips to the manifest that `build` writes, in one write with `also`.
+    async fn publish_by_hand(
+        &self,
+        run: &Run,
+        build: impl Future<Output = Result<(Manifest, Tally)>>,
+        also: impl Fn(&mut FeedState) -> Result<()>,
+    ) -> Result<Report> {
+        let (token, feed) = (&run.token, run.token.feed.as_str());
+        let publish = async {
+            let (manifest, tally) = self.runs.holding(run, build).await?;
+            let warnings = Vec::from_iter(self.unreached_by_omit(feed, &manifest).await?);
+            let now = self.runtime.now();
+            self.feeds
+                .update(feed, |state| {
+                    state.locked(token)?;
+                    also(state)?;
+                    let is_new = state.version() < Some(manifest.version);
+                    state.head = manifest.head();
+                    state.clear_hold(now);
+                    if is_new {
+                        state.note(AlertKind::Stale, Finding::Clear, now);
+                    }
+                    let outcome = if is_new { Outcome::Published } else { Outcome::Unchanged };
+                    let ending = Ending::counted(outcome, tally.clone());
+                    state
+                        .end(Ending { warnings: warnings.clone(), ..ending }, now)
+                        .ok_or(Error::LostLock)
+                })
+                .await
+        };
+        self.conclude_by_hand(token, publish.await).await
+    }
+
+    pub(crate) async fn unreached_by_omit(
+        &self,
+        feed: &str,
+        manifest: &Manifest,
+    ) -> Result<Option<String>> {
+        let rules = Rules::new(self.configs.last_valid().await?.feed(feed)?.clone())?;
+        Ok(manifest.unreached_by_omit(&rules))
+    }
+
+    /// Frees the lock if the operator's run has failed, and sees to what follows its end.
+    pub(crate) async fn conclude_by_hand(
+        &self,
+        token: &FencingToken,
+        ended: Result<Report>,
+    ) -> Result<Report> {
+        if let Err(error) = &ended {
+            let now = self.runtime.now();
+            let release = |state: &mut FeedState| {
+                state.locked(token)?;
+                Ok(state.end(Ending::failed(error), now))
+            };
+            // If this fails too, the lease runs out.
+            let _ = self.feeds.update(&token.feed, release).await;
+        }
+        self.catch_up_quietly(&token.feed).await;
+        ended
+    }
+
+    /// The decision stands even if what follows it has to wait for the next tick.
+    async fn catch_up_quietly(&self, feed: &str) {
+        if let Err(error) = self.follow_up.catch_up(feed).await {
+            warn!(feed, "{error}; the next run or tick will try again");
+        }
+    }
+
+    /// Writes the manifest that has the entries of `version` again.
+    async fn restore(
+        &self,
+        run: &Run,
+        state: &FeedState,
+        version: u64,
+        mut tally: Tally,
+    ) -> Result<(Manifest, Tally)> {
+        let (files, now) = (&self.feeds.files(&state.feed), self.runtime.now());
+        let base = Manifest::read(files, run.base.as_deref()).await?;
+        let target = self.feeds.manifest_of(state, Some(version)).await?;
+        let edits =
+            differences(base.index.load(files).await?, target.index.load(files).await?, now);
+        let edits: Vec<_> = edits.iter().collect();
+        edits.iter().for_each(|edit| tally.add_edit(edit));
+        let counts = &mut tally.counts;
+        (counts.seen, counts.total) = (target.counts.total, target.counts.total);
+        counts.unchanged = counts.seen - counts.inserted - counts.updated;
+        // Children are counted from the objects, which a rollback does not read.
+        tally.children.clear();
+        let draft = Draft {
+            run: &run.token.run,
+            now,
+            edits: &edits,
+            rejects: target.rejects,
+            rules: target.rules,
+            shaping: target.shaping,
+            lowest_version: run.oldest_kept,
+            source: target.source,
+            grouped_by: target.grouped_by,
+            resets_baseline: true,
+            shard_entries: self.tuning.shard_entries,
+        };
+        Ok((draft.write(files, &base).await?, tally))
+    }
+
+    /// Fails the feed's live run if this process holds it. For a back end that has stopped
+    /// delivering the run's messages, and has no watchdog to wait for.
+    pub async fn give_up(&self, feed: &str, reason: &str) -> Result<()> {
+        let (now, holder) = (self.runtime.now(), self.runs.holder());
+        self.feeds
+            .update(feed, |state| {
+                if holder.is_some()
+                    && state.lock.as_ref().is_some_and(|lock| lock.lease.holder == holder)
+                {
+                    state.end(Ending::failed(reason), now);
+                }
+                Ok(())
+            })
+            .await?;
+        self.follow_up.catch_up(feed).await
+    }
+
+    /// Starts this engine's `feed` from what `other` has published, without its lock, hold or
+    /// pause. For a dry run, whose blob store can read the other's files.
+    pub async fn adopt(&self, other: &Self, feed: &str) -> Result<()> {
+        other.feeds.check_state_matches_files(feed).await?;
+        let theirs = other.feeds.state(feed).await?;
+        self.feeds
+            .update(feed, |state| {
+                state.head.clone_from(&theirs.head);
+                state.runs = theirs.runs;
+                state.oldest_kept = theirs.oldest_kept;
+                Ok(())
+            })
+            .await
+    }
+}
+
+fn held_run(state: &FeedState, wanted: Option<&str>) -> Result<Held> {
+    match (&state.held, wanted) {
+        (None, _) => Err(Error::Conflict(format!("no run of {} is held", state.feed))),
+        (Some(held), Some(wanted)) if held.run.as_str() != wanted => Err(Error::Conflict(format!(
+            "run {wanted} is not the one that is held. Run {} is: {}",
+            held.run, held.reason
+        ))),
+        (Some(held), _) => Ok(held.clone()),
+    }
+}
+
+/// The edits that turn the entries `from` into `to`, in order of id.
+fn differences(from: Vec<Entry>, to: Vec<Entry>, now: jiff::Timestamp) -> Vec<Edit> {
+    let mut from: BTreeMap<_, _> =
+        from.into_iter().map(|entry| (entry.id.clone(), entry)).collect();
+    let mut edits = Vec::new();
+    for mut after in to {
+        let before = from.remove(&after.id);
+        // An object that has changed back is no change, though it is in another file now.
+        if let (Some(old), Some(new)) =
+            (before.as_ref().and_then(|entry| entry.object.as_ref()), &mut after.object)
+            && old.hash == new.hash
+        {
+            new.clone_from(old);
+        }
+        // Some portals ignore an object whose date has not moved on.
+        let same =
+            before.as_ref().filter(|old| (&old.object, old.state) == (&after.object, after.state));
+        after.since = same.map_or(now, |old| old.since);
+        if before.as_ref() != Some(&after) {
+            edits.push(Edit::new(before, after));
+        }
+    }
+    let gone = |(id, before): (String, Entry)| {
+        Edit::new(Some(before), Entry::bare(&id, EntryState::Gone, now))
+    };
+    edits.extend(from.into_iter().map(gone));
+    edits.sort_unstable_by(|a, b| a.after.id.cmp(&b.after.id));
+    edits
+}

@@ -1,0 +1,121 @@
+//! The tick: starts the feeds that are due, and is the watchdog for all of them.
+
+mod slot;
+
+use std::sync::Arc;
+
+use feedflip_core::error::Result;
+use feedflip_core::time::{HOUR, age};
+use feedflip_store::configs::Configs;
+use feedflip_store::monitor::{AlertKind, Monitor, Sample};
+use feedflip_store::runtime::Runtime;
+use jiff::Timestamp;
+use tracing::warn;
+
+use self::slot::latest_slot;
+use crate::coordinator::Coordinator;
+use crate::delivery::Delivery;
+use crate::dependencies::Dependencies;
+use crate::feed_store::FeedStore;
+use crate::follow_up::FollowUp;
+use crate::message::{Job, Message};
+use crate::ports::Queue;
+use crate::run::Runs;
+use crate::state::Trigger;
+use crate::upkeep::Upkeep;
+
+/// Handles ticks.
+#[derive(Clone)]
+pub(crate) struct Scheduler {
+    feeds: FeedStore,
+    runs: Runs,
+    coordinator: Coordinator,
+    upkeep: Upkeep,
+    delivery: Delivery,
+    follow_up: FollowUp,
+    queue: Arc<dyn Queue>,
+    configs: Configs,
+    monitor: Monitor,
+    runtime: Runtime,
+}
+
+impl Scheduler {
+    pub fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            runs: Runs::new(dependencies),
+            coordinator: Coordinator::new(dependencies),
+            upkeep: Upkeep::new(dependencies),
+            delivery: Delivery::new(dependencies),
+            follow_up: FollowUp::new(dependencies),
+            queue: Arc::clone(&dependencies.queue),
+            configs: dependencies.configs(),
+            monitor: dependencies.monitor(),
+            runtime: dependencies.runtime(),
+        }
+    }
+
+    /// Each feed and stream gets a message of its own, so that none waits for another's run.
+    pub async fn tick_all(&self, at: Timestamp) -> Result<()> {
+        let config = self.configs.last_valid().await?;
+        self.monitor.measure(&Sample::of_tick()).await?;
+        let ticks =
+            config.feeds.keys().map(|feed| Message(Job::Tick { feed: Some(feed.to_string()), at }));
+        let streams = config
+            .events
+            .keys()
+            .map(|stream| Message(Job::TickStream { stream: stream.to_string() }));
+        Ok(self.queue.send(ticks.chain(streams).collect()).await?)
+    }
+
+    pub async fn tick(
+        &self,
+        feed: &str,
+        at: Timestamp,
+        hand_over_at: Option<Timestamp>,
+    ) -> Result<()> {
+        let config = self.configs.last_valid().await?;
+        // The feed may have been removed since the tick was sent.
+        let Some(config) = config.feeds.get(feed) else {
+            return Ok(());
+        };
+        let now = self.runtime.now();
+        let review = self.feeds.update(feed, |state| {
+            state.review(config, now);
+            // Compaction needs the lock, so a collection waits a while for that to be free.
+            let every = if state.lock.is_none() { 6 * HOUR } else { 8 * HOUR };
+            let is_due =
+                state.runs > 0 && state.last_collected.is_none_or(|last| age(last, now) >= every);
+            // Noted beforehand, so that a collection that always dies cannot keep the feed from running.
+            if is_due {
+                state.last_collected = Some(now);
+            }
+            Ok((is_due, state.sample(now)))
+        });
+        let (is_collection_due, sample) = review.await?;
+        self.monitor.measure(&sample).await?;
+        if is_collection_due {
+            let failure = self.upkeep.collect_garbage(feed, Upkeep::DEFAULT_GRACE).await.err();
+            let trouble = failure.map(|error| format!("garbage collection failed: {error}"));
+            self.feeds
+                .update(feed, |state| {
+                    state.note(AlertKind::Gc, trouble.clone(), now);
+                    Ok(())
+                })
+                .await?;
+        }
+        // Alerts go out before a long run, and a failure here must not prevent the run.
+        if let Err(error) = self.follow_up.catch_up(feed).await {
+            warn!(feed, "{error}");
+        }
+        if let Err(error) = self.delivery.watch_destinations(feed, config).await {
+            warn!(feed, "{error}");
+        }
+        // None of that is the run's.
+        self.runs.take_usage();
+        self.coordinator
+            .start(feed, Trigger::Tick { slot: latest_slot(config, at) }, hand_over_at)
+            .await?;
+        self.follow_up.after_run(feed).await
+    }
+}

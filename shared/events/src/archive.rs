@@ -1,0 +1,168 @@
+//! Intake: the archive of raw batches, numbered without gaps.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use feedflip_core::error::{Error, Result, StoreError};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
+use feedflip_core::time::{HOUR, later, show};
+use feedflip_store::ports::Write;
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use crate::host::Host;
+use crate::layout::StreamLayout;
+use crate::open::open_stream;
+use crate::store::StreamStore;
+
+/// Each attempt but for a lost reply means that another batch has been archived.
+const MAX_ATTEMPTS: u32 = 100;
+
+/// What an operator writes over a batch that cannot be restored. No damage looks like that.
+const LOST: &str = "lost";
+
+/// The first line of a batch. The events follow, as they came.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Header {
+    /// The arrival that its events are judged by. It differs from `archived` in a backlog or a
+    /// backfill.
+    pub received: Timestamp,
+    pub archived: Timestamp,
+    /// Of the events.
+    hash: Hash,
+    /// Tells it from another batch with the same events.
+    token: u64,
+}
+
+impl Versioned for Header {
+    const FORMAT: u32 = 1;
+}
+
+pub(crate) struct Batch {
+    pub number: u64,
+    pub header: Header,
+    pub events: Bytes,
+}
+
+impl Batch {
+    fn decode(key: &str, number: u64, mut file: Bytes) -> Result<Self> {
+        if file.trim_ascii() == LOST.as_bytes() {
+            return Ok(Self { number, header: Header::default(), events: Bytes::new() });
+        }
+        let header: Header = format::decode(key, &format::take_line(&mut file))?;
+        if Hash::of(&file) != header.hash {
+            return Err(Error::damaged(key, "its events do not match their hash"));
+        }
+        Ok(Self { number, header, events: file })
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = &[u8]> {
+        let lines = self.events.split(|byte| *byte == b'\n');
+        lines
+            .map(|line| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line))
+            .filter(|line| !line.trim_ascii().is_empty())
+    }
+}
+
+/// JSON Lines as they are, and one JSON value on one line. In JSON a line break is only white space.
+pub fn as_event_lines(body: &[u8]) -> Vec<u8> {
+    let is_one_value = serde_json::from_slice::<IgnoredAny>(body).is_ok();
+    body.iter()
+        .map(|&byte| if is_one_value && b"\r\n".contains(&byte) { b' ' } else { byte })
+        .collect()
+}
+
+pub(crate) async fn read_batch(store: &StreamStore, stream: &str, number: u64) -> Result<Batch> {
+    let key = StreamLayout(stream).batch(number);
+    let read = async { Batch::decode(&key, number, store.read_file(&key).await?) };
+    read.await.map_err(|error| match error {
+        Error::Damaged { problem, .. } => Error::damaged(
+            &key,
+            format!(
+                "{problem}. Restore it from a backup or, to do without its events, replace it \
+                     by a file with just the word `{LOST}`"
+            ),
+        ),
+        other => other,
+    })
+}
+
+/// Makes events durable.
+#[derive(Clone)]
+pub struct Intake {
+    pub store: StreamStore,
+    pub host: Arc<dyn Host>,
+}
+
+impl Intake {
+    /// Makes events that have just arrived durable, and leaves the counting to the queue.
+    pub async fn accept_events(&self, stream: &str, events: &[u8]) -> Result<()> {
+        self.archive_events(stream, self.store.runtime.now(), &as_event_lines(events)).await?;
+        if let Err(error) = self.host.request_count(stream).await {
+            warn!(stream, "{error}; the next batch or tick will count them");
+        }
+        Ok(())
+    }
+
+    /// Makes events durable, as one batch of JSON Lines, and returns its number. From then on they
+    /// are counted: by a [`Counter`](crate::Counter), at the latest in the next tick.
+    pub async fn archive_events(
+        &self,
+        stream: &str,
+        received: Timestamp,
+        events: &[u8],
+    ) -> Result<u64> {
+        let (config, archived) = (self.store.configs.last_valid().await?, self.store.runtime.now());
+        let config = config.stream(stream)?;
+        if received > later(archived, config.future.0.max(HOUR)) {
+            let problem =
+                format!("events cannot have arrived at {}, which is still to come", show(received));
+            return Err(Error::Invalid(problem));
+        }
+        let token = self.store.runtime.random();
+        let header = format::encode(&Header { received, archived, hash: Hash::of(events), token });
+        let file = Bytes::from([header.as_bytes(), b"\n", events].concat());
+
+        let mut number = open_stream(&self.store, stream, config).await? + 1;
+        for _ in 0..MAX_ATTEMPTS {
+            let Some(is_own) = self.create(&StreamLayout(stream).batch(number), &file).await?
+            else {
+                continue;
+            };
+            // Another's batch is entered too, since its writer may have died.
+            let entered = self.store.update(stream, |state| {
+                state.archived = state.archived.max(number);
+                (state.forgotten.through, state.archived)
+            });
+            let (forgotten, last) = entered.await?;
+            // After a very long stall, the number may have been free because its batch has expired.
+            if is_own && number > forgotten {
+                return Ok(number);
+            }
+            number = last + 1;
+        }
+        let cause = format!("none of {MAX_ATTEMPTS} attempts was confirmed");
+        Err(StoreError::new(format!("archive events of {stream}"), cause).into())
+    }
+
+    /// Whether the file at `key` is now this one. `None` if there is still none.
+    async fn create(&self, key: &str, file: &Bytes) -> Result<Option<bool>> {
+        if self.store.blobs.replace(key, None, file.clone()).await? == Write::Applied {
+            return Ok(Some(true));
+        }
+        Ok(self.store.blobs.get(key).await?.map(|stored| stored == file))
+    }
+
+    /// Enters a last batch whose writer died before it could. Any before it has been entered.
+    pub(crate) async fn enter_orphan(&self, stream: &str) -> Result<()> {
+        let number = self.store.state(stream).await?.archived + 1;
+        if self.store.blobs.get(&StreamLayout(stream).batch(number)).await?.is_none() {
+            return Ok(());
+        }
+        self.store.update(stream, |state| state.archived = state.archived.max(number)).await
+    }
+}

@@ -1,0 +1,277 @@
+//! One attempt at a batch: claims its keys, and makes its tally.
+//!
+//! All events of a batch have one arrival. So a key is live for all of them or for none, and the
+//! first event that wants it stands for the rest.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use feedflip_core::config::{LateRule, StreamConfig};
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
+use feedflip_core::record::Path;
+use feedflip_core::time::{age, later};
+use feedflip_store::ports::{Claim, Claims, Keys};
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::archive::Batch;
+use crate::event::{Event, period_of};
+use crate::read::SetAside;
+use crate::state::{Generation, Witness};
+use crate::store::StreamStore;
+use crate::table::{Row, Slot, Table};
+use crate::verdicts::{Verdict, Verdicts};
+
+/// What one batch adds to the counts.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct BatchCounts {
+    pub received: Timestamp,
+    pub archived: Timestamp,
+    pub verdicts: Verdicts,
+    pub table: Table,
+}
+
+impl Versioned for BatchCounts {
+    const FORMAT: u32 = 1;
+}
+
+pub(crate) struct CountedBatch {
+    pub tally: BatchCounts,
+    pub aside: Vec<SetAside>,
+    /// The objects that the counted events are about, and how many of those events name none.
+    pub objects: BTreeSet<String>,
+    pub nameless: u64,
+    pub witness: Option<Witness>,
+}
+
+pub(crate) struct BatchCounter<'a> {
+    pub store: &'a StreamStore,
+    pub keys: &'a dyn Keys,
+    pub stream: &'a str,
+    pub config: &'a StreamConfig,
+    pub generation: &'a Generation,
+    pub batch: &'a Batch,
+    /// Where an event names the object that is to be synced.
+    pub object: Option<&'a Path>,
+}
+
+/// One event's share in one count.
+struct Addend<'a> {
+    count: usize,
+    time: Timestamp,
+    period: (Timestamp, Timestamp),
+    key: &'a [String],
+}
+
+impl BatchCounter<'_> {
+    /// `None` means that another attempt has finished first.
+    pub async fn batch(&self) -> Result<Option<CountedBatch>> {
+        let (received, archived) = (self.batch.header.received, self.batch.header.archived);
+        let tally = BatchCounts {
+            received,
+            archived,
+            verdicts: Verdicts::default(),
+            table: Table::default(),
+        };
+
+        let read = |line| Event::read(line, self.config, self.object, received);
+        let events: Vec<_> = self.batch.lines().map(read).collect();
+        self.check_keys_are_there().await?;
+        let Some((repeats, witness)) = self.find_repeats(events.iter().flatten()).await? else {
+            return Ok(None);
+        };
+        let mut result = CountedBatch {
+            tally,
+            aside: Vec::new(),
+            objects: BTreeSet::new(),
+            nameless: 0,
+            witness,
+        };
+        let (mut repeats, mut counted) = (repeats.into_iter(), Vec::new());
+        for (event, line) in events.iter().zip(self.batch.lines()) {
+            let (verdict, reason) = match event {
+                Err(refusal) => refusal.clone(),
+                Ok(_) if repeats.next() == Some(true) => (Verdict::Duplicate, String::new()),
+                Ok(event) => {
+                    counted.extend(self.counts(event).then_some(event));
+                    self.verdict_on_first(event)
+                }
+            };
+            result.tally.verdicts.count(verdict);
+            if self.sets_aside(verdict) {
+                let event = String::from_utf8_lossy(line.trim_ascii()).into_owned();
+                result.aside.push(SetAside { verdict, reason, received, event });
+            }
+        }
+        result.objects.extend(counted.iter().filter_map(|event| event.object.clone()));
+        result.nameless = counted.iter().filter(|event| event.object.is_none()).count() as u64;
+        let Some(addends) = self.addends(&counted).await? else {
+            return Ok(None);
+        };
+        result.tally.table = self.sum(addends);
+        Ok(Some(result))
+    }
+
+    fn verdict_on_first(&self, event: &Event) -> (Verdict, String) {
+        match event.is_late {
+            true => {
+                (Verdict::Late, format!("it arrived over {} after its time", self.config.lateness))
+            }
+            false => (Verdict::Accepted, String::new()),
+        }
+    }
+
+    fn sets_aside(&self, verdict: Verdict) -> bool {
+        match verdict {
+            Verdict::Accepted | Verdict::Duplicate => false,
+            Verdict::Late => self.config.late != LateRule::Discard,
+            Verdict::Future | Verdict::Invalid | Verdict::TooOld => true,
+        }
+    }
+
+    fn includes_late(&self) -> bool {
+        self.batch.number <= self.generation.late_through
+    }
+
+    fn counts_late(&self) -> bool {
+        self.config.late == LateRule::Update || self.includes_late()
+    }
+
+    fn counts(&self, event: &Event) -> bool {
+        !event.is_late || self.counts_late()
+    }
+
+    /// For each event, whether its id has been counted before. An event that is not to be counted
+    /// looks at its key, but does not claim it. The witness is one of the keys that are claimed.
+    async fn find_repeats(
+        &self,
+        events: impl Iterator<Item = &Event>,
+    ) -> Result<Option<(Vec<bool>, Option<Witness>)>> {
+        // Otherwise including late events would count each copy that outlived its key.
+        let least = if self.includes_late() { self.config.max_age.0 } else { Duration::ZERO };
+        let window = self.config.window.0.max(least);
+        let family = self.family("id");
+        let (mut keys, mut looks) = (IndexMap::new(), Vec::new());
+        for event in events {
+            let entry = keys.entry(Self::key(family, &event.id));
+            let (place, until) = (entry.index(), entry.or_insert(None));
+            looks.push((place, until.is_some()));
+            if until.is_none() && self.counts(event) {
+                *until = Some(later(event.time.max(self.batch.header.received), window));
+            }
+        }
+        let Some(taken) = self.claim(keys.iter().map(|(key, until)| (*key, *until))).await? else {
+            return Ok(None);
+        };
+        let mut claimed = keys.into_iter().zip(&taken).filter(|(_, is_taken)| !**is_taken);
+        let witness =
+            claimed.find_map(|((key, until), _)| Some(Witness { key: key.into(), until: until? }));
+        let repeats = looks.iter().map(|&(place, is_claimed_here)| is_claimed_here || taken[place]);
+        Ok(Some((repeats.collect(), witness)))
+    }
+
+    /// Without its keys a stream would count every resent event again.
+    async fn check_keys_are_there(&self) -> Result<()> {
+        let (stream, now) = (self.stream, self.store.runtime.now());
+        let Some(witness) = self.generation.witness.filter(|witness| witness.until > now) else {
+            return Ok(());
+        };
+        // No batch has the number 0, so any that holds the key is another.
+        let claims = vec![Claim { key: witness.key.into(), until: None }];
+        let look =
+            Claims { stream: stream.to_owned(), batch: 0, at: now, delay: Duration::ZERO, claims };
+        if self.keys.claim(look).await? == [true] {
+            return Ok(());
+        }
+        let problem = format!(
+            "keys that were stored are gone, so resent events would count twice. New events are \
+             archived, and are counted after: {} events recount {stream}",
+            self.store.command
+        );
+        Err(Error::damaged(&format!("the store of the keys of {stream}"), problem))
+    }
+
+    /// What `events` add to the counts, once each unique count has had its say.
+    async fn addends<'a>(&self, events: &[&'a Event]) -> Result<Option<Vec<Addend<'a>>>> {
+        let StreamConfig { counts, timezone, lateness, max_age, .. } = self.config;
+        let life = lateness.0 + if self.counts_late() { max_age.0 } else { Duration::ZERO };
+        let (mut addends, mut firsts) = (Vec::new(), IndexMap::new());
+        for event in events {
+            for (count, (hit, (name, config))) in event.hits.iter().zip(counts).enumerate() {
+                let Some(hit) = hit else { continue };
+                let period = period_of(event.time, config.per, timezone);
+                let addend = Addend { count, time: event.time, period, key: &hit.key };
+                let Some(unique) = &hit.unique else {
+                    addends.push(addend);
+                    continue;
+                };
+                let family = self.family(&format!("{name} {}", period.0.as_second()));
+                firsts.entry(Self::key(family, unique)).or_insert(addend);
+            }
+        }
+        let keys = firsts.iter().map(|(key, first)| (*key, Some(later(first.period.1, life))));
+        let Some(taken) = self.claim(keys).await? else {
+            return Ok(None);
+        };
+        addends.extend(
+            firsts.into_values().zip(taken).filter(|(_, taken)| !taken).map(|(first, _)| first),
+        );
+        Ok(Some(addends))
+    }
+
+    fn sum(&self, addends: Vec<Addend>) -> Table {
+        let carried =
+            self.generation.carried.filter(|carried| self.batch.number <= carried.through);
+        let mut sums = HashMap::new();
+        for Addend { count, time, period, key } in addends {
+            if carried.is_none_or(|carried| time >= carried.before) {
+                *sums.entry((count, period, key)).or_insert(0) += 1;
+            }
+        }
+        let (names, definition) =
+            (Vec::from_iter(self.config.counts.keys()), self.generation.label());
+        let mut table = Table::default();
+        for ((count, (start, end), key), value) in sums {
+            let closes = later(end, self.config.lateness.0);
+            let slot = Slot {
+                count: names[count].to_string(),
+                start,
+                offset: self.config.timezone.0.to_offset(start).seconds(),
+                closes,
+                definition: definition.clone(),
+            };
+            table.add(slot, [Row { key: key.to_vec(), value, revision: 0 }]);
+        }
+        table
+    }
+
+    /// The keys of a family share their first byte. A store that orders its keys then touches only
+    /// that family's pages.
+    fn key(family: Hash, text: &str) -> u128 {
+        u128::from(family) << 120 | u128::from(family.and(text.as_bytes())) >> 8
+    }
+
+    fn family(&self, name: &str) -> Hash {
+        Hash::of(format!("{} {name}", self.generation.number))
+    }
+
+    /// For each key, whether an earlier batch holds it. Once this batch has been counted, later
+    /// ones and expiry change the keys, so the answers hold only if it has not been by the end.
+    async fn claim(
+        &self,
+        keys: impl Iterator<Item = (u128, Option<Timestamp>)>,
+    ) -> Result<Option<Vec<bool>>> {
+        let claims = Vec::from_iter(keys.map(|(key, until)| Claim { key, until }));
+        if claims.is_empty() {
+            return Ok(Some(Vec::new()));
+        }
+        let at = self.batch.header.received;
+        let (stream, delay) = (self.stream.to_owned(), age(at, self.store.runtime.now()));
+        let claims = Claims { stream, batch: self.batch.number, at, delay, claims };
+        let taken = self.keys.claim(claims).await?;
+        Ok(self.store.state(self.stream).await?.awaits(self.generation).then_some(taken))
+    }
+}

@@ -1,0 +1,207 @@
+//! Counts the archive's batches, one after another.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format;
+use feedflip_store::ports::Keys;
+use jiff::Timestamp;
+use tracing::{info, warn};
+
+use crate::archive::read_batch;
+use crate::batch_counter::{BatchCounter, BatchCounts, CountedBatch};
+use crate::fold::fold;
+use crate::host::Host;
+use crate::layout::StreamLayout;
+use crate::requested::write_requested_ids;
+use crate::state::{BatchLease, Generation, Lane, StreamState, Witness};
+use crate::store::StreamStore;
+use crate::verdicts::Verdicts;
+
+/// How long a batch is left to the one who has begun it.
+const LEASE: Duration = Duration::from_secs(120);
+const POLL_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Step {
+    Counted,
+    /// Another process holds the lease, and will go on to the end.
+    Busy,
+    Idle,
+}
+
+/// Counts the batches of a stream, in order.
+#[derive(Clone)]
+pub struct Counter {
+    pub store: StreamStore,
+    pub host: Arc<dyn Host>,
+    pub keys: Arc<dyn Keys>,
+    pub tallies_per_fold: u64,
+}
+
+impl Counter {
+    /// Sees to it that `batch` is counted, and returns what became of its events.
+    pub async fn count_through(&self, stream: &str, batch: u64) -> Result<Verdicts> {
+        loop {
+            let state = self.store.state(stream).await?;
+            let Some(active) = state.active.filter(|active| active.counted >= batch) else {
+                self.count_or_wait(stream, Lane::Active).await?;
+                continue;
+            };
+            // Others may have left the batches that follow to this caller, who held the lease.
+            if active.counted < state.archived && active.lease.is_none() {
+                self.host.request_count(stream).await?;
+            }
+            let tally: BatchCounts =
+                self.store.read_document(&StreamLayout(stream).tally(active.number, batch)).await?;
+            return Ok(tally.verdicts);
+        }
+    }
+
+    /// Counts the batches that wait, and goes on with a recount, unless another is doing so. What
+    /// is left at `hand_over_at` goes to a successor.
+    pub async fn count_waiting(&self, stream: &str, hand_over_at: Option<Timestamp>) -> Result<()> {
+        loop {
+            let active = self.count_next(stream, Lane::Active).await?;
+            if active != Step::Counted
+                && self.count_next(stream, Lane::Next).await? != Step::Counted
+            {
+                return Ok(());
+            }
+            // Each hop has counted a batch, so the archive bounds this chain of messages.
+            if hand_over_at.is_some_and(|at| self.store.runtime.now() >= at) {
+                return self.host.request_count(stream).await;
+            }
+        }
+    }
+
+    pub(crate) async fn count_or_wait(&self, stream: &str, lane: Lane) -> Result<()> {
+        if self.count_next(stream, lane).await? == Step::Busy {
+            self.store.runtime.sleep(POLL_EVERY).await;
+        }
+        Ok(())
+    }
+
+    async fn count_next(&self, stream: &str, lane: Lane) -> Result<Step> {
+        let Some(seen) = self.store.state(stream).await?.lagging(lane).cloned() else {
+            return Ok(Step::Idle);
+        };
+        if let Some(lease) = &seen.lease
+            && self.is_live(lease).await
+        {
+            return Ok(Step::Busy);
+        }
+        let lease = Some(BatchLease(self.store.states.new_lease(LEASE)));
+        let set_lease =
+            |from: &Option<BatchLease>, to: &Option<BatchLease>, state: &mut StreamState| {
+                let is_as_seen =
+                    |now: &&mut Generation| now.counted == seen.counted && now.lease == *from;
+                state.generation(seen.number).filter(is_as_seen).map(|now| now.lease.clone_from(to))
+            };
+        if self.store.update(stream, |state| set_lease(&seen.lease, &lease, state)).await?.is_none()
+        {
+            return Ok(Step::Busy);
+        }
+        if let Err(error) = self.count_batch(stream, lane, &seen).await {
+            // A recount cannot get past damage, and would make every tick fail.
+            let ends_recount = lane == Lane::Next && matches!(error, Error::Damaged { .. });
+            let give_up = |state: &mut StreamState| {
+                if set_lease(&lease, &None, state).is_some() && ends_recount {
+                    state.next.take_if(|next| next.number == seen.number);
+                }
+            };
+            // If this fails too, the lease runs out.
+            let _ = self.store.update(stream, give_up).await;
+            return Err(error);
+        }
+        let at_least = self.tallies_per_fold;
+        if seen.counted + 1 >= seen.folded + at_least {
+            fold(&self.store, stream, seen.number, at_least).await?;
+        }
+        Ok(Step::Counted)
+    }
+
+    async fn is_live(&self, BatchLease(lease): &BatchLease) -> bool {
+        !lease.outlasts(2 * LEASE, self.store.runtime.now())
+            && self.store.states.is_live(lease).await
+    }
+
+    async fn count_batch(&self, stream: &str, lane: Lane, generation: &Generation) -> Result<()> {
+        let (layout, number) = (StreamLayout(stream), generation.counted + 1);
+        let config = &self.store.definition(stream, &generation.definition).await?;
+        let batch = &read_batch(&self.store, stream, number).await?;
+        // A recount must not sync its events' objects all over again.
+        let target = match lane {
+            Lane::Active => self.store.configs.last_valid().await?.stream(stream)?.sync.clone(),
+            Lane::Next => None,
+        };
+        let object = target.as_ref().map(|target| &target.id);
+        let counter = BatchCounter {
+            store: &self.store,
+            keys: &*self.keys,
+            stream,
+            config,
+            generation,
+            batch,
+            object,
+        };
+        let Some(CountedBatch { tally, aside, objects, nameless, witness }) =
+            counter.batch().await?
+        else {
+            return Ok(());
+        };
+        let mut files =
+            vec![(layout.tally(generation.number, number), format::encode(&tally).into())];
+        if !aside.is_empty() {
+            files.push((layout.aside(generation.number, number), format::encode_lines(aside)));
+        }
+        self.store.blobs.put(files).await?;
+        if let Some(target) = &target {
+            // This may be repeated, so it comes before the batch is entered as counted.
+            if !objects.is_empty() {
+                write_requested_ids(&*self.store.blobs, stream, number, objects).await?;
+                self.host.request_sync(target.feed.as_str(), stream, number).await?;
+            }
+            if nameless > 0 {
+                warn!(stream, batch = number, "{nameless} events have no `{}` to sync", target.id);
+            }
+        }
+        let now = self.store.runtime.now();
+        if self.store.update(stream, |state| enter(state, generation, &tally, witness, now)).await?
+            && lane == Lane::Active
+        {
+            info!(stream, batch = number, "[event summary] {}", tally.verdicts);
+        }
+        Ok(())
+    }
+}
+
+/// The one write that makes a tally count. Returns whether this attempt was the first.
+fn enter(
+    state: &mut StreamState,
+    attempt: &Generation,
+    tally: &BatchCounts,
+    witness: Option<Witness>,
+    now: Timestamp,
+) -> bool {
+    if !state.awaits(attempt) {
+        return false;
+    }
+    let is_active = state.active.as_ref().is_some_and(|active| active.number == attempt.number);
+    let revises = tally.table.slots().any(|slot| slot.closes <= state.closed_through);
+    let revision = (is_active && revises).then(|| state.revise());
+    if let Some(generation) = state.generation(attempt.number) {
+        (generation.counted, generation.lease) = (generation.counted + 1, None);
+        generation.witness = witness.or(generation.witness);
+        generation.revised.extend(revision.map(|revision| (generation.counted, revision)));
+    }
+    if is_active {
+        state.totals += tally.verdicts;
+        // Under a steady backlog, this is how periods close.
+        state.closed_through = state.closed_through.max(tally.received.min(now));
+        state.close_periods(now);
+    }
+    state.switch_if_ready();
+    true
+}

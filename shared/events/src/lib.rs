@@ -1,0 +1,40 @@
+//! Streams of events, counted exactly once.
+//!
+//! Intake appends each batch to the stream's archive, under the next number. Batches are then
+//! counted in that order, so the counts are a function of the archive and the definition alone.
+//! Any number of attempts at a batch come to the same tally, because a dedup key names the batch
+//! that owns it. One write to the stream's state makes the tally count.
+//!
+//! A recount is a second *generation* of keys and tallies that follows the same archive, and takes
+//! the place of the first when it has caught up.
+//!
+//! Streams know nothing of feeds or of the queue, except through their [`Host`].
+//!
+//! This crate is internal to feedflip, whose interface is its commands, routes and files.
+
+mod archive;
+mod batch_counter;
+mod count;
+mod event;
+mod fold;
+mod host;
+mod layout;
+mod open;
+mod read;
+mod recount;
+mod requested;
+mod state;
+mod store;
+mod table;
+mod upkeep;
+mod verdicts;
+
+pub use self::archive::{Intake, as_event_lines};
+pub use self::count::Counter;
+pub use self::host::Host;
+pub use self::read::{CountQuery, PeriodCount, SetAside, StreamReader, StreamStatus};
+pub use self::recount::{Recounted, Recounter};
+pub use self::requested::read_requested_ids;
+pub use self::store::StreamStore;
+pub use self::upkeep::StreamUpkeep;
+pub use self::verdicts::{Verdict, Verdicts};

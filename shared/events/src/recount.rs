@@ -1,0 +1,109 @@
+//! Counts the archive again, beside the counts that are being read.
+
+use feedflip_core::config::StreamConfig;
+use feedflip_core::error::{Error, Result, unless_damaged};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::count::Counter;
+use crate::fold::{carry_over, fold};
+use crate::open::open_stream;
+use crate::state::{Generation, Lane};
+use crate::store::StreamStore;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Recounted {
+    pub stream: String,
+    pub definition: String,
+    pub batches: u64,
+    /// If the archive no longer has all events: periods before this have kept their old counts.
+    pub kept_before: Option<Timestamp>,
+}
+
+/// Rebuilds the counts of a stream.
+#[derive(Clone)]
+pub struct Recounter {
+    pub store: StreamStore,
+    pub counter: Counter,
+}
+
+impl Recounter {
+    /// Rebuilds the counts by the configured definition, and switches to them. If it is cut short,
+    /// the same call or a tick goes on with it.
+    pub async fn recount(&self, stream: &str, includes_late: bool) -> Result<Recounted> {
+        let config = self.store.configs.last_valid().await?;
+        let config = config.stream(stream)?;
+        let archived = open_stream(&self.store, stream, config).await?;
+        // What is folded is what a period keeps, if the archive no longer reaches back to it. A
+        // damaged tally is no obstacle, since its batch is counted again.
+        let old = self.store.state(stream).await?.active.unwrap_or_default();
+        unless_damaged(fold(&self.store, stream, old.number, 1).await)?;
+        let number = loop {
+            if let Some(number) = self.begin_recount(stream, config, includes_late).await? {
+                break number;
+            }
+        };
+        loop {
+            let mut state = self.store.state(stream).await?;
+            if let Some(active) = state.active.as_ref().filter(|active| active.number == number) {
+                if active.counted < archived {
+                    self.counter.count_or_wait(stream, Lane::Active).await?;
+                    continue;
+                }
+                return Ok(Recounted {
+                    stream: stream.to_owned(),
+                    definition: active.label(),
+                    batches: active.counted - state.forgotten.through,
+                    kept_before: active.carried.map(|carried| carried.before),
+                });
+            }
+            if state.generation(number).is_none() {
+                return Err(Error::Conflict(
+                    "another recount has taken the place of this one".into(),
+                ));
+            }
+            self.counter.count_or_wait(stream, Lane::Next).await?;
+        }
+    }
+
+    /// Returns the number of the generation, or `None` after losing a race.
+    async fn begin_recount(
+        &self,
+        stream: &str,
+        config: &StreamConfig,
+        includes_late: bool,
+    ) -> Result<Option<u64>> {
+        let definition = self.store.pin_definition(stream, config).await?;
+        let seen = self.store.state(stream).await?;
+        let is_wanted = |next: &&Generation| {
+            next.definition == definition && (next.late_through > 0) == includes_late
+        };
+        if let Some(next) = seen.next.as_ref().filter(is_wanted) {
+            return Ok(Some(next.number));
+        }
+        let (start, late_through) =
+            (seen.forgotten.through, if includes_late { seen.archived } else { 0 });
+        let next = Generation {
+            definition,
+            late_through,
+            counted: start,
+            folded: start,
+            ..Generation::default()
+        };
+        let next = carry_over(&self.store, stream, config, &seen, next).await?;
+        self.store
+            .update(stream, |state| {
+                if (state.forgotten, state.folds, state.generations)
+                    != (seen.forgotten, seen.folds, seen.generations)
+                {
+                    return None;
+                }
+                (state.folds, state.generations) = (state.folds + 1, state.generations + 1);
+                state.next = Some(Generation { number: state.generations, ..next.clone() });
+                state.switch_if_ready();
+                Some(state.generations)
+            })
+            .await
+    }
+}

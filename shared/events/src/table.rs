@@ -1,0 +1,70 @@
+//! Counts by period and key: what a tally holds, and what tallies add up to.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// One period of one count, under one definition. Counts of different slots are never added up.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Slot {
+    pub count: String,
+    pub start: Timestamp,
+    /// Of the definition's zone at the start, in seconds.
+    pub offset: i32,
+    pub closes: Timestamp,
+    pub definition: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Row {
+    pub key: Vec<String>,
+    pub value: u64,
+    /// That of the last change after its period closed.
+    pub revision: u64,
+}
+
+/// It is stored as a list of slots with their rows, in order.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<(Slot, Vec<Row>)>", into = "Vec<(Slot, Vec<Row>)>")]
+pub(crate) struct Table(BTreeMap<Slot, Sums>);
+
+/// Each key's value and revision.
+type Sums = BTreeMap<Vec<String>, (u64, u64)>;
+
+impl Table {
+    pub fn add(&mut self, slot: Slot, rows: impl IntoIterator<Item = Row>) {
+        let sums = self.0.entry(slot).or_default();
+        for row in rows {
+            let (value, revision) = sums.entry(row.key).or_default();
+            (*value, *revision) = (*value + row.value, row.revision.max(*revision));
+        }
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.0.keys()
+    }
+
+    /// Removes a slot, and returns its rows in order of key.
+    pub fn take(&mut self, slot: &Slot) -> Vec<Row> {
+        self.0.remove(slot).map(rows).unwrap_or_default()
+    }
+}
+
+fn rows(sums: Sums) -> Vec<Row> {
+    sums.into_iter().map(|(key, (value, revision))| Row { key, value, revision }).collect()
+}
+
+impl From<Vec<(Slot, Vec<Row>)>> for Table {
+    fn from(slots: Vec<(Slot, Vec<Row>)>) -> Self {
+        let mut table = Self::default();
+        slots.into_iter().for_each(|(slot, rows)| table.add(slot, rows));
+        table
+    }
+}
+
+impl From<Table> for Vec<(Slot, Vec<Row>)> {
+    fn from(table: Table) -> Self {
+        table.0.into_iter().map(|(slot, sums)| (slot, rows(sums))).collect()
+    }
+}

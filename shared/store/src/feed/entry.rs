@@ -1,0 +1,65 @@
+//! An entry of the index.
+
+use feedflip_core::hash::Hash;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::BlobRange;
+
+/// What is known of one id.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub id: String,
+    pub state: EntryState,
+    /// The published object. A rejected or missing record keeps its last good one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<BlobRange>,
+    /// Of the last record that was not rejected: the hash of its bytes, by which it is known
+    /// again without parsing, and the hash of its content.
+    pub raw: Hash,
+    pub fingerprint: Hash,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub modified: Option<Timestamp>,
+    /// The object's value for `guard.by`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The record's values for `scope`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    /// When the run began that first published the object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub added: Option<Timestamp>,
+    /// When the run began that gave the entry its state or its object.
+    pub since: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EntryState {
+    Published,
+    Rejected,
+    Filtered,
+    Withdrawn,
+    /// Absent from the source, but perhaps inside a record that could not be read.
+    Missing,
+    /// Absent from the source. Only a patch has such lines, to cancel older ones.
+    Gone,
+}
+
+impl Entry {
+    /// An entry without an object.
+    pub fn bare(id: &str, state: EntryState, since: Timestamp) -> Self {
+        Self {
+            id: id.to_owned(),
+            state,
+            object: None,
+            raw: Hash::default(),
+            fingerprint: Hash::default(),
+            modified: None,
+            group: None,
+            scope: None,
+            added: None,
+            since,
+        }
+    }
+}

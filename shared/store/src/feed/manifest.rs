@@ -1,0 +1,280 @@
+//! The manifest: one file from which a whole version can be read.
+
+use std::collections::BTreeMap;
+
+use feedflip_core::error::{Error, Result};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use feedflip_core::hash::Hash;
+use feedflip_core::record::Rules;
+use feedflip_core::time::{DAY, HOUR, age};
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::changes::ChangesFile;
+use super::{
+    Changed, Edit, Entry, FeedFiles, Index, Reject, RejectsFile, RunId, SourceState, Upload,
+};
+use crate::concurrent;
+
+/// A feed that has published nothing yet has the default manifest, of version 0.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// Where this manifest is stored. A file cannot hold its own hash.
+    #[serde(skip)]
+    pub key: Option<String>,
+    /// Rises with every manifest.
+    pub sequence: u64,
+    pub created: Timestamp,
+    pub replaces: Option<String>,
+    /// Rises only when published content changes.
+    pub version: u64,
+    pub published: Timestamp,
+    /// The run that published this version.
+    pub run: Option<RunId>,
+    /// The last manifest of the version before.
+    pub parent: Option<String>,
+    pub counts: Census,
+    /// The path that `counts.groups` is by.
+    pub grouped_by: Option<String>,
+    pub rules: Hash,
+    /// The hash of the keys that gave every object its form, or the default hash if objects from
+    /// before a change of those keys may be left. Absent in the oldest manifests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shaping: Option<Hash>,
+    #[serde(default)]
+    pub source: SourceState,
+    pub index: Index,
+    /// What changed since the version before.
+    pub changes: Vec<ChangesFile>,
+    /// Whether any object in `changes` has a file of its own. The others are in `new_packs`.
+    pub has_new_files: bool,
+    /// The packs that `changes` refer to, and those that compaction has made since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub new_packs: Vec<String>,
+    /// Those that compaction has emptied since the manifest that this one replaces.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub emptied_packs: Vec<String>,
+    pub rejects: Option<RejectsFile>,
+    /// Earlier versions, about one an hour, back to the one that was active a day ago.
+    pub marks: Vec<Mark>,
+}
+
+impl Versioned for Manifest {
+    /// Websites read this and refuse any higher number, so it stays 1.
+    const FORMAT: u32 = 1;
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub published: Timestamp,
+    pub manifest: String,
+}
+
+/// A number of objects, in all and per group.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Census {
+    pub total: u64,
+    pub groups: BTreeMap<String, u64>,
+}
+
+impl Census {
+    pub fn add(&mut self, entry: &Entry) {
+        self.total += 1;
+        if let Some(group) = &entry.group {
+            *self.groups.entry(group.clone()).or_default() += 1;
+        }
+    }
+
+    /// The count in `group`, or in all.
+    pub fn of(&self, group: Option<&str>) -> u64 {
+        group.map_or(self.total, |group| self.groups.get(group).copied().unwrap_or_default())
+    }
+
+    pub fn after(&self, edits: &[&Edit]) -> Self {
+        let mut census = self.clone();
+        for edit in edits {
+            if let Some(before) = edit.published_before() {
+                census.remove(before);
+            }
+            if edit.after.object.is_some() {
+                census.add(&edit.after);
+            }
+        }
+        census.groups.retain(|_, count| *count > 0);
+        census
+    }
+
+    fn remove(&mut self, entry: &Entry) {
+        self.total = self.total.saturating_sub(1);
+        if let Some(count) = entry.group.as_ref().and_then(|group| self.groups.get_mut(group)) {
+            *count = count.saturating_sub(1);
+        }
+    }
+}
+
+/// The pointer to the active manifest. `current.json` is a copy of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub manifest: String,
+    pub sequence: u64,
+    pub version: u64,
+    pub published: Timestamp,
+    pub total: u64,
+    pub rejects: u64,
+}
+
+impl Versioned for Head {
+    /// Websites read this and refuse any higher number, so it stays 1.
+    const FORMAT: u32 = 1;
+}
+
+impl Head {
+    /// Reads `current.json`. A damaged one is as good as none, since it can be written again.
+    pub fn of_mirror(key: &str, bytes: &[u8]) -> Result<Option<Self>> {
+        match format::decode(key, bytes) {
+            Err(Error::Damaged { .. }) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+impl Manifest {
+    pub async fn read(files: &FeedFiles, key: Option<&str>) -> Result<Self> {
+        let Some(key) = key else {
+            return Ok(Self::default());
+        };
+        Ok(Self { key: Some(key.to_owned()), ..files.read_document(key).await? })
+    }
+
+    pub fn is_stored_at(key: &str) -> bool {
+        key.split('/').nth(4).is_some_and(|name| name.starts_with("manifest."))
+    }
+
+    /// The start of the manifest that replaces this one.
+    pub fn successor(&self, now: Timestamp) -> Self {
+        Self {
+            key: None,
+            sequence: self.sequence + 1,
+            created: now,
+            replaces: self.key.clone(),
+            emptied_packs: Vec::new(),
+            ..self.clone()
+        }
+    }
+
+    /// Ends `upload`, which has what it refers to.
+    pub async fn write(self, mut upload: Upload<'_>) -> Result<Self> {
+        let key = upload.add("manifest.json", format::encode(&self)).await?;
+        upload.flush().await?;
+        Ok(Self { key: Some(key), ..self })
+    }
+
+    pub fn head(&self) -> Option<Head> {
+        Some(Head {
+            manifest: self.key.clone()?,
+            sequence: self.sequence,
+            version: self.version,
+            published: self.published,
+            total: self.counts.total,
+            rejects: self.rejects.as_ref().map_or(0, |file| file.lines),
+        })
+    }
+
+    /// Its own key and those of its lists.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let changes = self.changes.iter().map(|file| file.key.as_str());
+        let rejects = self.rejects.iter().map(|file| file.key.as_str());
+        let lists = self.index.keys().chain(changes).chain(rejects).chain(self.source.keys());
+        self.key.as_deref().into_iter().chain(lists)
+    }
+
+    /// Whether all its objects have the form that rules with these two hashes give.
+    pub fn is_shaped_by(&self, rules: Hash, shaping: Hash) -> bool {
+        match self.shaping {
+            Some(own) => own == shaping,
+            None => self.rules == rules || self.counts.total == 0,
+        }
+    }
+
+    /// The warning that its objects may be from before `omit` was what it is in `rules`.
+    pub fn unreached_by_omit(&self, rules: &Rules) -> Option<String> {
+        let is_reached = rules.config.omit.is_empty()
+            || self.is_shaped_by(rules.hash, rules.config.shaping_hash());
+        (!is_reached).then(|| {
+            "objects from before the rules changed may still have what `omit` names, until a full \
+             run reads them. Give a delta feed a full export, as a new file, with `sync --full`"
+                .to_owned()
+        })
+    }
+
+    pub async fn read_rejects(&self, files: &FeedFiles) -> Result<Vec<Reject>> {
+        RejectsFile::read(self.rejects.as_ref(), files).await
+    }
+
+    /// All that this version did, in order of id.
+    pub async fn read_changes(&self, files: &FeedFiles) -> Result<Vec<Changed>> {
+        self.pages_of_changes(files).try_concat().await
+    }
+
+    /// The same, a file at a time.
+    pub fn pages_of_changes<'a>(
+        &self,
+        files: &'a FeedFiles,
+    ) -> BoxStream<'a, Result<Vec<Changed>>> {
+        let read = move |file: ChangesFile| async move { files.read_lines(&file.key).await };
+        concurrent::in_groups(self.changes.clone().into_iter().map(read), 16)
+    }
+
+    /// What this version did to `id`.
+    pub async fn change_of(&self, files: &FeedFiles, id: &str) -> Result<Option<Changed>> {
+        let Some(file) = self.changes.iter().rfind(|file| file.first.as_str() <= id) else {
+            return Ok(None);
+        };
+        let changes: Vec<Changed> = files.read_lines(&file.key).await?;
+        Ok(changes.into_iter().find(|change| change.id == id))
+    }
+
+    /// The marks of the version that follows this one. The first is the guard's baseline: the
+    /// version that was active a day ago, or the oldest if none is that old.
+    pub fn next_marks(&self, now: Timestamp) -> Vec<Mark> {
+        let Some(key) = self.key.clone().filter(|_| self.version > 0) else {
+            return Vec::new();
+        };
+        let hour = |at: Timestamp| at.as_second().div_euclid(HOUR.as_secs() as i64);
+        let mut marks = self.marks.clone();
+        if marks.len() > 1 {
+            marks.pop_if(|last| hour(last.published) == hour(self.published));
+        }
+        marks.push(Mark { published: self.published, manifest: key });
+        let baseline = marks.iter().rposition(|mark| age(mark.published, now) >= DAY);
+        marks.split_off(baseline.unwrap_or_default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Publishes a version at each of `minutes`, and returns the marks seen at `now`.
+    fn marks(minutes: impl IntoIterator<Item = i64>, now: i64) -> Vec<i64> {
+        let at = |minute: i64| Timestamp::from_second(minute * 60).unwrap();
+        let mut manifest = Manifest::default();
+        for minute in minutes {
+            let marks = manifest.next_marks(at(minute));
+            let (key, version) = (Some(minute.to_string()), manifest.version + 1);
+            manifest = Manifest { key, version, published: at(minute), marks, ..manifest };
+        }
+        manifest.next_marks(at(now)).iter().map(|mark| mark.manifest.parse().unwrap()).collect()
+    }
+
+    #[test]
+    fn the_baseline_is_the_version_of_a_day_ago_or_the_oldest() {
+        assert_eq!(marks([0, 5, 10], 15), [0, 10]);
+        assert_eq!(marks([0, 5, 10], 5000), [10]);
+        let busy = marks(0..3000, 3000);
+        assert!((1500..=1560).contains(&busy[0]) && busy.len() <= 26, "{busy:?}");
+    }
+}

@@ -1,0 +1,165 @@
+//! Where objects lie, singly or in packs, and how they are read.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use feedflip_core::error::{Error, Result};
+use feedflip_core::hash::Hash;
+use serde::{Deserialize, Serialize};
+
+use super::{FeedFiles, RunId};
+use crate::concurrent;
+
+/// Reads of objects under way at once.
+pub const READ_AHEAD: usize = 32;
+
+/// The longest escaped id in a file name, which leaves room within 255 bytes.
+const MAX_NAME_BYTES: usize = 120;
+
+/// Objects this close together in a pack are fetched with one request.
+const MAX_GAP: u64 = 32 << 10;
+
+const PACK_NAME: &str = "objects/pack-";
+
+/// A range of bytes in a file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlobRange {
+    pub key: Arc<str>,
+    pub offset: u64,
+    pub length: u64,
+    /// Of those bytes, which can thus be checked without the rest of the file.
+    pub hash: Hash,
+}
+
+impl BlobRange {
+    pub fn of(key: Arc<str>, offset: u64, bytes: &[u8]) -> Self {
+        Self { key, offset, length: bytes.len() as u64, hash: Hash::of(bytes) }
+    }
+
+    /// These bytes of `part`, which is its file from `start` on.
+    pub fn cut_from(&self, part: &Bytes, start: u64) -> Result<Bytes> {
+        let range = (self.offset - start) as usize..(self.end() - start) as usize;
+        match part.get(range.clone()) {
+            Some(bytes) if Hash::of(bytes) == self.hash => Ok(part.slice(range)),
+            _ => Err(Error::damaged(&self.key, "its bytes do not match their hash")),
+        }
+    }
+
+    fn end(&self) -> u64 {
+        self.offset.saturating_add(self.length)
+    }
+}
+
+/// Many objects, one to a line. Its name has its size, so the index alone shows how much is dead.
+/// Writers add them in order of id, which makes reading a whole version cheap.
+#[derive(Default)]
+pub struct Pack<'a> {
+    size: usize,
+    lines: Vec<(&'a mut BlobRange, Bytes)>,
+}
+
+impl<'a> Pack<'a> {
+    pub fn size_in(key: &str) -> Option<u64> {
+        key.rsplit_once(PACK_NAME)?.1.split_once('.')?.0.parse().ok()
+    }
+
+    /// `place` gets its offset now, and its key when the pack is finished.
+    pub fn push(&mut self, place: &'a mut BlobRange, line: Bytes) {
+        place.offset = self.size as u64;
+        self.size += line.len() + 1;
+        self.lines.push((place, line));
+    }
+
+    /// The file to write, unless it is empty.
+    pub fn finish(self, files: &FeedFiles, run: &RunId) -> Option<(String, Bytes)> {
+        let name = format!("{PACK_NAME}{}.jsonl", self.size);
+        self.finish_as(files, run, &name)
+    }
+
+    pub fn finish_as(self, files: &FeedFiles, run: &RunId, name: &str) -> Option<(String, Bytes)> {
+        let mut bytes = Vec::with_capacity(self.size);
+        for (_, line) in &self.lines {
+            bytes.extend_from_slice(line);
+            bytes.push(b'\n');
+        }
+        let key = files.key(run, name, Hash::of(&bytes));
+        let shared = Arc::from(key.as_str());
+        self.lines.into_iter().for_each(|(place, _)| place.key = Arc::clone(&shared));
+        (!bytes.is_empty()).then(|| (key, bytes.into()))
+    }
+}
+
+impl FeedFiles {
+    /// The key of an object's own file. Each batch has a folder, so that none grows without bound.
+    pub fn object_key(&self, run: &RunId, batch: Hash, id: &str, object: Hash) -> String {
+        self.key(run, &format!("objects/{:08x}/{}.json", batch.short() >> 32, escape(id)), object)
+    }
+
+    pub async fn read_range(&self, place: &BlobRange) -> Result<Bytes> {
+        let (start, part) = self.read_part(&place.key, place.offset..place.end()).await?;
+        place.cut_from(&part, start)
+    }
+
+    /// The bytes at each of `places`, in order.
+    pub async fn read_ranges(&self, places: Vec<BlobRange>) -> Result<Vec<Bytes>> {
+        let mut places = Vec::from_iter(places.into_iter().enumerate());
+        places.sort_unstable_by(|(_, a), (_, b)| (&a.key, a.offset).cmp(&(&b.key, b.offset)));
+        let are_close = |(_, a): &(usize, BlobRange), (_, b): &(usize, BlobRange)| {
+            let is_read_whole = Pack::size_in(&a.key).is_none();
+            a.key == b.key && (is_read_whole || b.offset <= a.end().saturating_add(MAX_GAP))
+        };
+        let groups = Vec::from_iter(places.chunk_by(are_close).map(<[_]>::to_vec));
+        let read = |group: Vec<(usize, BlobRange)>| async move {
+            let (first, last) = (&group[0].1, &group[group.len() - 1].1);
+            let (start, part) = self.read_part(&first.key, first.offset..last.end()).await?;
+            // Copied, so that the bytes between them can go.
+            let cut = |(at, place): &(usize, BlobRange)| {
+                Ok((*at, Bytes::copy_from_slice(&place.cut_from(&part, start)?)))
+            };
+            group.iter().map(cut).collect::<Result<Vec<_>>>()
+        };
+        let groups = concurrent::collect(groups.into_iter().map(read), READ_AHEAD).await?;
+        let mut read = Vec::from_iter(groups.into_iter().flatten());
+        read.sort_unstable_by_key(|(at, _)| *at);
+        Ok(read.into_iter().map(|(_, bytes)| bytes).collect())
+    }
+
+    /// Bytes that cover `range`, and where they start. Any file but a pack is checked whole.
+    async fn read_part(&self, key: &str, range: Range<u64>) -> Result<(u64, Bytes)> {
+        if Pack::size_in(key).is_none() {
+            return Ok((0, self.read(key).await?));
+        }
+        let part = self.blobs.get_range(key, range.clone()).await?;
+        Ok((range.start, part.ok_or_else(|| Error::damaged(key, "it is missing"))?))
+    }
+}
+
+/// An id as part of a file name. It need not be unique: the hash beside it is.
+fn escape(id: &str) -> String {
+    let mut name = String::new();
+    for byte in id.bytes() {
+        if name.len() >= MAX_NAME_BYTES {
+            break;
+        }
+        if byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_' {
+            name.push(byte.into());
+        } else {
+            let _ = write!(name, "~{byte:02X}");
+        }
+    }
+    name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_never_decides_a_path() {
+        assert_eq!(escape("../a/é\0"), "~2E~2E~2Fa~2F~C3~A9~00");
+        assert!(escape(&"/".repeat(1000)).len() <= MAX_NAME_BYTES + 2);
+        assert_eq!(Pack::size_in(&format!("objects/0a/{}.1.json", escape("objects/pack-5"))), None);
+    }
+}

@@ -1,0 +1,123 @@
+//! How far a version has followed its source. Being in the manifest, it moves only with a flip,
+//! and a rollback restores it.
+
+use std::collections::BTreeMap;
+
+use feedflip_core::error::Result;
+use feedflip_core::format::{Versioned, encode_lines};
+use feedflip_core::hash::Hash;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{FeedFiles, RunId};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SourceState {
+    /// The highest `modified` read, and when the last full sweep began.
+    pub cursor: Option<Timestamp>,
+    pub swept: Option<Timestamp>,
+    /// Whether the last scan was short, and has left the cursor where it was.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cursor_held: bool,
+    pub edition: Option<SourceVersion>,
+    /// The dropped files that have been applied, oldest layer first. A run writes only what it
+    /// has changed, since the whole list in each manifest would cost the square of its length.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    applied_layers: Vec<Layer>,
+    /// The same list as the oldest manifests have it: each name with its edition.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    applied: BTreeMap<String, String>,
+}
+
+/// The files that have had their run under `files = "each"` and are still there, by name.
+pub type Applied = BTreeMap<String, AppliedFile>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AppliedFile {
+    pub edition: String,
+    /// A hash of its bytes, which tells new content from a new time. The oldest lists have none.
+    pub content: Option<String>,
+}
+
+/// The source's tag for what was read, and the hash of the configuration it was read with.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SourceVersion {
+    pub config: Hash,
+    pub tag: String,
+}
+
+/// A file of [`Line`]s.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Layer {
+    key: String,
+    lines: usize,
+}
+
+/// A name, and `None` if it is no longer in the list.
+#[derive(Serialize, Deserialize)]
+struct Line(String, Option<AppliedFile>);
+
+impl Versioned for Line {
+    const FORMAT: u32 = 1;
+}
+
+impl SourceState {
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.applied_layers.iter().map(|layer| layer.key.as_str())
+    }
+
+    pub fn forget_applied(&mut self) {
+        self.applied_layers.clear();
+        self.applied.clear();
+    }
+
+    pub async fn read_applied(&self, files: &FeedFiles) -> Result<Applied> {
+        let mut applied = Applied::new();
+        for (name, edition) in &self.applied {
+            applied.insert(name.clone(), AppliedFile { edition: edition.clone(), content: None });
+        }
+        for layer in &self.applied_layers {
+            for Line(name, file) in files.read_lines::<Line>(&layer.key).await? {
+                match file {
+                    Some(file) => applied.insert(name, file),
+                    None => applied.remove(&name),
+                };
+            }
+        }
+        Ok(applied)
+    }
+
+    /// Changes the list of applied files from `old`, as it reads now, to `new`.
+    pub async fn write_applied(
+        &mut self,
+        files: &FeedFiles,
+        run: &RunId,
+        old: &Applied,
+        new: &Applied,
+    ) -> Result<()> {
+        if old == new {
+            return Ok(());
+        }
+        let writes_all = self.applied_layers.is_empty();
+        let mut lines = BTreeMap::new();
+        for name in old.keys().chain(new.keys()) {
+            if writes_all || old.get(name) != new.get(name) {
+                lines.insert(name.clone(), new.get(name).cloned());
+            }
+        }
+        // Each layer stays over twice as long as the next, so there are few.
+        while let Some(top) = self.applied_layers.pop_if(|top| top.lines <= 2 * lines.len()) {
+            for Line(name, file) in files.read_lines::<Line>(&top.key).await? {
+                lines.entry(name).or_insert(file);
+            }
+        }
+        if self.applied_layers.is_empty() {
+            self.applied.clear();
+            lines.retain(|_, file| file.is_some());
+        }
+        let lines = Vec::from_iter(lines.into_iter().map(|(name, file)| Line(name, file)));
+        let key = files.write(run, "source/applied.jsonl", encode_lines(&lines)).await?;
+        self.applied_layers.push(Layer { key, lines: lines.len() });
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! Time and randomness, which are injected so that a seed can replay any run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use feedflip_core::backoff::Backoff;
+use feedflip_core::time::age;
+use jiff::Timestamp;
+use tracing::{Instrument, info, info_span};
+
+use crate::ports::{Clock, Random};
+
+/// A phase that takes this long gets a line in the log.
+const SLOW_PHASE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Runtime {
+    clock: Arc<dyn Clock>,
+    random: Arc<dyn Random>,
+}
+
+impl Runtime {
+    pub fn new(clock: Arc<dyn Clock>, random: Arc<dyn Random>) -> Self {
+        Self { clock, random }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    /// Whether there is a `deadline`, and it has come.
+    pub fn is_past(&self, deadline: Option<Timestamp>) -> bool {
+        deadline.is_some_and(|deadline| self.now() >= deadline)
+    }
+
+    pub fn random(&self) -> u64 {
+        self.random.next()
+    }
+
+    pub async fn sleep(&self, duration: Duration) {
+        self.clock.sleep(duration).await;
+    }
+
+    /// Sleeps before the attempt that follows `failures` failures.
+    pub async fn back_off(&self, backoff: Backoff, failures: u32) {
+        self.sleep(backoff.delay(failures, self.random())).await;
+    }
+
+    /// Does one phase of a feed's work inside a tracing span, and logs its time if it was slow.
+    pub async fn phase<T>(&self, phase: &str, feed: &str, work: impl Future<Output = T>) -> T {
+        let started = self.now();
+        // Boxed, because the futures of whole phases are large, and nest.
+        let result = Box::pin(work).instrument(info_span!("phase", phase, feed)).await;
+        let taken = age(started, self.now());
+        if taken >= SLOW_PHASE {
+            info!(feed, phase, "[slow phase] {phase} took {:.1} s", taken.as_secs_f64());
+        }
+        result
+    }
+}
