@@ -21,6 +21,8 @@ fn over_many_seeds_the_promises_hold_in_every_situation_that_is_meant_to_arise()
         CoveragePoint::Approved,
         CoveragePoint::CollectedWhileHeld,
         CoveragePoint::Exported,
+        CoveragePoint::ChangesOfManyVersions,
+        CoveragePoint::CollectionHandedOver,
         CoveragePoint::Recovered,
         CoveragePoint::Compacted,
         CoveragePoint::CompactionGaveWay,

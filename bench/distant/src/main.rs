@@ -18,7 +18,7 @@ use feedflip_engine::ports::Queue;
 use feedflip_engine::{Dependencies, Engine, Message, Role, RunOptions, Tuning};
 use feedflip_local::{Folder, Sqlite, SqliteKeys};
 use feedflip_store::configs::ConfigSource;
-use feedflip_store::ports::{Blobs, StoreResult, Tagged, Write};
+use feedflip_store::ports::{Blobs, KeyPage, StoreResult, Tagged, Write};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -45,7 +45,7 @@ async fn main() -> Result<()> {
         "work" => handle(&engine, Role::Worker).await,
         "finalize" => handle(&engine, Role::Finalizer).await,
         "collect" => {
-            let collected = engine.upkeep.collect_garbage(&feed, Duration::ZERO).await?;
+            let collected = engine.upkeep.collector.collect(&feed, Duration::ZERO).await?;
             eprintln!("{collected:?}");
             Ok(())
         }
@@ -154,10 +154,10 @@ impl Blobs for Distant {
         self.folder.replace(key, tag, bytes).await
     }
 
-    async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
-        let keys = self.folder.list(folder).await?;
-        self.travel(1 + keys.len() / KEYS_PER_REQUEST, keys.iter().map(String::len).sum()).await;
-        Ok(keys)
+    async fn list_page(&self, folder: &str, after: &str) -> StoreResult<KeyPage> {
+        let page = self.folder.list_page(folder, after).await?;
+        self.travel(1, page.keys.iter().map(String::len).sum()).await;
+        Ok(page)
     }
 
     async fn delete(&self, keys: Vec<String>) -> StoreResult<()> {

@@ -32,7 +32,7 @@ pub async fn rollback(global: &Global, feed: &str, to: u64, output: Output) -> R
 
 pub async fn recover(global: &Global, feed: &str, output: Output) -> Result<()> {
     let site = Site::open(global, Some(feed), Access::Write).await?;
-    let report = site.engine.recovery.recover(feed).await?;
+    let report = site.engine.upkeep.recovery.recover(feed).await?;
     report_and_deliver(&site, report, output).await?;
     output.say(["  The state and the files agree. The next sync catches up with the source."])
 }
@@ -67,15 +67,18 @@ impl OnFeed {
     }
 
     pub async fn verify(self) -> Result<Exit> {
-        let verified = self.engine.upkeep.verify(&self.feed).await?;
+        let verified = self.engine.upkeep.verifier.verify(&self.feed).await?;
         self.output.print(&verified, |verified| show::verified(&self.feed, verified))?;
         Ok(if verified.damage.is_empty() { Exit::Done } else { Exit::Failed })
     }
 
     pub async fn gc(self, grace: Duration, compacts_all: bool) -> Result<()> {
-        let compacted =
-            if compacts_all { self.engine.upkeep.compact_all(&self.feed).await? } else { 0 };
-        let mut collected = self.engine.upkeep.collect_garbage(&self.feed, grace).await?;
+        let compacted = if compacts_all {
+            self.engine.upkeep.compactor.compact_all(&self.feed).await?
+        } else {
+            0
+        };
+        let mut collected = self.engine.upkeep.collector.collect(&self.feed, grace).await?;
         collected.compacted += compacted;
         self.output.print(&collected, |collected| vec![show::collected(&self.feed, collected)])
     }

@@ -61,11 +61,13 @@ impl OnFeed {
     }
 
     pub async fn rejects(self) -> Result<()> {
-        let rejects = self.engine.reader.rejects(&self.feed).await?;
-        self.output.say(rejects.is_empty().then_some("No record stands refused."))?;
-        rejects
-            .iter()
-            .try_for_each(|reject| self.output.print(reject, |reject| vec![show::reject(reject)]))
+        let mut rejects = self.engine.reader.rejects(&self.feed).await?;
+        let mut is_empty = true;
+        while let Some(reject) = rejects.try_next().await? {
+            self.output.print(&reject, |reject| vec![show::reject(reject)])?;
+            is_empty = false;
+        }
+        self.output.say(is_empty.then_some("No record stands refused."))
     }
 
     pub async fn why(self, id: &str) -> Result<()> {

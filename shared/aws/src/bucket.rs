@@ -9,13 +9,12 @@ use aws_sdk_s3::operation::put_object::builders::PutObjectFluentBuilder;
 use aws_sdk_s3::types::{Delete, ObjectIdentifier};
 use bytes::Bytes;
 use feedflip_core::error::StoreError;
-use feedflip_store::ports::{Blobs, StoreResult, Tagged, Write};
+use feedflip_store::ports::{Blobs, KEYS_PER_PAGE, KeyPage, StoreResult, Tagged, Write};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::client::{Aws, causes, failed, may_have_applied, status};
 
 const CONCURRENT_PUTS: usize = 32;
-const KEYS_PER_DELETE: usize = 1000;
 
 /// The SDK retries a request, but not a reply that breaks off in its body.
 const DOWNLOAD_ATTEMPTS: u32 = 3;
@@ -143,20 +142,25 @@ impl Blobs for Bucket {
         }
     }
 
-    async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
-        let mut pages =
-            self.client.list_objects_v2().bucket(&self.name).prefix(folder).into_paginator().send();
-        let mut keys = Vec::new();
+    async fn list_page(&self, folder: &str, after: &str) -> StoreResult<KeyPage> {
+        let request = self.client.list_objects_v2().bucket(&self.name).prefix(folder);
+        let request = request.set_start_after((!after.is_empty()).then(|| after.to_owned()));
+        let mut pages = request.max_keys(KEYS_PER_PAGE as i32).into_paginator().send();
         while let Some(page) =
             pages.try_next().await.map_err(failed(self.action("list", folder)))?
         {
-            keys.extend(page.contents.into_iter().flatten().filter_map(|object| object.key));
+            let keys =
+                Vec::from_iter(page.contents.into_iter().flatten().filter_map(|object| object.key));
+            // S3 may send an empty page that is not the last.
+            if !keys.is_empty() {
+                return Ok(KeyPage { keys, has_more: page.is_truncated == Some(true) });
+            }
         }
-        Ok(keys)
+        Ok(KeyPage::default())
     }
 
     async fn delete(&self, keys: Vec<String>) -> StoreResult<()> {
-        for keys in keys.chunks(KEYS_PER_DELETE) {
+        for keys in keys.chunks(KEYS_PER_PAGE) {
             self.delete_some(keys).await?;
         }
         Ok(())

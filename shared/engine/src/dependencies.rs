@@ -64,6 +64,10 @@ pub struct Tuning {
     pub batch_records: usize,
     pub batch_bytes: usize,
     pub shard_entries: usize,
+    /// How many spans of versions make the next longer one. At least 2.
+    pub span_parts: usize,
+    /// The most lines in one file of a backlog, or of parked objects.
+    pub delivery_piece_lines: usize,
     pub checkpoint_every: Duration,
     /// The most events that a file is taken in by at once.
     pub batch_events: usize,
@@ -78,6 +82,8 @@ impl Default for Tuning {
             batch_records: 1000,
             batch_bytes: 4 << 20,
             shard_entries: 4096,
+            span_parts: 8,
+            delivery_piece_lines: 1024,
             checkpoint_every: Duration::from_millis(900),
             batch_events: 50_000,
             tallies_per_fold: 32,

@@ -14,13 +14,12 @@ use crate::follow_up::FollowUp;
 use crate::message::{Job, Message, RunOptions};
 use crate::operator::Operator;
 use crate::ports::ScanRequest;
-use crate::reading::status::StatusReader;
-use crate::reading::version::Reader;
+use crate::reading::{Reader, StatusReader};
 use crate::run::Runs;
 use crate::scheduler::Scheduler;
 use crate::state::Trigger;
 use crate::streams::Streams;
-use crate::upkeep::{Recovery, Upkeep};
+use crate::upkeep::Upkeep;
 use crate::worker::Worker;
 
 /// An installation of feedflip. It keeps no state of its own, and is cheap to clone.
@@ -31,7 +30,6 @@ pub struct Engine {
     pub status: Arc<StatusReader>,
     pub operator: Arc<Operator>,
     pub upkeep: Arc<Upkeep>,
-    pub recovery: Arc<Recovery>,
     pub delivery: Arc<Delivery>,
     pub destinations: Arc<DeliveryReader>,
     pub streams: Arc<Streams>,
@@ -44,7 +42,6 @@ impl Engine {
             status: Arc::new(StatusReader::new(&dependencies)),
             operator: Arc::new(Operator::new(&dependencies)),
             upkeep: Arc::new(Upkeep::new(&dependencies)),
-            recovery: Arc::new(Recovery::new(&dependencies)),
             delivery: Arc::new(Delivery::new(&dependencies)),
             destinations: Arc::new(DeliveryReader::new(&dependencies)),
             streams: Arc::new(Streams::new(&dependencies)),
@@ -118,6 +115,9 @@ impl Engine {
             }
             Job::Deliver { feed, to, hops } => {
                 self.delivery.deliver_some(feed, to, *hops, hand_over_at).await
+            }
+            Job::Collect { feed, checkpoint } => {
+                self.upkeep.collector.resume(feed, checkpoint, hand_over_at).await
             }
             Job::Measure(sample) => dependencies.monitor().measure(sample).await,
             Job::TickStream { stream } => self.streams.upkeep.tick(stream, hand_over_at).await,

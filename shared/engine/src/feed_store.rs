@@ -5,14 +5,10 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use feedflip_core::error::{Error, Result};
-use feedflip_core::record::Object;
-use feedflip_store::feed::{Entry, FeedFiles, Head, Manifest, in_portions};
+use feedflip_store::feed::{FeedFiles, Head, IndexCache, Snapshot};
 use feedflip_store::ports::Blobs;
 use feedflip_store::state::StateStore;
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::dependencies::Dependencies;
 use crate::state::FeedState;
@@ -23,6 +19,7 @@ pub(crate) struct FeedStore {
     states: StateStore,
     blobs: Arc<dyn Blobs>,
     command: String,
+    cache: Option<Arc<IndexCache>>,
 }
 
 impl FeedStore {
@@ -31,7 +28,13 @@ impl FeedStore {
             states: dependencies.states(),
             blobs: Arc::clone(&dependencies.blobs),
             command: dependencies.command.clone(),
+            cache: None,
         }
+    }
+
+    /// Has it keep manifests and index files in memory.
+    pub fn with_cache(self) -> Self {
+        Self { cache: Some(Arc::default()), ..self }
     }
 
     pub async fn state(&self, feed: &str) -> Result<FeedState> {
@@ -48,19 +51,24 @@ impl FeedStore {
     }
 
     pub fn files(&self, feed: &str) -> FeedFiles {
-        FeedFiles::new(Arc::clone(&self.blobs), feed)
+        FeedFiles::new(Arc::clone(&self.blobs), feed).with_cache(self.cache.clone())
     }
 
-    /// The last manifest of `version`, or the active manifest.
-    pub async fn manifest_of(&self, state: &FeedState, version: Option<u64>) -> Result<Manifest> {
+    /// The active version, which is the empty version 0 if nothing has been published.
+    pub async fn active(&self, state: &FeedState) -> Result<Snapshot> {
+        Snapshot::open(&self.files(&state.feed), state.manifest_key()).await
+    }
+
+    /// `version`, or the active version. It is an error if the feed does not have it.
+    pub async fn snapshot(&self, state: &FeedState, version: Option<u64>) -> Result<Snapshot> {
         let version = version.or(state.version()).unwrap_or_default();
         self.check_is_kept(state, version)?;
-        let files = &self.files(&state.feed);
-        let mut manifest = Manifest::read(files, state.manifest_key()).await?;
-        while manifest.version > version {
-            manifest = Manifest::read(files, manifest.parent.as_deref()).await?;
-        }
-        Ok(manifest)
+        self.active(state).await?.at_version(version).await
+    }
+
+    /// The same, by the feed's state as it is now.
+    pub async fn open(&self, feed: &str, version: Option<u64>) -> Result<Snapshot> {
+        self.snapshot(&self.state_to_read(feed).await?, version).await
     }
 
     pub fn check_is_kept(&self, state: &FeedState, version: u64) -> Result<()> {
@@ -146,47 +154,4 @@ fn compare(state: &FeedState, mirror: &Head) -> Option<String> {
     }
     let is_unknown = mirror.sequence >= head.sequence && mirror.manifest != head.manifest;
     is_unknown.then(|| format!("{theirs}, and is newer than the state"))
-}
-
-/// One object of `version`, or of the active version.
-pub(crate) async fn get_object(
-    feeds: &FeedStore,
-    feed: &str,
-    id: &str,
-    version: Option<u64>,
-) -> Result<Option<Bytes>> {
-    let files = &feeds.files(feed);
-    let manifest = feeds.manifest_of(&feeds.state_to_read(feed).await?, version).await?;
-    match manifest.index.get(files, id).await?.and_then(|entry| entry.object) {
-        Some(place) => files.read_range(&place).await.map(Some),
-        None => Ok(None),
-    }
-}
-
-/// Every object of `version`, or of the active version, in order of id.
-pub(crate) async fn export<'a>(
-    feeds: &'a FeedStore,
-    feed: &'a str,
-    version: Option<u64>,
-) -> Result<BoxStream<'a, Result<Object>>> {
-    let files = &feeds.files(feed);
-    let manifest = feeds.manifest_of(&feeds.state_to_read(feed).await?, version).await?;
-    let pages = manifest.index.pages(files).await?;
-    let entries = pages.map_ok(|mut page| {
-        page.retain(|entry| entry.object.is_some());
-        stream::iter(page).map(Ok)
-    });
-    let portions = in_portions(entries.try_flatten().boxed(), |entry| entry.object.as_ref());
-    let files = files.clone();
-    let objects = portions.and_then(move |entries: Vec<Entry>| {
-        let files = files.clone();
-        async move {
-            let places = entries.iter().filter_map(|entry| entry.object.clone()).collect();
-            let read = entries.into_iter().zip(files.read_ranges(places).await?);
-            let object =
-                |(entry, json): (Entry, _)| Object { id: entry.id, json, changed_at: entry.since };
-            Ok(stream::iter(read.map(object).map(Ok)))
-        }
-    });
-    Ok(objects.try_flatten().boxed())
 }

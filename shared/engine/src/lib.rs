@@ -49,11 +49,11 @@ pub use self::engine::Engine;
 pub use self::message::{Message, Role, RunOptions};
 pub use self::operator::Operator;
 pub use self::rate::limiter::RateLimiter;
-pub use self::reading::history::{Change, HistoryEntry, ObjectExplanation, ObjectState};
-pub use self::reading::reader::{CachedReader, ObjectPage};
-pub use self::reading::status::{Following, HeldRun, Running, Stage, Status, StatusReader};
-pub use self::reading::version::{Reader, Rejected};
+pub use self::reading::{
+    CachedReader, Change, Following, HeldRun, HistoryEntry, ObjectExplanation, ObjectPage,
+    ObjectState, Reader, Rejected, Running, Stage, Status, StatusReader,
+};
 pub use self::report::{Counts, Outcome, Report, RunKind};
 pub use self::streams::Streams;
-pub use self::upkeep::{Collected, Recovery, Upkeep, Verified};
+pub use self::upkeep::{Collected, Collector, Compactor, Recovery, Upkeep, Verified, Verifier};
 pub use self::usage::Usage;

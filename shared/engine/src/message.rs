@@ -74,6 +74,11 @@ pub(crate) enum Job {
         to: String,
         hops: u64,
     },
+    /// Go on with a garbage collection that the sender had no time for.
+    Collect {
+        feed: String,
+        checkpoint: String,
+    },
     Measure(Sample),
     /// Start the run that events, or a tick that found one for events live, are waiting for.
     Wake {
@@ -122,6 +127,7 @@ impl Message {
             | Job::Start { .. }
             | Job::Resume(_)
             | Job::Wake { .. }
+            | Job::Collect { .. }
             | Job::TickStream { .. }
             | Job::Count { .. } => Role::Coordinator,
             Job::Work(_) => Role::Worker,
@@ -135,6 +141,7 @@ impl Message {
             Job::Tick { feed, .. } => feed.as_deref(),
             Job::Start { feed, .. }
             | Job::Wake { feed }
+            | Job::Collect { feed, .. }
             | Job::Deliver { feed, .. }
             | Job::Work(Work { feed, .. }) => Some(feed),
             Job::Resume(token) | Job::Finalize(token) => Some(&token.feed),

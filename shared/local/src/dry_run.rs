@@ -8,7 +8,7 @@ use bytes::Bytes;
 use feedflip_core::error::{Error, StoreError};
 use feedflip_engine::{Dependencies, Engine};
 use feedflip_store::feed::holds_objects;
-use feedflip_store::ports::{Blobs, StoreResult, Tagged, Write};
+use feedflip_store::ports::{Blobs, KeyPage, StoreResult, Tagged, Write};
 use tempfile::TempDir;
 
 use crate::{Folder, Sqlite};
@@ -53,9 +53,11 @@ impl Blobs for Overlay {
         }
     }
 
-    /// Only packs are read in parts, and it keeps none of its own.
     async fn get_range(&self, key: &str, range: Range<u64>) -> StoreResult<Option<Bytes>> {
-        self.real.get_range(key, range).await
+        match self.own.get_range(key, range.clone()).await? {
+            Some(bytes) => Ok(Some(bytes)),
+            None => self.real.get_range(key, range).await,
+        }
     }
 
     async fn put(&self, mut files: Vec<(String, Bytes)>) -> StoreResult<()> {
@@ -73,8 +75,8 @@ impl Blobs for Overlay {
         self.own.replace(key, tag, bytes).await
     }
 
-    async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
-        self.own.list(folder).await
+    async fn list_page(&self, folder: &str, after: &str) -> StoreResult<KeyPage> {
+        self.own.list_page(folder, after).await
     }
 
     async fn delete(&self, keys: Vec<String>) -> StoreResult<()> {

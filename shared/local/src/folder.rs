@@ -10,7 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use feedflip_core::error::StoreError;
-use feedflip_store::ports::{Blobs, StoreResult, Tagged, Write};
+use feedflip_store::ports::{Blobs, KEYS_PER_PAGE, KeyPage, StoreResult, Tagged, Write};
 use tokio::sync::Semaphore;
 use walkdir::WalkDir;
 
@@ -102,19 +102,44 @@ impl Folder {
         Ok(Write::Applied)
     }
 
-    fn keys_under(&self, folder: &Path) -> io::Result<Vec<String>> {
-        let mut keys = Vec::new();
-        for entry in WalkDir::new(folder) {
+    /// Adds the keys under `folder` that sort after `after`, until there is more than a page of them.
+    fn gather_keys(&self, folder: &Path, after: &str, keys: &mut Vec<String>) -> io::Result<()> {
+        for name in self.names_in(folder)? {
+            if keys.len() > KEYS_PER_PAGE {
+                break;
+            }
+            let is_later = name.as_str() > after;
+            if !name.ends_with('/') {
+                keys.extend(is_later.then_some(name));
+            } else if is_later || after.starts_with(&name) {
+                self.gather_keys(&self.root.join(name), after, keys)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The keys of the files in `folder`, and of its folders. The latter end in `/`, so that each
+    /// sorts where the keys inside it do.
+    fn names_in(&self, folder: &Path) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in WalkDir::new(folder).min_depth(1).max_depth(1) {
             let entry = match entry {
                 // Another process is clearing away.
                 Err(error) if error.io_error().is_some_and(is_absent) => continue,
                 other => other?,
             };
-            let key = entry.path().strip_prefix(&self.root).ok().and_then(Path::to_str);
-            keys.extend(key.filter(|_| entry.file_type().is_file()).map(str::to_owned));
+            let Some(key) = entry.path().strip_prefix(&self.root).ok().and_then(Path::to_str)
+            else {
+                continue;
+            };
+            if entry.file_type().is_dir() {
+                names.push(format!("{key}/"));
+            } else if entry.file_type().is_file() {
+                names.push(key.to_owned());
+            }
         }
-        keys.sort_unstable();
-        Ok(keys)
+        names.sort_unstable();
+        Ok(names)
     }
 
     fn remove_all(&self, keys: &[String]) -> StoreResult<()> {
@@ -210,9 +235,14 @@ impl Blobs for Folder {
         .await
     }
 
-    async fn list(&self, prefix: &str) -> StoreResult<Vec<String>> {
-        let (folder, path) = (self.clone(), self.path(prefix)?);
-        blocking(move || folder.keys_under(&path).map_err(failed("list", &path))).await
+    async fn list_page(&self, prefix: &str, after: &str) -> StoreResult<KeyPage> {
+        let (folder, path, after) = (self.clone(), self.path(prefix)?, after.to_owned());
+        blocking(move || {
+            let mut keys = Vec::new();
+            folder.gather_keys(&path, &after, &mut keys).map_err(failed("list", &path))?;
+            Ok(KeyPage::first_of(keys))
+        })
+        .await
     }
 
     async fn delete(&self, keys: Vec<String>) -> StoreResult<()> {

@@ -21,4 +21,6 @@ pub mod memory;
 pub mod monitor;
 pub mod ports;
 pub mod runtime;
+pub mod sorted;
 pub mod state;
+pub mod upload;

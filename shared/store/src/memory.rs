@@ -9,7 +9,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 use crate::ports::{
-    Batches, Blobs, Claim, Claims, Keys, State, StateRecord, StoreResult, Tagged, Write,
+    Batches, Blobs, Claim, Claims, KeyPage, Keys, State, StateRecord, StoreResult, Tagged, Write,
 };
 
 #[derive(Default)]
@@ -149,8 +149,11 @@ impl Blobs for Memory {
         Ok(Write::Applied)
     }
 
-    async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
-        Ok(self.contents().files.keys().filter(|key| key.starts_with(folder)).cloned().collect())
+    async fn list_page(&self, folder: &str, after: &str) -> StoreResult<KeyPage> {
+        let contents = self.contents();
+        let keys = contents.files.range(folder.max(after).to_owned()..).map(|(key, _)| key);
+        let keys = keys.take_while(|key| key.starts_with(folder)).filter(|key| *key != after);
+        Ok(KeyPage::first_of(keys.cloned()))
     }
 
     async fn delete(&self, keys: Vec<String>) -> StoreResult<()> {

@@ -47,14 +47,22 @@ impl Runtime {
     }
 
     /// Does one phase of a feed's work inside a tracing span, and logs its time if it was slow.
-    pub async fn phase<T>(&self, phase: &str, feed: &str, work: impl Future<Output = T>) -> T {
-        let started = self.now();
-        // Boxed, because the futures of whole phases are large, and nest.
-        let result = Box::pin(work).instrument(info_span!("phase", phase, feed)).await;
-        let taken = age(started, self.now());
-        if taken >= SLOW_PHASE {
-            info!(feed, phase, "[slow phase] {phase} took {:.1} s", taken.as_secs_f64());
+    pub fn phase<T>(
+        &self,
+        phase: &str,
+        feed: &str,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = T> {
+        // Boxed at once, because the futures of whole phases are too large to nest on the stack.
+        let work = Box::pin(work).instrument(info_span!("phase", phase, feed));
+        async move {
+            let started = self.now();
+            let result = work.await;
+            let taken = age(started, self.now());
+            if taken >= SLOW_PHASE {
+                info!(feed, phase, "[slow phase] {phase} took {:.1} s", taken.as_secs_f64());
+            }
+            result
         }
-        result
     }
 }

@@ -1,9 +1,12 @@
 //! What is going on: the data behind the status page.
 
 use axum::extract::{Path, Query};
+use feedflip_core::error::Error;
 use feedflip_engine::Status;
 use feedflip_events::StreamStatus;
+use futures::TryStreamExt;
 use futures::future::try_join_all;
+use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -39,10 +42,20 @@ impl App {
 }
 
 impl Slice {
-    fn reply<T: Serialize>(&self, name: &str, all: &[T]) -> Result {
+    async fn reply<T: Serialize>(
+        &self,
+        name: &str,
+        mut all: BoxStream<'_, std::result::Result<T, Error>>,
+    ) -> Result {
         let limit = reply::limit(self.limit, USUAL_LIMIT, MAX_LIMIT)?;
-        let some = Vec::from_iter(all.iter().skip(self.offset).take(limit));
-        Ok(json(&json!({"total": all.len(), name: some})))
+        let (mut total, mut some) = (0, Vec::new());
+        while let Some(item) = all.try_next().await? {
+            if total >= self.offset && some.len() < limit {
+                some.push(item);
+            }
+            total += 1;
+        }
+        Ok(json(&json!({"total": total, name: some})))
     }
 }
 
@@ -66,7 +79,7 @@ pub(crate) async fn rejects(
     Query(slice): Query<Slice>,
 ) -> Result {
     app.check_feed(&feed).await?;
-    slice.reply("rejects", &app.engine.reader.rejects(&feed).await?)
+    slice.reply("rejects", app.engine.reader.rejects(&feed).await?).await
 }
 
 pub(crate) async fn parked(
@@ -75,7 +88,7 @@ pub(crate) async fn parked(
     Query(slice): Query<Slice>,
 ) -> Result {
     app.config().await?.destination(&feed, &name)?;
-    slice.reply("parked", &app.engine.destinations.parked(&feed, &name).await?)
+    slice.reply("parked", app.engine.destinations.parked(&feed, &name).await?).await
 }
 
 pub(crate) async fn why(app: State, Path((feed, id)): Path<(String, String)>) -> Result {

@@ -14,13 +14,15 @@ use feedflip_engine::{Dependencies, Engine, Message, Tuning};
 use feedflip_store::configs::ConfigSource;
 use feedflip_store::monitor::{Alert, Sample};
 use feedflip_store::ports::{
-    Alerts, Batches, Blobs, Claims, Clock, Keys, Metrics, Random, State, StateRecord, StoreResult,
-    Tagged, Write,
+    Alerts, Batches, Blobs, Claims, Clock, KeyPage, Keys, Metrics, Random, State, StateRecord,
+    StoreResult, Tagged, Write,
 };
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::{Notify, Semaphore};
 
 use super::world::{CoveragePoint, FEED, World};
+
+const SHORT_PAGE: usize = 40;
 
 pub const CHANNELS: [&str; 2] = ["topic", "webhook"];
 
@@ -86,6 +88,8 @@ impl Actor {
             tuning: Tuning {
                 batch_records: size(2..12),
                 shard_entries: size(2..20),
+                span_parts: size(2..4),
+                delivery_piece_lines: size(2..8),
                 tallies_per_fold: self.world.pick(1..8),
                 ..Tuning::default()
             },
@@ -285,8 +289,14 @@ impl Blobs for Actor {
         .await
     }
 
-    async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
-        self.read(&format!("list {folder}"), self.world.memory.list(folder)).await
+    async fn list_page(&self, folder: &str, after: &str) -> StoreResult<KeyPage> {
+        let mut page = self
+            .read(&format!("list {folder}"), self.world.memory.list_page(folder, after))
+            .await?;
+        // Short pages, so that a collection has several to hand over between.
+        page.has_more |= page.keys.len() > SHORT_PAGE;
+        page.keys.truncate(SHORT_PAGE);
+        Ok(page)
     }
 
     async fn delete(&self, keys: Vec<String>) -> StoreResult<()> {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use feedflip_engine::Change;
+use feedflip_store::feed::Op;
 use serde_json::Value;
 
 use super::model::Model;
@@ -274,6 +276,34 @@ impl Audit {
         assert_eq!(
             *exported, self.versions[&version].objects,
             "the export is not version {version}"
+        );
+    }
+
+    /// Each id that any version after `since` has changed has to come once, as it is in `version`.
+    pub fn check_changes(&self, since: u64, version: u64, changes: &[Change]) {
+        let none = Objects::new();
+        let objects_at =
+            |version| self.versions.get(&version).map_or(&none, |model| &model.objects);
+        let mut expected = BTreeMap::new();
+        for later in since + 1..=version {
+            let (old, new) = (objects_at(later - 1), objects_at(later));
+            for id in old.keys().chain(new.keys()).filter(|id| old.get(*id) != new.get(*id)) {
+                let op = match (objects_at(since).get(id), new.get(id)) {
+                    (_, None) => Op::Delete,
+                    (None, Some(_)) => Op::Insert,
+                    (Some(_), Some(_)) => Op::Update,
+                };
+                expected.insert(id.as_str(), (op, new.get(id).cloned()));
+            }
+        }
+        let parse = |json: &Bytes| serde_json::from_slice::<Value>(json).expect("an object");
+        let listed = changes
+            .iter()
+            .map(|change| (change.id.as_str(), (change.op, change.object.as_ref().map(parse))));
+        assert_eq!(
+            Vec::from_iter(listed),
+            Vec::from_iter(expected),
+            "the changes from version {since} to {version} are wrong"
         );
     }
 

@@ -82,6 +82,7 @@ enum Command {
     Collect,
     Recover,
     Export(u64),
+    Changes(u64),
     Push { mode: &'static str, min_price: u64 },
 }
 
@@ -99,6 +100,9 @@ impl Script {
         let item = world.item();
         let [oldest, active] = [&item["oldest_kept"], &item["head"]["version"]]
             .map(|n| n.as_u64().unwrap_or(1).max(1));
+        if world.one_in(4) {
+            self.command(Command::Changes(world.pick(oldest - 1..active)), None);
+        }
         match world.pick(0..26) {
             _ if item["is_paused"] == true && !world.one_in(3) => {
                 self.command(Command::Unpause, None)
@@ -225,6 +229,7 @@ impl Script {
                     | Command::Approve
                     | Command::Recover
                     | Command::Export(_)
+                    | Command::Changes(_)
             );
             match result {
                 Some(Err(error)) if error.to_string().contains("disagree") => panic!("{error}"),
@@ -265,9 +270,16 @@ impl Script {
         let mut wanted = world.audit().model.objects.clone();
         wanted.retain(|_, object| filter != format!("price != {}", object["price"]));
         let refused = Vec::from_iter(wanted.extract_if(.., |_, object| is_refused(object)));
-        let parked =
-            self.calmly(async |engine| engine.destinations.parked(FEED, PORTAL).await).await;
-        let parked = BTreeSet::from_iter(parked.into_iter().map(|parked| parked.id));
+        let parked_ids = async |engine: Engine| {
+            engine
+                .destinations
+                .parked(FEED, PORTAL)
+                .await?
+                .map_ok(|parked| parked.id)
+                .try_collect()
+                .await
+        };
+        let parked: BTreeSet<_> = self.calmly(parked_ids).await;
         assert_eq!(
             parked,
             refused.into_iter().map(|(id, _)| id).collect(),
@@ -312,8 +324,9 @@ impl Script {
             self.calmly(async |engine| engine.status.runs(FEED, None, usize::MAX).await).await;
         assert_eq!(runs, reports.len(), "a run has no report");
 
-        self.calmly(async |engine| engine.upkeep.collect_garbage(FEED, Duration::ZERO).await).await;
-        let verified = self.calmly(async |engine| engine.upkeep.verify(FEED).await).await;
+        self.calmly(async |engine| engine.upkeep.collector.collect(FEED, Duration::ZERO).await)
+            .await;
+        let verified = self.calmly(async |engine| engine.upkeep.verifier.verify(FEED).await).await;
         let stored =
             world.memory.contents().files.keys().filter(|key| key.contains("/versions/")).count();
         assert_eq!(
@@ -335,8 +348,17 @@ async fn carry_out(engine: &Engine, command: Command, world: &World) -> Result<(
         Command::Discard => engine.operator.discard(FEED, None).await.map(drop),
         Command::Pause => engine.operator.pause(FEED).await,
         Command::Unpause => engine.operator.unpause(FEED).await,
-        Command::Collect => engine.upkeep.collect_garbage(FEED, Duration::ZERO).await.map(drop),
-        Command::Recover => engine.recovery.recover(FEED).await.map(drop),
+        Command::Collect => engine.upkeep.collector.collect(FEED, Duration::ZERO).await.map(drop),
+        Command::Recover => engine.upkeep.recovery.recover(FEED).await.map(drop),
+        Command::Changes(since) => {
+            let (version, changes) = engine.reader.changes(FEED, since, None).await?;
+            let changes: Vec<_> = changes.try_collect().await?;
+            world.audit().check_changes(since, version, &changes);
+            if version > since + 4 {
+                world.see(CoveragePoint::ChangesOfManyVersions);
+            }
+            Ok(())
+        }
         Command::Export(version) => {
             let parse = |object: Object| {
                 (object.id, serde_json::from_slice(&object.json).expect("an object"))

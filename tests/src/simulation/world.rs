@@ -41,6 +41,8 @@ pub enum CoveragePoint {
     Approved,
     CollectedWhileHeld,
     Exported,
+    ChangesOfManyVersions,
+    CollectionHandedOver,
     Recovered,
     Compacted,
     CompactionGaveWay,
@@ -198,6 +200,9 @@ impl World {
             if text.contains(r#""kind":"resume""#) && !self.shared().hand_overs.insert(text.clone())
             {
                 self.see(CoveragePoint::HandOverArrivedTwice);
+            }
+            if text.contains(r#""kind":"collect""#) {
+                self.see(CoveragePoint::CollectionHandedOver);
             }
             if finalizer > 0 && self.shared().finalizers > 0 {
                 self.see(CoveragePoint::TwoFinalizersAtOnce);

@@ -21,7 +21,8 @@ async fn five_versions(keys: &str) -> Rig {
 }
 
 async fn oldest_after_collecting(rig: &Rig, grace: Duration) -> u64 {
-    let oldest = rig.engine.upkeep.collect_garbage(FEED, grace).await.unwrap().oldest_kept.unwrap();
+    let oldest =
+        rig.engine.upkeep.collector.collect(FEED, grace).await.unwrap().oldest_kept.unwrap();
     assert_eq!(rig.version(Some(oldest)).await, homes(20, oldest as u32));
     oldest
 }
@@ -95,7 +96,7 @@ async fn what_goes_before_and_after_a_compaction_is_counted_together() {
     rig.sync(&homes(20, 1)).await;
     rig.sync(&[homes(18, 2), homes(20, 1).split_off(18)].concat()).await;
     let before = rig.keys("/versions/");
-    let collected = rig.engine.upkeep.collect_garbage(FEED, Duration::ZERO).await.unwrap();
+    let collected = rig.engine.upkeep.collector.collect(FEED, Duration::ZERO).await.unwrap();
     let removed = before.iter().filter(|key| rig.keys(key).is_empty()).count();
     assert_eq!((collected.compacted, collected.removed), (1, removed as u64));
 }
@@ -112,14 +113,14 @@ async fn the_version_that_a_portal_has_stays() {
 async fn the_files_of_a_held_and_of_a_live_run_stay() {
     let rig = five_versions(KEEP_ONE).await;
     assert_eq!(rig.sync(&homes(2, 6)).await.outcome, Outcome::Held);
-    rig.engine.upkeep.collect_garbage(FEED, Duration::ZERO).await.unwrap();
+    rig.engine.upkeep.collector.collect(FEED, Duration::ZERO).await.unwrap();
     rig.engine.operator.approve(FEED, None).await.unwrap();
     assert_eq!(rig.published().await, homes(2, 6));
 
     rig.feed(&homes(2, 7));
     rig.engine.request_run(FEED, RunOptions::default()).await.unwrap();
     while rig.step().await {
-        rig.engine.upkeep.collect_garbage(FEED, Duration::ZERO).await.unwrap();
+        rig.engine.upkeep.collector.collect(FEED, Duration::ZERO).await.unwrap();
     }
     assert_eq!(rig.published().await, homes(2, 7));
     rig.collect_and_verify().await;
@@ -134,7 +135,7 @@ async fn a_discarded_runs_files_go_and_files_of_others_stay() {
     rig.sync(&homes(2, 6)).await;
     rig.engine.operator.discard(FEED, None).await.unwrap();
     let garbage = rig.keys("/versions/").len() - needed.len();
-    let collected = rig.engine.upkeep.collect_garbage(FEED, Duration::ZERO).await.unwrap();
+    let collected = rig.engine.upkeep.collector.collect(FEED, Duration::ZERO).await.unwrap();
     assert_eq!((collected.removed, rig.keys("/versions/")), (garbage as u64, needed));
 }
 
@@ -171,11 +172,11 @@ async fn a_reader_has_the_grace_period_to_finish_with_a_manifest_that_compaction
         || [manifest.as_str().unwrap(), &first_pack].map(|key| rig.keys(key).len() == 1);
 
     let before = rig.keys("/versions/");
-    let collected = rig.engine.upkeep.collect_garbage(FEED, HOUR).await.unwrap();
+    let collected = rig.engine.upkeep.collector.collect(FEED, HOUR).await.unwrap();
     let removed = before.iter().filter(|key| rig.keys(key).is_empty()).count();
     assert_eq!((collected.compacted, collected.removed), (1, removed as u64));
     assert_eq!(are_there(), [true, true]);
     rig.pass_hours(1);
-    rig.engine.upkeep.collect_garbage(FEED, HOUR).await.unwrap();
+    rig.engine.upkeep.collector.collect(FEED, HOUR).await.unwrap();
     assert_eq!(are_there(), [false, false]);
 }

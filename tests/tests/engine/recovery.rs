@@ -48,8 +48,8 @@ async fn three_days(keys: &str) -> (Rig, Vec<Backup>) {
 async fn assert_all_writers_stop(rig: &Rig) {
     let (engine, files) = (&rig.engine, rig.memory.contents().files.clone());
     let errors = [
-        engine.upkeep.collect_garbage(FEED, Duration::ZERO).await.err(),
-        engine.upkeep.compact_all(FEED).await.err(),
+        engine.upkeep.collector.collect(FEED, Duration::ZERO).await.err(),
+        engine.upkeep.compactor.compact_all(FEED).await.err(),
         engine.operator.approve(FEED, None).await.err(),
         engine.operator.discard(FEED, None).await.err(),
         engine.operator.rollback(FEED, 1).await.err(),
@@ -64,7 +64,7 @@ async fn assert_all_writers_stop(rig: &Rig) {
     for error in errors {
         assert_has(error, "feedflip recover homes");
     }
-    assert_has(engine.upkeep.verify(FEED).await.unwrap().damage, "feedflip recover homes");
+    assert_has(engine.upkeep.verifier.verify(FEED).await.unwrap().damage, "feedflip recover homes");
     let report = rig.sync(&homes(20, 9)).await;
     assert_eq!(report.outcome, Outcome::Failed);
     assert_has(report.reason, "feedflip recover homes");
@@ -73,7 +73,7 @@ async fn assert_all_writers_stop(rig: &Rig) {
 
 /// Recovers, and checks that the feed goes on from `version`, which has this `price`.
 async fn recover_and_go_on(rig: &Rig, version: u64, price: u32) -> Vec<String> {
-    let report = rig.engine.recovery.recover(FEED).await.unwrap();
+    let report = rig.engine.upkeep.recovery.recover(FEED).await.unwrap();
     rig.drain().await;
     assert_eq!(
         (report.kind, report.version, report.counts.total),
@@ -112,9 +112,9 @@ async fn a_state_that_knows_of_no_collection_is_told_what_is_left() {
                 .await;
         rig.collect_and_verify().await;
         backups[0].restore_state(&rig);
-        rig.engine.recovery.recover(FEED).await.unwrap();
+        rig.engine.upkeep.recovery.recover(FEED).await.unwrap();
         assert_eq!(rig.engine.status.status(FEED).await.unwrap().oldest_kept, Some(2));
-        assert_eq!(rig.engine.upkeep.verify(FEED).await.unwrap().damage, [""; 0]);
+        assert_eq!(rig.engine.upkeep.verifier.verify(FEED).await.unwrap().damage, [""; 0]);
     }
 }
 
@@ -160,7 +160,10 @@ async fn a_run_that_was_held_is_not_published() {
 async fn without_any_files_the_feed_is_loaded_anew_and_nothing_empty_is_published() {
     let (rig, backups) = three_days("").await;
     backups[0].restore_files(&rig);
-    assert_has(rig.engine.recovery.recover(FEED).await.unwrap().warnings, "no version is left");
+    assert_has(
+        rig.engine.upkeep.recovery.recover(FEED).await.unwrap().warnings,
+        "no version is left",
+    );
     assert_eq!(rig.keys("current.json"), [""; 0]);
     assert_eq!(rig.sync(&homes(20, 9)).await.version, Some(5));
     assert_eq!(rig.published().await, homes(20, 9));
@@ -173,7 +176,7 @@ async fn damage_that_every_version_shares_is_left_to_a_repair() {
     rig.sync(&homes(20, 1)).await;
     let object = rig.keys("/objects/").remove(0);
     rig.memory.contents().files.remove(&object);
-    let report = rig.engine.recovery.recover(FEED).await.unwrap();
+    let report = rig.engine.upkeep.recovery.recover(FEED).await.unwrap();
     assert_eq!((report.outcome, report.version), (Outcome::Unchanged, Some(1)));
     assert_has(report.warnings, "sync homes --repair");
 }
@@ -183,7 +186,7 @@ async fn where_all_agrees_nothing_changes_and_a_hold_stays() {
     let (rig, _) = three_days("").await;
     rig.sync(&homes(2, 3)).await;
     let files = rig.memory.contents().files.clone();
-    let report = rig.engine.recovery.recover(FEED).await.unwrap();
+    let report = rig.engine.upkeep.recovery.recover(FEED).await.unwrap();
     assert_eq!((report.outcome, report.warnings), (Outcome::Unchanged, vec![]));
     assert_eq!(rig.memory.contents().files, files);
     assert_eq!(rig.engine.operator.approve(FEED, None).await.unwrap().version, Some(4));
@@ -209,7 +212,7 @@ async fn a_destination_is_sent_nothing_from_an_older_state_and_all_once_its_file
     assert_eq!(rig.outside().requests.len(), 0);
 
     assert_has(
-        rig.engine.recovery.recover(FEED).await.unwrap().warnings,
+        rig.engine.upkeep.recovery.recover(FEED).await.unwrap().warnings,
         "what portal was still owed is lost",
     );
     rig.drain().await;
@@ -247,14 +250,14 @@ async fn a_damaged_list_beside_the_index_costs_no_object() {
         let key = rig.keys(list).remove(0);
         rig.memory.contents().files.insert(key, "damaged".into());
 
-        let report = rig.engine.recovery.recover(FEED).await.unwrap();
+        let report = rig.engine.upkeep.recovery.recover(FEED).await.unwrap();
         rig.drain().await;
         assert_eq!(report.version, Some(version), "{list}");
         assert_has(report.warnings, warning);
         rig.collect_and_verify().await;
         assert_eq!(rig.published().await, homes(20, 1));
         assert_eq!(rig.sync(&feed).await.outcome, Outcome::Unchanged);
-        assert_eq!(rig.engine.reader.rejects(FEED).await.unwrap().len(), 1);
+        assert_eq!(rig.rejects().await.len(), 1);
     }
 }
 
@@ -265,8 +268,8 @@ async fn a_hold_and_rejects_whose_files_are_gone_are_forgotten() {
     assert_eq!(rig.sync(&homes(2, 3)).await.outcome, Outcome::Held);
     assert_eq!(rig.sync(&[json!({"id": "bad"})]).await.outcome, Outcome::Failed);
     backup.restore_files(&rig);
-    rig.engine.recovery.recover(FEED).await.unwrap();
-    assert_eq!(rig.engine.reader.rejects(FEED).await.unwrap(), []);
+    rig.engine.upkeep.recovery.recover(FEED).await.unwrap();
+    assert_eq!(rig.rejects().await, []);
     assert!(rig.item()["held"].is_null());
     rig.collect_and_verify().await;
 }
@@ -281,7 +284,7 @@ async fn a_damaged_manifest_costs_its_own_version_only() {
     let newest = rig.document(MIRROR)["manifest"].as_str().unwrap().to_owned();
     rig.memory.contents().files.insert(newest, "{".into());
     assert_has(
-        rig.engine.recovery.recover(FEED).await.unwrap().warnings,
+        rig.engine.upkeep.recovery.recover(FEED).await.unwrap().warnings,
         "the content of version 2",
     );
     assert_eq!(rig.published().await, homes(20, 2));

@@ -12,7 +12,7 @@ use feedflip_engine::ports::{
     Chunk, Portal, Queue, Reply, Request, Scan, ScanRequest, Sinks, Sources,
 };
 use feedflip_engine::{
-    Dependencies, Engine, Following, Message, RateLimiter, Report, RunOptions, Tuning,
+    Dependencies, Engine, Following, Message, RateLimiter, Rejected, Report, RunOptions, Tuning,
 };
 use feedflip_store::configs::ConfigSource;
 use feedflip_store::feed::Applied;
@@ -166,10 +166,14 @@ impl Rig {
         objects.map_ok(parse).try_collect().await.unwrap()
     }
 
+    pub async fn rejects(&self) -> Vec<Rejected> {
+        self.engine.reader.rejects(FEED).await.unwrap().try_collect().await.unwrap()
+    }
+
     /// Collects garbage without any grace, and checks that just what is needed is left.
     pub async fn collect_and_verify(&self) {
-        self.engine.upkeep.collect_garbage(FEED, Duration::ZERO).await.unwrap();
-        let verified = self.engine.upkeep.verify(FEED).await.unwrap();
+        self.engine.upkeep.collector.collect(FEED, Duration::ZERO).await.unwrap();
+        let verified = self.engine.upkeep.verifier.verify(FEED).await.unwrap();
         assert_eq!(
             (verified.damage, verified.checked),
             (vec![], self.keys("/versions/").len() as u64)

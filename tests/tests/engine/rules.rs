@@ -110,15 +110,7 @@ async fn after_any_change_of_rules_a_full_run_publishes_what_a_first_load_would(
             {
                 assert_eq!(actual[id].pointer(&pointer(path)), None, "{id} in {context}");
             }
-            for id in rig
-                .engine
-                .reader
-                .rejects(FEED)
-                .await
-                .unwrap()
-                .into_iter()
-                .flat_map(|reject| reject.id)
-            {
+            for id in rig.rejects().await.into_iter().flat_map(|reject| reject.id) {
                 let price = |object: Value| object["price"].clone();
                 let kept = actual.remove(&id).map(price);
                 assert_eq!(kept, last_good.remove(&id).map(price), "{id} in {context}");

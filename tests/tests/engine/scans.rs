@@ -126,7 +126,7 @@ async fn junk_is_counted_exactly_and_listed_up_to_a_limit() {
         (10_034, 10_005, 30)
     );
     assert_has(report.warnings, "10005 records could not be read");
-    assert_eq!(rig.engine.reader.rejects(FEED).await.unwrap().len(), 10_000);
+    assert_eq!(rig.rejects().await.len(), 10_000);
 }
 
 #[tokio::test(start_paused = true)]
@@ -148,10 +148,10 @@ async fn the_rejects_of_a_run_that_rejected_everything_are_listed_until_one_succ
     let rig = Rig::new("rules = [{ check = 'price > 0' }]").await;
     assert_eq!(rig.sync(&homes(3, 0)).await.outcome, Outcome::Failed);
     rig.collect_and_verify().await;
-    assert_eq!(rig.engine.reader.rejects(FEED).await.unwrap().len(), 3);
+    assert_eq!(rig.rejects().await.len(), 3);
     assert!(rig.engine.reader.why(FEED, "h01").await.unwrap().rejection.is_some());
     rig.sync(&homes(3, 1)).await;
-    assert_eq!(rig.engine.reader.rejects(FEED).await.unwrap(), []);
+    assert_eq!(rig.rejects().await, []);
 }
 
 #[tokio::test(start_paused = true)]

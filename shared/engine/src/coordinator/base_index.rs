@@ -3,9 +3,9 @@
 use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
 use feedflip_store::feed::{EntryState, FeedFiles, Index, Row, Shard, Table};
-use futures::TryStreamExt;
+use feedflip_store::sorted::{Keyed, Pages, keep_newer, merge};
+use futures::{StreamExt, TryStreamExt, stream};
 use hashbrown::HashTable;
-use itertools::Itertools;
 
 pub(super) struct BaseIndex<'a> {
     files: &'a FeedFiles,
@@ -21,6 +21,18 @@ pub(super) struct BaseIndex<'a> {
 struct Part<'a> {
     shard: &'a Shard,
     table: Option<Table>,
+}
+
+struct NumberedRow<'a> {
+    id: &'a [u8],
+    number: u32,
+    row: Row<'a>,
+}
+
+impl Keyed for NumberedRow<'_> {
+    fn id(&self) -> &[u8] {
+        self.id
+    }
 }
 
 /// The rows that no later one overrides.
@@ -40,7 +52,7 @@ impl<'a> BaseIndex<'a> {
         Self { files, index, parts, starts, fetched: 0, whole: None }
     }
 
-    /// How many numbers there are.
+    /// The number of rows in all layers together.
     pub fn rows(&self) -> usize {
         self.parts.iter().map(|part| part.shard.lines as usize).sum()
     }
@@ -84,7 +96,7 @@ impl<'a> BaseIndex<'a> {
         for part in lacking {
             part.table = tables.try_next().await?;
         }
-        self.whole = Some(self.survey());
+        self.whole = Some(self.survey().await?);
         Ok(())
     }
 
@@ -99,27 +111,38 @@ impl<'a> BaseIndex<'a> {
         self.whole.as_ref().map_or(&[], |whole| &whole.in_order)
     }
 
-    fn survey(&self) -> Whole {
-        let mut parts = self.parts.iter().zip(&self.starts);
-        let layers = self.index.layers().map(|layer| {
-            let parts = Vec::from_iter(parts.by_ref().take(layer.len()));
-            let rows = parts
-                .into_iter()
-                .flat_map(|(part, &start)| part.table.iter().flat_map(Table::rows).zip(start..));
-            rows.map(|(row, number)| (row.id(), number, row))
-        });
-        // Of an id's rows, the newest has the lowest number.
-        let rows = layers.kmerge_by(|a, b| (a.0, a.1) < (b.0, b.1)).dedup_by(|a, b| a.0 == b.0);
+    async fn survey(&self) -> Result<Whole> {
         let mut in_order = Vec::with_capacity(self.rows());
         let mut by_raw = HashTable::with_capacity(self.rows());
         let hash_of = |&number: &u32| self.row(number).map_or(0, |row| row.raw().short());
-        for (_, number, row) in rows.filter(|(_, _, row)| row.state() != EntryState::Gone) {
-            in_order.push(number);
-            // A record that has only ever been refused has left no hash.
-            if row.raw() != Hash::default() {
-                by_raw.insert_unique(row.raw().short(), number, hash_of);
+        let mut pages = merge(self.layers_of_rows(), keep_newer);
+        while let Some(page) = pages.try_next().await? {
+            for NumberedRow { number, row, .. } in page {
+                if row.state() == EntryState::Gone {
+                    continue;
+                }
+                in_order.push(number);
+                // A record that has only ever been refused has left no hash.
+                if row.raw() != Hash::default() {
+                    by_raw.insert_unique(row.raw().short(), number, hash_of);
+                }
             }
         }
-        Whole { in_order, by_raw }
+        Ok(Whole { in_order, by_raw })
+    }
+
+    /// The rows of each layer, oldest layer first.
+    fn layers_of_rows(&self) -> Vec<Pages<'_, NumberedRow<'_>>> {
+        let (mut layers, mut parts) = (Vec::new(), self.parts.iter().zip(&self.starts));
+        for layer in self.index.layers() {
+            let parts = Vec::from_iter(parts.by_ref().take(layer.len()));
+            let pages = parts.into_iter().map(|(part, &start)| {
+                let rows = part.table.iter().flat_map(Table::rows).zip(start..);
+                Ok(rows.map(|(row, number)| NumberedRow { id: row.id(), number, row }).collect())
+            });
+            layers.push(stream::iter(pages).boxed());
+        }
+        layers.reverse();
+        layers
     }
 }

@@ -150,7 +150,7 @@ impl Coordinator {
             let step = async {
                 let stop = match self
                     .runs
-                    .holding(&run, self.scan_or_resend(&run, &rules, cause, hand_over_at))
+                    .holding(&run, Box::pin(self.scan_or_resend(&run, &rules, cause, hand_over_at)))
                     .await
                 {
                     Err(Error::Source(SourceError::Changed)) => Stop::SourceChanged,

@@ -1,262 +1,278 @@
-//! A destination's files: what it is owed, and what it has refused.
+//! A portal's backlog: the requests that it is still owed, in the order in which they are sent.
+//!
+//! The backlog consists of *lanes*, each a list sorted by id and stored in pieces:
+//!
+//! 1. Removals, because a portal may have room for only so many objects.
+//! 2. Up to four lanes of waiting objects, oldest first. A new version's objects go to the last, and
+//!    an object that changes again keeps its lane. So a feed that changes faster than the rate
+//!    allows starves no object.
+//! 3. Requests that keep failing.
+//!
+//! Lines are numbered through all lanes, and the destination's state says which are answered. Sending
+//! therefore rewrites no file, and a new version rewrites only the pieces that its ids fall in.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use feedflip_core::config::{DestinationKind, FeedConfig};
-use feedflip_core::error::{Result, unless_damaged};
-use feedflip_core::format::{Versioned, encode_lines};
-use feedflip_core::hash::Hash;
-use feedflip_core::text::{clip, count, quote};
-use feedflip_core::time::{HOUR, age};
-use feedflip_store::feed::BlobRange;
-use feedflip_store::monitor::{AlertKind, Finding};
+use feedflip_core::error::Result;
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use feedflip_store::blobs::read_checked;
 use feedflip_store::ports::Blobs;
-use feedflip_store::runtime::Runtime;
-use feedflip_store::state::StateStore;
+use feedflip_store::sorted::{Piece, PieceEditor, PieceWriter, find_line, read_lines};
+use feedflip_store::upload::Upload;
+use futures::TryStreamExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::state::{DestinationState, Target};
-use crate::dependencies::Dependencies;
-use crate::feed_store::FeedStore;
+use super::pending::PendingDelivery;
+use super::round::MAX_ROUND;
+use super::state::DestinationState;
+use super::store::is_catalog;
 
-/// Past this many files of parked objects they are merged into one.
-const MAX_PARKED_FILES: usize = 16;
+const MAX_WAITING_LANES: usize = 4;
 
-/// A line of a backlog: one request.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct PendingDelivery {
-    pub id: String,
-    /// `None` for a removal.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub object: Option<BlobRange>,
-    /// The object that is removed, if a template needs it. Its file may be collected meanwhile.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last: Option<String>,
-    pub version: u64,
-    pub changed_at: Timestamp,
-    /// The backlog that it first stood in, which its idempotency key is made from.
-    pub serial: u64,
-    /// Whether that key also covers the request. It does not in the oldest backlogs, whose
-    /// requests may have been sent already.
-    #[serde(default)]
-    pub keys_content: bool,
-    pub since: Timestamp,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub failing_since: Option<Timestamp>,
-    /// Whether the destination may have the object, in any state.
-    pub may_be_there: bool,
+/// In the order in which they are sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Lane {
+    Removals,
+    Waiting(u64),
+    Failing,
 }
 
-impl Versioned for PendingDelivery {
-    const FORMAT: u32 = 1;
+/// A backlog of several pieces. One of a single piece is stored as just that.
+#[derive(Serialize, Deserialize)]
+struct Catalog {
+    lanes: Vec<(Lane, Vec<Piece>)>,
 }
 
-impl PendingDelivery {
-    /// Removals go first, since a portal may have room for only so many objects. One that has been
-    /// failing for an hour no longer keeps the rest waiting.
-    pub fn goes_first(&self, failing_since: Option<Timestamp>, now: Timestamp) -> bool {
-        let failing_since = self.failing_since.or(failing_since);
-        self.object.is_none() && failing_since.is_none_or(|since| age(since, now) < HOUR)
-    }
+impl Versioned for Catalog {
+    /// In format 1 a backlog is always one file of lines.
+    const FORMAT: u32 = 2;
 }
 
-/// An object that a destination does not get until it changes.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Parked {
-    pub id: String,
-    /// Whether it is the object's removal that was refused.
-    pub removal: bool,
-    pub reason: String,
-    pub since: Timestamp,
-}
-
-impl Parked {
-    pub(super) fn new(id: &str, removal: bool, reason: &str, since: Timestamp) -> Self {
-        Self { id: id.to_owned(), removal, reason: clip(reason, 600), since }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct ParkedLine {
-    pub parked: Parked,
-    /// `None` at a file.
-    #[serde(rename = "owed")]
-    pub pending: Option<PendingDelivery>,
-}
-
-impl Versioned for ParkedLine {
-    const FORMAT: u32 = 1;
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct ParkedFiles {
-    pub keys: Vec<String>,
-    pub count: u64,
-}
-
-impl DestinationState {
-    /// Takes in the parked objects as they now stand, with the `newest` if there is any.
-    pub fn park(
-        &mut self,
-        files: ParkedFiles,
-        newest: Option<&Parked>,
-        advice: &str,
-        now: Timestamp,
-    ) {
-        let total = format!("{} parked", count(files.count, "object"));
-        let finding = match newest {
-            Some(Parked { id, reason, .. }) => {
-                Finding::Lasting(format!("{total}, such as {}: {reason}. {advice}", quote(id)))
-            }
-            None if files.count > 0 => Finding::Lasting(format!("{total}. {advice}")),
-            None => Finding::Clear,
-        };
-        // One alert for each backlog that parks anything, however many rounds it takes.
-        let is_news = newest.is_some() && self.parked_in != Some(self.serial);
-        self.parked_in = if newest.is_some() { Some(self.serial) } else { self.parked_in };
-        self.parked = files;
-        match finding {
-            Finding::Lasting(text) if is_news => {
-                self.note(AlertKind::Parked, Finding::New(text), now)
-            }
-            finding => self.note(AlertKind::Parked, finding, now),
-        }
-    }
-}
-
-/// Reads and changes the state records and files of destinations.
-#[derive(Clone)]
-pub(crate) struct DestinationStore {
-    feeds: FeedStore,
-    states: StateStore,
+/// A stored backlog, and those of its lines that a sender needs next.
+pub(super) struct Backlog {
     blobs: Arc<dyn Blobs>,
-    runtime: Runtime,
+    key: Option<String>,
+    parts: Vec<Part>,
+    /// The unanswered lines of the parts that are loaded, by number.
+    lines: BTreeMap<usize, PendingDelivery>,
 }
 
-impl DestinationStore {
-    pub fn new(dependencies: &Dependencies) -> Self {
-        Self {
-            feeds: FeedStore::new(dependencies),
-            states: dependencies.states(),
-            blobs: Arc::clone(&dependencies.blobs),
-            runtime: dependencies.runtime(),
-        }
+struct Part {
+    lane: Lane,
+    piece: Piece,
+    /// The numbers of its lines.
+    numbers: Range<usize>,
+    is_loaded: bool,
+}
+
+impl Part {
+    fn has_any_of(&self, state: &DestinationState, upcoming: Range<usize>) -> bool {
+        let has_upcoming = self.numbers.start < upcoming.end && upcoming.start < self.numbers.end;
+        has_upcoming || state.open.iter().any(|open| self.numbers.contains(&open.line))
     }
 
-    pub(super) async fn state(&self, target: Target<'_>) -> Result<DestinationState> {
-        self.states.load(&target.key()).await
+    fn has_unanswered(&self, state: &DestinationState) -> bool {
+        self.has_any_of(state, state.next..state.lines)
     }
+}
 
-    /// The oldest version that a destination's next backlog starts from, if there is any.
-    pub(crate) async fn oldest_position(&self, feed: &str, config: &FeedConfig) -> Result<u64> {
-        let mut oldest = u64::MAX;
-        for (name, destination) in &config.destinations {
-            if destination.kind == DestinationKind::Http {
-                let state = self.state(Target { feed, name: name.as_str() }).await?;
-                oldest = oldest.min(state.reached.version);
+impl Backlog {
+    pub async fn open(blobs: &Arc<dyn Blobs>, state: &DestinationState) -> Result<Self> {
+        let key = state.backlog.clone().filter(|_| state.waiting() > 0);
+        let lanes = match &key {
+            None => Vec::new(),
+            Some(key) if is_catalog(key) => {
+                format::decode::<Catalog>(key, &read_checked(&**blobs, key).await?)?.lanes
+            }
+            Some(key) => vec![(Lane::Waiting(0), vec![Piece::whole_list(key, state.lines as u64)])],
+        };
+        let (mut parts, mut start) = (Vec::new(), 0);
+        for (lane, pieces) in lanes {
+            for piece in pieces {
+                let numbers = start..start + piece.lines as usize;
+                start = numbers.end;
+                parts.push(Part { lane, piece, numbers, is_loaded: false });
             }
         }
-        Ok(oldest)
+        Ok(Self { blobs: Arc::clone(blobs), key, parts, lines: BTreeMap::new() })
     }
 
-    /// Has everything sent again to the destinations whose own files are lost. Returns a warning
-    /// for each.
-    pub(crate) async fn recover(&self, feed: &str, config: &FeedConfig) -> Result<Vec<String>> {
-        let mut warnings = Vec::new();
-        for name in config.destinations.keys() {
-            let target = Target { feed, name: name.as_str() };
-            let state = self.state(target).await?;
-            let read =
-                async { self.read_backlog(&state).await.and(self.read_parked(&state).await) };
-            if unless_damaged(read.await)?.is_some() {
+    /// Loads the open lines and those of the next round, and forgets those that are answered.
+    pub async fn load(&mut self, state: &DestinationState) -> Result<()> {
+        self.lines
+            .extract_if(..state.next, |number, _| !state.is_unanswered(*number))
+            .for_each(drop);
+        for part in &mut self.parts {
+            if part.is_loaded || !part.has_any_of(state, state.next..state.next + MAX_ROUND) {
                 continue;
             }
-            self.states
-                .update(&target.key(), |state: &mut DestinationState| {
-                    state.start_over(self.runtime.now());
-                    Ok(())
-                })
-                .await?;
-            warnings.push(format!(
-                "what {name} was still owed is lost. It is sent everything again, but objects \
-                 that were deleted may have to be removed there by hand"
-            ));
+            let lines =
+                read_lines(Arc::clone(&self.blobs), part.piece.key.clone()).try_concat().await?;
+            let numbered = part.numbers.clone().zip(lines);
+            self.lines.extend(numbered.filter(|(number, _)| state.is_unanswered(*number)));
+            part.is_loaded = true;
         }
-        Ok(warnings)
+        Ok(())
     }
 
-    pub(super) async fn read_backlog(
-        &self,
-        state: &DestinationState,
-    ) -> Result<Vec<PendingDelivery>> {
-        match state.backlog.as_deref().filter(|_| state.waiting() > 0) {
-            Some(key) => self.feeds.files(&state.feed).read_lines(key).await,
-            None => Ok(Vec::new()),
+    /// A line that is open or in the next round.
+    pub fn line(&self, number: usize) -> &PendingDelivery {
+        &self.lines[&number]
+    }
+
+    /// Since when the oldest unanswered line has been waiting.
+    pub fn oldest(&self, state: &DestinationState) -> Option<Timestamp> {
+        let loaded = self.lines.iter().filter(|(number, _)| state.is_unanswered(**number));
+        let unloaded =
+            self.parts.iter().filter(|part| !part.is_loaded && part.numbers.start >= state.next);
+        loaded
+            .map(|(_, line)| line.since)
+            .chain(unloaded.filter_map(|part| part.piece.oldest))
+            .min()
+    }
+
+    /// Whether the line for `id` is there and unanswered. It reads a piece of each lane at most.
+    pub async fn owes(&self, state: &DestinationState, id: &str) -> Result<bool> {
+        for lane in self.parts.chunk_by(|a, b| a.lane == b.lane) {
+            let holding = lane.iter().rfind(|part| part.piece.first.as_str() <= id);
+            let Some(part) = holding.filter(|part| part.has_unanswered(state)) else { continue };
+            if let Some((place, _)) =
+                find_line::<PendingDelivery>(&*self.blobs, &part.piece.key, id).await?
+            {
+                return Ok(state.is_unanswered(part.numbers.start + place));
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn keys_in_use(&self, state: &DestinationState) -> Vec<String> {
+        let parts = self.parts.iter().filter(|part| part.has_unanswered(state));
+        parts.map(|part| part.piece.key.clone()).chain(self.key.clone()).collect()
+    }
+
+    /// What the next backlog starts from. It has to be [loaded](Self::load) for this `state`.
+    pub fn take_remainder(&mut self, state: &DestinationState) -> Remainder {
+        for open in &state.open {
+            let Some(line) = self.lines.get_mut(&open.line) else { continue };
+            line.may_be_there = true;
+            line.failing_since = line.failing_since.or(open.failing_since);
+        }
+        let mut remainder = Remainder { lanes: BTreeMap::new(), loose: Vec::new() };
+        for part in self.parts.drain(..).filter(|part| part.has_unanswered(state)) {
+            let pieces = remainder.lanes.entry(part.lane).or_default();
+            if part.is_loaded {
+                let lines = self.lines.extract_if(part.numbers, |_, _| true);
+                remainder.loose.extend(lines.map(|(_, line)| (part.lane, line)));
+            } else {
+                pieces.push(part.piece);
+            }
+        }
+        remainder.loose.sort_by(|(_, a), (_, b)| a.id.cmp(&b.id));
+        remainder
+    }
+}
+
+/// The unanswered lines of a backlog.
+pub(super) struct Remainder {
+    /// The pieces that no round has touched.
+    pub lanes: BTreeMap<Lane, Vec<Piece>>,
+    /// The other lines, in order of id.
+    pub loose: Vec<(Lane, PendingDelivery)>,
+}
+
+/// A backlog that has been written.
+#[derive(Clone, Default)]
+pub(super) struct NewBacklog {
+    pub key: Option<String>,
+    pub lines: usize,
+    pub oldest: Option<Timestamp>,
+}
+
+/// Takes lines out of a backlog's lanes and puts lines in, in order of id.
+pub(super) struct BacklogEditor {
+    lanes: BTreeMap<Lane, PieceEditor<PendingDelivery>>,
+    /// Where objects go that were not waiting yet.
+    newest: Lane,
+}
+
+impl BacklogEditor {
+    pub fn new(
+        blobs: &Arc<dyn Blobs>,
+        mut lanes: BTreeMap<Lane, Vec<Piece>>,
+        piece_lines: usize,
+    ) -> Self {
+        let mut waiting = Vec::new();
+        for lane in lanes.keys() {
+            if let Lane::Waiting(number) = lane {
+                waiting.push(*number);
+            }
+        }
+        let last = waiting.last().copied().unwrap_or_default();
+        let newest = Lane::Waiting(last + u64::from(waiting.len() < MAX_WAITING_LANES));
+        for lane in [Lane::Removals, newest, Lane::Failing] {
+            lanes.entry(lane).or_default();
+        }
+        let editor = |pieces| {
+            let writer = PieceWriter::new("backlog.jsonl", piece_lines);
+            PieceEditor::new(Arc::clone(blobs), pieces, writer, |line: &PendingDelivery| {
+                Some(line.since)
+            })
+        };
+        Self {
+            lanes: lanes.into_iter().map(|(lane, pieces)| (lane, editor(pieces))).collect(),
+            newest,
         }
     }
 
-    pub(super) async fn read_parked(&self, state: &DestinationState) -> Result<Vec<ParkedLine>> {
-        let mut lines = Vec::new();
-        for key in &state.parked.keys {
-            lines.extend(self.feeds.files(&state.feed).read_lines(key).await?);
+    pub async fn take(
+        &mut self,
+        upload: &mut Upload,
+        id: &str,
+    ) -> Result<Option<(Lane, PendingDelivery)>> {
+        for (lane, editor) in &mut self.lanes {
+            if let Some(line) = editor.take(upload, id).await? {
+                return Ok(Some((*lane, line)));
+            }
         }
-        Ok(lines)
+        Ok(None)
     }
 
-    /// The files that have just these `lines`.
-    pub(super) async fn write_parked(
-        &self,
-        target: Target<'_>,
-        serial: u64,
-        lines: &[ParkedLine],
-    ) -> Result<ParkedFiles> {
-        let key = self.write_for(target, serial, "parked", lines).await?;
-        Ok(ParkedFiles { keys: Vec::from_iter(key), count: lines.len() as u64 })
+    /// `earlier` is the lane that the line's id was in, if it was in any.
+    pub async fn put(
+        &mut self,
+        upload: &mut Upload,
+        line: &PendingDelivery,
+        earlier: Option<Lane>,
+        now: Timestamp,
+    ) -> Result<()> {
+        let lane = match earlier {
+            _ if line.goes_first(None, now) => Lane::Removals,
+            _ if line.failing_since.is_some() => Lane::Failing,
+            Some(lane @ Lane::Waiting(_)) => lane,
+            _ => self.newest,
+        };
+        self.lanes.get_mut(&lane).expect("every lane in use has an editor").put(upload, line).await
     }
 
-    /// The state's files with these `lines` added.
-    pub(super) async fn add_parked(
-        &self,
-        target: Target<'_>,
-        state: &DestinationState,
-        mut lines: Vec<ParkedLine>,
-    ) -> Result<ParkedFiles> {
-        if state.parked.keys.len() >= MAX_PARKED_FILES {
-            lines.splice(..0, self.read_parked(state).await?);
-            return self.write_parked(target, state.serial, &lines).await;
+    pub async fn finish(self, upload: &mut Upload) -> Result<NewBacklog> {
+        let mut lanes = Vec::new();
+        for (lane, editor) in self.lanes {
+            lanes.push((lane, editor.finish(upload).await?));
         }
-        let ParkedFiles { keys, count } = self.write_parked(target, state.serial, &lines).await?;
-        Ok(ParkedFiles {
-            keys: [state.parked.keys.clone(), keys].concat(),
-            count: state.parked.count + count,
-        })
-    }
-
-    /// Returns the file's key, unless there are no lines.
-    pub(super) async fn write_for<T: Serialize + Versioned + Sync>(
-        &self,
-        target: Target<'_>,
-        serial: u64,
-        name: &str,
-        lines: &[T],
-    ) -> Result<Option<String>> {
-        if lines.is_empty() {
-            return Ok(None);
-        }
-        let bytes = encode_lines(lines);
-        let key = format!("{}{serial:012}-{name}.{}.jsonl", target.folder(), Hash::of(&bytes));
-        self.blobs.put(vec![(key.clone(), bytes)]).await?;
-        Ok(Some(key))
-    }
-
-    /// Removes the files of the backlogs before the last but one, which a reader may still have.
-    /// So a sender that has stalled cannot remove its successor's.
-    pub(super) async fn clear_away_before(&self, target: Target<'_>, serial: u64) -> Result<()> {
-        let first_kept = format!("{}{:012}", target.folder(), serial.saturating_sub(1));
-        let mut keys = self.blobs.list(&target.folder()).await?;
-        keys.retain(|key| *key < first_kept);
-        Ok(self.blobs.delete(keys).await?)
+        lanes.retain(|(_, pieces)| !pieces.is_empty());
+        let pieces = Vec::from_iter(lanes.iter().flat_map(|(_, pieces)| pieces));
+        let lines = pieces.iter().map(|piece| piece.lines as usize).sum();
+        let oldest = pieces.iter().filter_map(|piece| piece.oldest).min();
+        let key = match pieces[..] {
+            [] => None,
+            [only] => Some(only.key.clone()),
+            _ => Some(upload.add("backlog.json", format::encode(&Catalog { lanes })).await?),
+        };
+        Ok(NewBacklog { key, lines, oldest })
     }
 }

@@ -1,115 +1,185 @@
 //! Replaces a file with the active version.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use feedflip_core::error::{Error, Result, SinkError};
-use feedflip_core::record::{Object, parse};
-use futures::{StreamExt, TryStreamExt, future, stream};
+use feedflip_core::error::{Error, ErrorKind, Result, SinkError};
+use feedflip_core::record::{Expression, Object, parse};
+use feedflip_store::ports::Blobs;
+use feedflip_store::sorted::{Keyed, PieceWriter, flatten};
+use feedflip_store::upload::Upload;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::backlog::{Parked, ParkedLine};
-use super::sender::{Delivered, Sender};
+use super::backlog::NewBacklog;
+use super::parked::{ParkedFiles, ParkedLine};
+use super::sender::Sender;
 use super::state::{DestinationState, Goal};
-use crate::feed_store::export;
+use super::{Delivered, Parked};
 
-/// What `where` has made of the objects so far.
-#[derive(Default)]
-struct Sifted {
-    kept: u64,
-    undecided: Vec<Parked>,
+pub(super) struct FileSender<'a> {
+    pub sender: &'a Sender<'a>,
 }
 
-impl Sender<'_> {
-    pub async fn write_file(&self) -> Result<Delivered> {
+/// What has been written.
+struct Written {
+    objects: u64,
+    /// The objects on which `where` has failed, and the first of them that was not parked before.
+    parked: ParkedFiles,
+    newly_parked: Option<Parked>,
+}
+
+impl FileSender<'_> {
+    pub async fn send(&self) -> Result<Delivered> {
+        let (sender, runtime) = (self.sender, &self.sender.delivery.runtime);
         loop {
-            let (feed, state) =
-                (self.delivery.feeds.state(self.target.feed).await?, self.state().await?);
-            let Some(goal) = feed.head.as_ref().map(|head| state.goal(self.config, head)) else {
+            let feed = sender.delivery.feeds.state(sender.target.feed).await?;
+            let state = sender.state().await?;
+            let Some(goal) = feed.head.as_ref().map(|head| state.goal(sender.config, head)) else {
                 return Ok(Delivered::Done);
             };
-            if self.is_outdated().await? {
+            if sender.is_outdated().await? {
                 return Ok(Delivered::Done);
             }
-            if let Some(until) = state.paused_until(self.delivery.runtime.now()) {
-                match self.wait(&state, until).await {
+            if let Some(until) = state.paused_until(runtime.now()) {
+                match sender.wait(&state, until).await {
                     Some(deferred) => return Ok(deferred),
                     None => continue,
                 }
             }
-            let written = match self.holding(self.write_version(goal.version)).await {
-                Ok(Ok(sifted)) => self.note_written(&state, goal, sifted).await,
+            let writing =
+                runtime.phase("write file", sender.target.feed, self.write(&state, goal.version));
+            let noted = match sender.holding(writing).await {
+                Ok(Ok(written)) => self.note_written(&state, goal, written).await,
                 Ok(Err(error)) => {
-                    self.fail(&error).await?;
+                    sender.fail(&error).await?;
                     continue;
                 }
                 Err(error) => Err(error),
             };
             // The lease does not fence the file, so this may have replaced a successor's newer one.
-            if let Err(Error::LostLock) = written {
-                self.have_all_sent_again().await?;
+            if let Err(Error::LostLock) = noted {
+                sender.have_all_sent_again().await?;
             }
-            return written.map(|()| Delivered::Done);
+            return noted.map(|()| Delivered::Done);
         }
     }
 
-    async fn write_version(&self, version: u64) -> Result<Result<Sifted, SinkError>> {
-        let sifted = Mutex::new(Sifted::default());
-        let lock = || sifted.lock().unwrap_or_else(PoisonError::into_inner);
-        let objects = export(&self.delivery.feeds, self.target.feed, Some(version)).await?;
-        let objects = objects.map_err(|error| match error {
-            Error::Store(_) => SinkError::Interrupted(error.to_string()),
-            _ => SinkError::Failed(error.to_string()),
+    /// The inner error is the destination's, and the outer one feedflip's own.
+    async fn write(
+        &self,
+        state: &DestinationState,
+        version: u64,
+    ) -> Result<Result<Written, SinkError>> {
+        let Sender { delivery, sinks, target, config, .. } = *self.sender;
+        let mut selection = Selection {
+            objects: delivery.feeds.open(target.feed, Some(version)).await?.objects(),
+            filter: config.filter.as_ref(),
+            upload: delivery.destinations.upload(target, state.serial + 1),
+            parked: PieceWriter::new("parked.jsonl", delivery.destinations.piece_lines),
+            passed: 0,
+            first_problem: None,
+        };
+        let objects = stream::try_unfold(&mut selection, |selection| async move {
+            Ok(selection.next().await?.map(|object| (object, selection)))
         });
-        let kept = objects.try_filter(|object| future::ready(self.sift(object, &mut lock())));
-        // Then it is `where` that is at fault, and an empty file would take everything down.
-        let check = stream::once(async {
-            let Sifted { kept, undecided } = &*lock();
-            let first = undecided.first().filter(|_| *kept == 0)?;
-            Some(Err(SinkError::Failed(format!("`where` passes no object: {}", first.reason))))
-        });
-        let objects = kept.chain(check.filter_map(future::ready)).boxed();
-        let written = self.sinks.write(self.config, version, objects).await;
-        Ok(written.map(|()| std::mem::take(&mut *lock())))
-    }
-
-    fn sift(&self, object: &Object, sifted: &mut Sifted) -> bool {
-        let holds = self.config.filter.as_ref().map_or(Ok(true), |filter| {
-            filter.holds(&Arc::new(parse(&object.json)?)).map_err(|problem| problem.reason)
-        });
-        if let Err(reason) = &holds {
-            sifted.undecided.push(Parked::new(&object.id, false, reason, object.changed_at));
+        if let Err(error) = sinks.write(config, version, objects.boxed()).await {
+            return Ok(Err(error));
         }
-        sifted.kept += u64::from(holds == Ok(true));
-        holds == Ok(true)
+        let Selection { mut upload, parked, passed, .. } = selection;
+        let (pieces, mut parked) = (parked.finish(&mut upload).await?, ParkedFiles::default());
+        parked.push_list(&mut upload, pieces).await?;
+        upload.flush().await?;
+        let newly_parked = first_addition(self.sender.blobs(), &state.parked, &parked).await?;
+        Ok(Ok(Written { objects: passed, parked, newly_parked }))
     }
 
     async fn note_written(
         &self,
-        state: &DestinationState,
+        old: &DestinationState,
         goal: Goal,
-        sifted: Sifted,
+        written: Written,
     ) -> Result<()> {
-        let (delivery, serial) = (self.delivery, state.serial + 1);
-        let known = delivery.destinations.read_parked(state).await?;
-        let is_new = |parked: &&Parked| {
-            known.binary_search_by(|line| line.parked.id.cmp(&parked.id)).is_err()
+        let note = |state: &mut DestinationState, now| {
+            // It has no backlog, though it may have been a portal before.
+            state.begin_backlog(goal, old.serial + 1, NewBacklog::default(), now);
+            state.sent += written.objects;
+            let advice = "They are left out of the file";
+            state.park(written.parked.clone(), written.newly_parked.as_ref(), advice, now);
+            state.clone()
         };
-        let newest = sifted.undecided.iter().find(is_new).cloned();
-        let lines = sifted.undecided.into_iter().map(|parked| ParkedLine { parked, pending: None });
-        let parked =
-            delivery.destinations.write_parked(self.target, serial, &Vec::from_iter(lines)).await?;
-        self.update(|state, now| {
-            (state.reached, state.serial, state.behind_since) = (goal, serial, None);
-            // It may have been a portal before.
-            (state.backlog, state.lines, state.next, state.open) = (None, 0, 0, Vec::new());
-            state.sent += sifted.kept;
-            state.forget_failures();
-            state.note_failing(now);
-            state.park(parked.clone(), newest.as_ref(), "They are left out of the file", now);
-        })
-        .await?;
-        if state.parked.count + parked.count > 0 {
-            delivery.destinations.clear_away_before(self.target, serial).await?;
+        let new = self.sender.update(note).await?;
+        if old.parked.count + new.parked.count > 0 {
+            self.sender.delivery.destinations.remove_unused(self.sender.target, old, &new).await?;
         }
         Ok(())
     }
+}
+
+/// The objects that pass `where`. Those on which the expression fails are parked.
+struct Selection<'a> {
+    objects: BoxStream<'static, Result<Object>>,
+    filter: Option<&'a Expression>,
+    upload: Upload,
+    parked: PieceWriter,
+    passed: u64,
+    first_problem: Option<String>,
+}
+
+impl Selection<'_> {
+    async fn next(&mut self) -> Result<Option<Object>, SinkError> {
+        let object = self.next_passing().await.map_err(|error| match error.kind() {
+            ErrorKind::Transient => SinkError::Interrupted(error.to_string()),
+            _ => SinkError::Failed(error.to_string()),
+        })?;
+        self.passed += u64::from(object.is_some());
+        match &self.first_problem {
+            // Then it is `where` that is at fault, and an empty file would take everything down.
+            Some(reason) if self.passed == 0 => {
+                Err(SinkError::Failed(format!("`where` passes no object: {reason}")))
+            }
+            _ => Ok(object),
+        }
+    }
+
+    async fn next_passing(&mut self) -> Result<Option<Object>> {
+        while let Some(object) = self.objects.try_next().await? {
+            match self.passes(&object) {
+                Ok(true) => return Ok(Some(object)),
+                Ok(false) => {}
+                Err(reason) => {
+                    let parked = Parked::new(&object.id, false, &reason, object.changed_at);
+                    self.first_problem.get_or_insert_with(|| parked.reason.clone());
+                    self.parked
+                        .push(&mut self.upload, &ParkedLine { parked, pending: None }, None)
+                        .await?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn passes(&self, object: &Object) -> Result<bool, String> {
+        let Some(filter) = self.filter else { return Ok(true) };
+        filter.holds(&Arc::new(parse(&object.json)?)).map_err(|problem| problem.reason)
+    }
+}
+
+/// The first object that is in `new` but not in `old`.
+async fn first_addition(
+    blobs: &Arc<dyn Blobs>,
+    old: &ParkedFiles,
+    new: &ParkedFiles,
+) -> Result<Option<Parked>> {
+    let mut old_lines = flatten(old.read(blobs, "").await?).fuse();
+    let mut new_lines = flatten(new.read(blobs, "").await?);
+    let mut known = old_lines.try_next().await?;
+    while let Some(line) = new_lines.try_next().await? {
+        while known.as_ref().is_some_and(|known| known.id() < line.id()) {
+            known = old_lines.try_next().await?;
+        }
+        if known.as_ref().is_none_or(|known| known.id() != line.id()) {
+            return Ok(Some(line.parked));
+        }
+    }
+    Ok(None)
 }

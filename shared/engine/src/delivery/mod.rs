@@ -1,14 +1,20 @@
 //! Delivery: each destination follows the published versions at its own pace.
 //!
-//! One *sender* holds a destination's lease. It turns each new version into a *backlog*: what the
-//! last backlog still owed, and every id touched since, each in its newest state. It works that off
-//! in *rounds*. A round is booked in the destination's state before it is sent, and settled there
-//! afterwards, so a successor knows what may have arrived and what counts against the rate.
+//! Whoever holds a destination's lease is its [`Sender`]. What it does depends on the kind of
+//! destination, and each kind has a module: `file` replaces a whole file, and `portal` sends a request
+//! for each object. [`send_by_kind`] chooses between them.
+//!
+//! For a portal, each new version is turned into a *backlog*: what the last backlog still owed, and
+//! every id touched since, each in its newest state. The backlog is sent in *rounds*. A round is booked
+//! in the destination's state before it is sent, and settled there afterwards. A successor therefore
+//! knows what may have arrived, and what counts against the rate.
 //!
 //! `docs/architecture.md` says why the rate then holds in every window.
 
 mod backlog;
 mod file;
+mod parked;
+mod pending;
 mod plan;
 mod portal;
 mod request;
@@ -16,11 +22,12 @@ mod round;
 mod sender;
 mod state;
 mod status;
+mod store;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use feedflip_core::config::FeedConfig;
+use feedflip_core::config::{DestinationKind, FeedConfig};
 use feedflip_core::error::{Error, Result};
 use feedflip_core::time::{MINUTE, age, later};
 use feedflip_store::configs::Configs;
@@ -29,12 +36,14 @@ use feedflip_store::runtime::Runtime;
 use feedflip_store::state::StateStore;
 use jiff::Timestamp;
 
-pub(crate) use self::backlog::DestinationStore;
-pub use self::backlog::Parked;
+use self::file::FileSender;
+pub use self::parked::Parked;
+use self::portal::PortalSender;
 pub use self::sender::Delivered;
 use self::sender::{Sender, WaitLimits};
 use self::state::{DestinationState, Target};
 pub use self::status::{DeliveryReader, DeliveryState, DestinationStatus, ObjectDelivery};
+pub(crate) use self::store::DestinationStore;
 use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
 use crate::message::{Job, MAX_HOPS, Message};
@@ -196,12 +205,22 @@ impl Delivery {
             if !sender.take_lease(&state).await? {
                 return Ok(Delivered::Busy);
             }
-            let delivered = sender.send().await;
+            let delivered = send_by_kind(&sender).await;
             match sender.let_go(delivered, state.sent).await {
                 Ok(Delivered::Done) => {}
                 Err(Error::LostLock) => return Ok(Delivered::Busy),
                 other => return other,
             }
         }
+    }
+}
+
+async fn send_by_kind(sender: &Sender<'_>) -> Result<Delivered> {
+    if let Some(deferred) = sender.defer_on_mismatch().await? {
+        return Ok(deferred);
+    }
+    match sender.config.kind {
+        DestinationKind::Http => PortalSender::send(sender).await,
+        DestinationKind::File => FileSender { sender }.send().await,
     }
 }

@@ -1,193 +1,246 @@
 //! Makes the backlog that leads from where a portal stands to a new version.
+//!
+//! It goes through every id that has been *touched* since, rather than the net difference, because
+//! an object that came and went may have been sent in between. It is one pass in order of id.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use feedflip_core::error::{Error, Result};
+use feedflip_core::error::{Result, unless_damaged};
 use feedflip_core::record::{Expression, parse};
 use feedflip_store::concurrent;
-use feedflip_store::feed::{BlobRange, Entry, FeedFiles, Manifest, READ_AHEAD};
-use futures::{TryStreamExt, future};
+use feedflip_store::feed::{BlobRange, Entry, READ_AHEAD, Snapshot, Touched};
+use feedflip_store::sorted::{Keyed, Pages, READ_BUDGET, filter_map, merge, pages_of, read_pieces};
+use feedflip_store::upload::Upload;
+use futures::TryStreamExt;
 use jiff::Timestamp;
 
-use super::backlog::{ParkedLine, PendingDelivery};
-use super::sender::Sender;
+use super::backlog::{BacklogEditor, Lane, NewBacklog, Remainder};
+use super::parked::{ParkedEditor, ParkedFiles, ParkedLine};
+use super::pending::PendingDelivery;
 use super::state::{DestinationState, Goal};
-use crate::state::FeedState;
 
 pub(super) struct Plan {
-    pub backlog: Vec<PendingDelivery>,
-    pub parked: Vec<ParkedLine>,
+    pub backlog: NewBacklog,
+    pub parked: ParkedFiles,
+}
+
+pub(super) struct Planner<'a> {
+    pub state: &'a DestinationState,
+    pub goal: Goal,
+    pub active: Snapshot,
     /// Whether the version that the portal had is no longer kept, so that removals are unknown.
     pub has_gap: bool,
+    pub filter: Option<&'a Expression>,
+    /// The `where` that the portal's version was sent with.
+    pub earlier_filter: Option<Expression>,
+    /// Whether a removal's request is made from the object that it removes.
+    pub keeps_removed: bool,
+    pub piece_lines: usize,
+    pub now: Timestamp,
 }
 
-/// One id that has to be looked at.
+/// An id that the new backlog may have a new line for.
 struct Case {
     id: String,
-    since: Timestamp,
-    /// What the last backlog had for it, if that was never answered or was refused.
-    unsettled: Option<PendingDelivery>,
-    before: Option<BlobRange>,
-    now: Option<Entry>,
+    /// Since when it has needed a new decision. Without one, its `loose` line only carries over.
+    due_since: Option<Timestamp>,
+    loose: Option<(Lane, PendingDelivery)>,
 }
 
-struct Planner<'a> {
-    files: &'a FeedFiles,
-    filter: Option<&'a Expression>,
-    earlier_filter: Option<Expression>,
-    keeps_removed: bool,
-    version: u64,
-    serial: u64,
-}
-
-impl Sender<'_> {
-    /// It takes every id *touched* since, rather than the net difference: an object that came and
-    /// went may have been sent in between.
-    pub async fn plan(
-        &self,
-        state: &DestinationState,
-        feed: &FeedState,
-        goal: Goal,
-        mut backlog: Vec<PendingDelivery>,
-        keeps_removed: bool,
-    ) -> Result<Plan> {
-        let (delivery, reached) = (self.delivery, state.reached);
-        let (files, now) = (&delivery.feeds.files(&state.feed), delivery.runtime.now());
-        let active = Manifest::read(files, feed.manifest_key()).await?;
-        let has_gap = (1..feed.oldest_kept).contains(&reached.version);
-        let (earlier, mut ids) = match reached.version > 0 && !has_gap {
-            true => touched_since(files, &active, reached.version).await?,
-            false => (Manifest::default(), BTreeMap::new()),
-        };
-
-        for open in &state.open {
-            let Some(pending) = backlog.get_mut(open.line) else { continue };
-            pending.may_be_there = true;
-            pending.failing_since = pending.failing_since.or(open.failing_since);
-        }
-        let lines: BTreeSet<_> = state.unanswered().collect();
-        let left = (0..).zip(backlog).filter(|(line, _)| lines.contains(line));
-        let mut pending: BTreeMap<_, _> =
-            left.map(|(_, pending)| (pending.id.clone(), pending)).collect();
-        let mut parked = delivery.destinations.read_parked(state).await?;
-
-        let is_anew = has_gap || (goal.shape, goal.resends) != (reached.shape, reached.resends);
-        let retries = is_anew || goal.retries != reached.retries;
-        let is_due = |line: &mut ParkedLine| retries || ids.contains_key(&line.parked.id);
-        for line in Vec::from_iter(parked.extract_if(.., is_due)) {
-            ids.entry(line.parked.id.clone()).or_insert(now);
-            pending.extend(
-                line.pending
-                    .map(|refused| (line.parked.id, PendingDelivery { since: now, ..refused })),
-            );
-        }
-        let entries = if is_anew {
-            let entries = active.index.load(files).await?;
-            for id in entries.iter().map(|entry| &entry.id).chain(pending.keys()) {
-                ids.entry(id.clone()).or_insert(now);
-            }
-            entries
-        } else {
-            active.index.get_many(files, ids.keys().map(String::as_str).collect()).await?
-        };
-
-        let before =
-            earlier.index.get_many(files, ids.keys().map(String::as_str).collect()).await?;
-        let (mut entries, mut before) =
-            (entries.into_iter().peekable(), before.into_iter().peekable());
-        let cases = ids.into_iter().map(|(id, since)| Case {
-            unsettled: pending.remove(&id),
-            before: before.next_if(|entry| entry.id == id).and_then(|entry| entry.object),
-            now: entries.next_if(|entry| entry.id == id),
-            id,
-            since,
-        });
-        let planner = Planner {
-            files,
-            filter: self.config.filter.as_ref(),
-            earlier_filter: state.filter.clone().and_then(|text| text.try_into().ok()),
-            keeps_removed,
-            version: goal.version,
-            serial: state.serial + 1,
-        };
-        let decided = concurrent::in_groups(cases.map(|case| planner.decide(case)), READ_AHEAD);
-        let mut backlog: Vec<_> = decided.try_filter_map(future::ok).try_collect().await?;
-        backlog.extend(pending.into_values());
-        // Oldest first, so that a feed that changes faster than the rate allows starves no object.
-        backlog.sort_by_key(|pending| {
-            (!pending.goes_first(None, now), pending.failing_since, pending.since)
-        });
-        Ok(Plan { backlog, parked, has_gap })
+impl Keyed for Case {
+    fn id(&self) -> &[u8] {
+        self.id.as_bytes()
     }
 }
 
-/// The last manifest of `version`, and for each id touched since, when that first happened.
-async fn touched_since(
-    files: &FeedFiles,
-    active: &Manifest,
-    version: u64,
-) -> Result<(Manifest, BTreeMap<String, Timestamp>)> {
-    let (mut manifest, mut ids) = (active.clone(), BTreeMap::new());
-    while manifest.version > version {
-        let changes = manifest.read_changes(files).await?;
-        ids.extend(changes.into_iter().map(|change| (change.id, manifest.published)));
-        manifest = Manifest::read(files, manifest.parent.as_deref()).await?;
+impl Case {
+    fn due(id: String, since: Timestamp) -> Option<Self> {
+        Some(Self { id, due_since: Some(since), loose: None })
     }
-    Ok((manifest, ids))
+
+    fn combine(&mut self, other: &mut Self) {
+        self.due_since = self.due_since.or(other.due_since);
+        self.loose = self.loose.take().or(other.loose.take());
+    }
+}
+
+/// What the two versions say about an id.
+#[derive(Default)]
+struct Facts {
+    /// Its object now, if that is one for this portal.
+    object: Option<BlobRange>,
+    changed_at: Option<Timestamp>,
+    was_published: bool,
+    /// Only known if there is no `object`: whether the earlier one failed the earlier `where`, and
+    /// its text if a removal needs that.
+    was_filtered: bool,
+    earlier_text: Option<String>,
 }
 
 impl Planner<'_> {
-    async fn decide(&self, case: Case) -> Result<Option<PendingDelivery>> {
-        let Case { id, since, unsettled, before, now } = case;
-        let may_be_there =
-            unsettled.as_ref().map_or(before.is_some(), |pending| pending.may_be_there);
-        let mut pending = PendingDelivery {
-            id,
-            object: None,
-            last: None,
-            version: self.version,
-            changed_at: now.as_ref().map_or(since, |entry| entry.since),
-            serial: self.serial,
-            keys_content: true,
-            since: unsettled.as_ref().map_or(since, |pending| pending.since.min(since)),
-            failing_since: None,
-            may_be_there,
+    /// Writes the new backlog, and what stays parked.
+    pub async fn plan(&self, remainder: Remainder, mut upload: Upload) -> Result<Plan> {
+        let (blobs, upload) = (&self.active.files().blobs, &mut upload);
+        let earlier = match self.earlier_version() {
+            Some(version) => self.active.at_version(version).await?,
+            None => Snapshot::open(self.active.files(), None).await?,
         };
-        if let Some(place) = now.and_then(|entry| entry.object)
-            && self.may_pass(self.filter, &place).await?
-        {
-            return Ok(Some(PendingDelivery { object: Some(place), ..pending }));
+        let mut backlog = BacklogEditor::new(blobs, remainder.lanes.clone(), self.piece_lines);
+        let mut parked =
+            ParkedEditor::open(&self.state.parked, blobs, upload, self.piece_lines).await?;
+        let (mut entries_now, mut entries_before) = (self.active.lookup(), earlier.lookup());
+        let mut pages = self.cases(remainder).await?;
+        while let Some(cases) = pages.try_next().await? {
+            let due = cases.iter().filter(|case| case.due_since.is_some());
+            let ids = Vec::from_iter(due.map(|case| case.id.as_str()));
+            let entries = entries_before
+                .entries(&ids)
+                .await?
+                .into_iter()
+                .zip(entries_now.entries(&ids).await?);
+            let reads = Vec::from_iter(entries.map(|(before, now)| self.facts(before, now)));
+            let mut facts = concurrent::in_groups(reads.into_iter(), READ_AHEAD);
+            for case in cases {
+                let facts = match case.due_since {
+                    Some(_) => facts.try_next().await?.unwrap_or_default(),
+                    None => Facts::default(),
+                };
+                self.apply(case, facts, &mut backlog, &mut parked, upload).await?;
+            }
         }
-        if !may_be_there {
-            return Ok(None);
-        }
-        pending.last = unsettled.as_ref().and_then(|pending| pending.last.clone());
-        let Some(before) = before else { return Ok(Some(pending)) };
-        if unsettled.is_none() && !self.may_pass(self.earlier_filter.as_ref(), &before).await? {
-            return Ok(None);
-        }
-        if self.keeps_removed
-            && let Some(json) = self.read(&before).await?
-        {
-            pending.last = String::from_utf8(json.into()).ok();
-        }
-        Ok(Some(pending))
+        let plan =
+            Plan { backlog: backlog.finish(upload).await?, parked: parked.finish(upload).await? };
+        upload.flush().await?;
+        Ok(plan)
     }
 
-    /// An object that cannot be judged passes here, and is parked when its turn comes.
-    async fn may_pass(&self, filter: Option<&Expression>, place: &BlobRange) -> Result<bool> {
+    /// The version that the portal had, if it can be compared with.
+    fn earlier_version(&self) -> Option<u64> {
+        Some(self.state.reached.version).filter(|version| *version > 0 && !self.has_gap)
+    }
+
+    async fn cases(&self, remainder: Remainder) -> Result<Pages<'static, Case>> {
+        let (blobs, now) = (&self.active.files().blobs, self.now);
+        let (goal, reached) = (self.goal, self.state.reached);
+        let sends_all =
+            self.has_gap || goal.shape != reached.shape || goal.resends != reached.resends;
+        // The touched ids come first, so that their time is the one that counts.
+        let mut lists = Vec::new();
+        if let Some(version) = self.earlier_version() {
+            let touched = self.active.history_since(version).await?.touched("");
+            lists.push(filter_map(touched, |touched: Touched| {
+                Case::due(touched.id, touched.events.first()?.at)
+            }));
+        }
+        if sends_all || goal.retries != reached.retries {
+            let parked = self.state.parked.read(blobs, "").await?;
+            lists.push(filter_map(parked, move |line: ParkedLine| Case::due(line.parked.id, now)));
+        }
+        if sends_all {
+            lists.push(filter_map(self.active.entries(), move |entry: Entry| {
+                Case::due(entry.id, now)
+            }));
+            for pieces in remainder.lanes.values() {
+                let lines = read_pieces(blobs, pieces, "", READ_BUDGET / remainder.lanes.len());
+                lists.push(filter_map(lines, move |line: PendingDelivery| Case::due(line.id, now)));
+            }
+        }
+        lists.push(pages_of(remainder.loose.into_iter().map(move |(lane, line)| Case {
+            id: line.id.clone(),
+            due_since: sends_all.then_some(now),
+            loose: Some((lane, line)),
+        })));
+        Ok(merge(lists, Case::combine))
+    }
+
+    /// Replaces whatever the backlog and the parked objects have for the case's id.
+    async fn apply(
+        &self,
+        case: Case,
+        facts: Facts,
+        backlog: &mut BacklogEditor,
+        parked: &mut ParkedEditor,
+        upload: &mut Upload,
+    ) -> Result<()> {
+        let (lane, mut line) = match case.loose {
+            Some(loose) => Some(loose).unzip(),
+            None => backlog.take(upload, &case.id).await?.unzip(),
+        };
+        if let Some(since) = case.due_since {
+            let refused = parked.take(upload, &case.id).await?.and_then(|line| line.pending);
+            let unsettled =
+                refused.map(|line| PendingDelivery { since: self.now, ..line }).or(line);
+            line = self.decide(case.id, since, unsettled, facts);
+        }
+        match line {
+            Some(line) => backlog.put(upload, &line, lane, self.now).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The request that an id needs, if any. `unsettled` is an earlier one that was never answered,
+    /// or was refused.
+    fn decide(
+        &self,
+        id: String,
+        since: Timestamp,
+        unsettled: Option<PendingDelivery>,
+        facts: Facts,
+    ) -> Option<PendingDelivery> {
+        let may_be_there = unsettled.as_ref().map_or(facts.was_published, |line| line.may_be_there);
+        let is_removal = facts.object.is_none();
+        if is_removal && (!may_be_there || (unsettled.is_none() && facts.was_filtered)) {
+            return None;
+        }
+        let waiting_since = unsettled.as_ref().map_or(since, |line| line.since.min(since));
+        Some(PendingDelivery {
+            id,
+            object: facts.object,
+            last: facts
+                .earlier_text
+                .or(unsettled.and_then(|line| line.last))
+                .filter(|_| is_removal),
+            version: self.goal.version,
+            changed_at: facts.changed_at.unwrap_or(since),
+            serial: self.state.serial + 1,
+            keys_content: true,
+            since: waiting_since,
+            failing_since: None,
+            may_be_there,
+        })
+    }
+
+    async fn facts(&self, before: Option<Entry>, now: Option<Entry>) -> Result<Facts> {
+        let before = before.and_then(|entry| entry.object);
+        let mut facts = Facts {
+            changed_at: now.as_ref().map(|entry| entry.since),
+            was_published: before.is_some(),
+            ..Facts::default()
+        };
+        if let Some(range) = now.and_then(|entry| entry.object)
+            && self.may_pass(self.filter, &range).await?
+        {
+            facts.object = Some(range);
+        } else if let Some(range) = before {
+            facts.was_filtered = !self.may_pass(self.earlier_filter.as_ref(), &range).await?;
+            if self.keeps_removed {
+                facts.earlier_text =
+                    self.read(&range).await?.and_then(|json| String::from_utf8(json.into()).ok());
+            }
+        }
+        Ok(facts)
+    }
+
+    /// An object on which the expression fails passes here, and is parked when it is to be sent.
+    async fn may_pass(&self, filter: Option<&Expression>, range: &BlobRange) -> Result<bool> {
         let Some(filter) = filter else { return Ok(true) };
-        let object = self.read(place).await?.and_then(|json| parse(&json).ok());
+        let object = self.read(range).await?.and_then(|json| parse(&json).ok());
         Ok(object.is_none_or(|object| filter.holds(&Arc::new(object)) != Ok(false)))
     }
 
-    /// `None` if it is damaged.
-    async fn read(&self, place: &BlobRange) -> Result<Option<Bytes>> {
-        match self.files.read_range(place).await {
-            Err(Error::Damaged { .. }) => Ok(None),
-            other => other.map(Some),
-        }
+    /// `None` if the object is damaged.
+    async fn read(&self, range: &BlobRange) -> Result<Option<Bytes>> {
+        unless_damaged(self.active.files().read_range(range).await)
     }
 }

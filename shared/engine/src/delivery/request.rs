@@ -13,7 +13,7 @@ use feedflip_core::text::quote;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::backlog::PendingDelivery;
+use super::pending::PendingDelivery;
 use super::round::Answer;
 use crate::ports::{Reply, Request};
 

@@ -7,11 +7,11 @@ use feedflip_core::time::{DAY, HOUR, age, later};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::backlog::PendingDelivery;
+use super::backlog::Backlog;
 use super::state::{BACKOFF, DestinationState};
 
 /// The most requests that a killed sender's successor repeats.
-const MAX_ROUND: usize = 32;
+pub(super) const MAX_ROUND: usize = 32;
 
 /// A turn is booked this long ahead at most. That hides the booking's own time.
 pub(super) const LOOK_AHEAD: Duration = Duration::from_secs(1);
@@ -65,12 +65,7 @@ fn margin(window: Duration) -> Duration {
 
 impl DestinationState {
     /// Picks the next round, and marks its lines as open.
-    pub fn book(
-        &mut self,
-        config: &Destination,
-        backlog: &[PendingDelivery],
-        now: Timestamp,
-    ) -> Next {
+    pub fn book(&mut self, config: &Destination, backlog: &Backlog, now: Timestamp) -> Next {
         if self.waiting() == 0 {
             return Next::Done;
         }
@@ -102,19 +97,21 @@ impl DestinationState {
         Next::Round(turns)
     }
 
-    fn due_lines(&self, backlog: &[PendingDelivery], now: Timestamp) -> Vec<usize> {
-        let has_removals = backlog
-            .get(self.next)
-            .is_some_and(|pending| pending.goes_first(None, now))
-            || self.open.iter().any(|open| backlog[open.line].goes_first(open.failing_since, now));
-        let may_go = |line: &usize| !has_removals || backlog[*line].object.is_none();
+    fn due_lines(&self, backlog: &Backlog, now: Timestamp) -> Vec<usize> {
+        let has_removals = (self.next < self.lines
+            && backlog.line(self.next).goes_first(None, now))
+            || self
+                .open
+                .iter()
+                .any(|open| backlog.line(open.line).goes_first(open.failing_since, now));
+        let may_go = |line: &usize| !has_removals || backlog.line(*line).object.is_none();
         let mut due = Vec::from_iter(self.open.iter().filter(|open| open.not_before <= Some(now)));
         due.sort_by_key(|open| open.not_before);
         let open = |has_failed| {
             let lines = due.iter().filter(move |open| open.not_before.is_some() == has_failed);
             lines.map(|open| open.line).filter(may_go)
         };
-        let fresh = (self.next..self.lines).take_while(may_go).take(MAX_ROUND);
+        let fresh = (self.next..self.lines).take(MAX_ROUND).take_while(may_go);
         // While all fails, a fresh line tells an object that upsets the portal from an outage.
         match self.failures {
             0 => open(false).chain(open(true)).chain(fresh).collect(),
@@ -125,7 +122,7 @@ impl DestinationState {
     pub fn settle(
         &mut self,
         config: &Destination,
-        backlog: &[PendingDelivery],
+        backlog: &Backlog,
         attempts: &[Attempt],
         jitter: u64,
         now: Timestamp,
@@ -172,7 +169,7 @@ impl DestinationState {
                 self.note_failing(now);
             }
         }
-        self.behind_since = self.unanswered().map(|line| backlog[line].since).min();
+        self.behind_since = backlog.oldest(self);
     }
 
     /// Enters requests in the budget, each at the latest time at which it can have arrived.

@@ -1,12 +1,15 @@
-//! The sender: takes a destination's lease, works until it is done or has to wait, and lets go.
+//! What every kind of destination needs while it is being sent to: its lease, its state record,
+//! waiting, and noting failures.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use feedflip_core::config::{Destination, DestinationKind};
+use feedflip_core::config::Destination;
 use feedflip_core::error::{Error, Result, SinkError};
 use feedflip_core::format::to_json;
 use feedflip_core::time::age;
 use feedflip_store::lease::keep_alive;
+use feedflip_store::ports::Blobs;
 use jiff::Timestamp;
 use tracing::{info, warn};
 
@@ -44,18 +47,20 @@ pub(super) struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    pub async fn send(&self) -> Result<Delivered> {
-        // A state that is older than the files would take the destination back in time.
-        if let Some(reason) = self.delivery.feeds.find_mismatch(self.target.feed).await? {
-            self.fail(&SinkError::Failed(reason.clone())).await?;
-            let now = self.delivery.runtime.now();
-            let until = self.state().await?.paused_until(now).unwrap_or(now);
-            return Ok(Delivered::Deferred { until, reason });
-        }
-        match self.config.kind {
-            DestinationKind::Http => self.send_objects().await,
-            DestinationKind::File => self.write_file().await,
-        }
+    pub fn blobs(&self) -> &Arc<dyn Blobs> {
+        &self.delivery.destinations.blobs
+    }
+
+    /// Defers the delivery if the feed's state and files disagree. A state that is older than the
+    /// files would take the destination back in time.
+    pub async fn defer_on_mismatch(&self) -> Result<Option<Delivered>> {
+        let Some(reason) = self.delivery.feeds.find_mismatch(self.target.feed).await? else {
+            return Ok(None);
+        };
+        self.fail(&SinkError::Failed(reason.clone())).await?;
+        let now = self.delivery.runtime.now();
+        let until = self.state().await?.paused_until(now).unwrap_or(now);
+        Ok(Some(Delivered::Deferred { until, reason }))
     }
 
     /// Whether the destination's configuration has been replaced since this sender began. It then

@@ -8,6 +8,7 @@ use feedflip_core::config::{Destination, Period};
 use feedflip_core::error::{Error, Result};
 use feedflip_core::format::Versioned;
 use feedflip_core::hash::Hash;
+use feedflip_core::text::{count, quote};
 use feedflip_core::time::{DAY, age, later, show};
 use feedflip_store::feed::Head;
 use feedflip_store::lease::Lease;
@@ -16,7 +17,9 @@ use feedflip_store::state::StoredState;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::backlog::ParkedFiles;
+use super::Parked;
+use super::backlog::NewBacklog;
+use super::parked::ParkedFiles;
 use super::round::Open;
 use crate::rate::budget::Budget;
 
@@ -81,6 +84,7 @@ pub(super) struct DestinationState {
     pub filter: Option<String>,
     /// Rises with each backlog, and is in the names of its files.
     pub serial: u64,
+    /// The key that [`Backlog`](super::backlog::Backlog) opens, and its number of lines.
     pub backlog: Option<String>,
     pub lines: usize,
     /// The lines before this one have been answered, but for those that are `open`.
@@ -131,9 +135,8 @@ impl DestinationState {
         Goal { version: head.version, shape: config.shape(), resends, retries }
     }
 
-    /// The lines that have had no answer.
-    pub fn unanswered(&self) -> impl Iterator<Item = usize> {
-        self.open.iter().map(|open| open.line).chain(self.next..self.lines)
+    pub fn is_unanswered(&self, line: usize) -> bool {
+        line >= self.next || self.open.iter().any(|open| open.line == line)
     }
 
     pub fn waiting(&self) -> usize {
@@ -218,6 +221,49 @@ impl DestinationState {
         // They are due at once, but stay behind the lines that have not been tried.
         for open in &mut self.open {
             (open.failures, open.not_before) = (0, open.not_before.and(Some(self.created)));
+        }
+    }
+
+    /// Takes in the parked objects as they now stand, with the `newest` if there is any.
+    pub fn park(
+        &mut self,
+        files: ParkedFiles,
+        newest: Option<&Parked>,
+        advice: &str,
+        now: Timestamp,
+    ) {
+        let total = format!("{} parked", count(files.count, "object"));
+        let finding = match newest {
+            Some(Parked { id, reason, .. }) => {
+                Finding::Lasting(format!("{total}, such as {}: {reason}. {advice}", quote(id)))
+            }
+            None if files.count > 0 => Finding::Lasting(format!("{total}. {advice}")),
+            None => Finding::Clear,
+        };
+        // One alert for each backlog that parks anything, however many rounds it takes.
+        let is_news = newest.is_some() && self.parked_in != Some(self.serial);
+        self.parked_in = if newest.is_some() { Some(self.serial) } else { self.parked_in };
+        self.parked = files;
+        match finding {
+            Finding::Lasting(text) if is_news => {
+                self.note(AlertKind::Parked, Finding::New(text), now)
+            }
+            finding => self.note(AlertKind::Parked, finding, now),
+        }
+    }
+
+    /// Goes over to the backlog that leads to `goal`.
+    pub fn begin_backlog(&mut self, goal: Goal, serial: u64, backlog: NewBacklog, now: Timestamp) {
+        self.reached = goal;
+        self.serial = serial;
+        self.backlog = backlog.key;
+        self.lines = backlog.lines;
+        self.next = 0;
+        self.open.clear();
+        self.behind_since = backlog.oldest;
+        if backlog.lines == 0 {
+            self.forget_failures();
+            self.note_failing(now);
         }
     }
 

@@ -4,19 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use feedflip_core::config::{Destination, DestinationKind};
-use feedflip_core::error::Result;
+use feedflip_core::error::{Error, Result};
 use feedflip_core::record::parse;
 use feedflip_store::configs::Configs;
 use feedflip_store::feed::BlobRange;
 use feedflip_store::monitor::{AlertKind, Condition};
 use feedflip_store::runtime::Runtime;
+use feedflip_store::sorted::{Pages, flatten};
 use feedflip_store::state::StateStore;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::DestinationStore;
-use super::backlog::Parked;
-use super::state::Target;
+use super::backlog::Backlog;
+use super::parked::{ParkedFiles, ParkedLine};
+use super::state::{DestinationState, Target};
+use super::{DestinationStore, Parked};
 use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
 use crate::state::FeedState;
@@ -120,15 +124,24 @@ impl DeliveryReader {
         })
     }
 
-    pub async fn parked(&self, feed: &str, destination: &str) -> Result<Vec<Parked>> {
-        let state = self.destinations.state(Target { feed, name: destination }).await?;
-        Ok(self
-            .destinations
-            .read_parked(&state)
-            .await?
-            .into_iter()
-            .map(|line| line.parked)
-            .collect())
+    /// The objects that a destination has refused, in order of id.
+    pub async fn parked(
+        &self,
+        feed: &str,
+        destination: &str,
+    ) -> Result<BoxStream<'static, Result<Parked>>> {
+        let listing = ParkedListing {
+            destinations: self.destinations.clone(),
+            feed: feed.to_owned(),
+            name: destination.to_owned(),
+            files: self.destinations.state(Target { feed, name: destination }).await?.parked,
+            pages: None,
+            last_id: String::new(),
+        };
+        let pages = stream::try_unfold(listing, |mut listing| async move {
+            Ok(listing.next_page().await?.map(|page| (page, listing)))
+        });
+        Ok(flatten(pages.boxed()).map_ok(|line| line.parked).boxed())
     }
 
     /// For the object that is published at `place`, and was last touched by `version`.
@@ -141,14 +154,11 @@ impl DeliveryReader {
     ) -> Result<Vec<ObjectDelivery>> {
         let mut all = Vec::new();
         for (name, config) in &self.configs.last_valid().await?.feed(feed)?.destinations {
-            let state = self.destinations.state(Target { feed, name: name.as_str() }).await?;
-            let backlog = self.destinations.read_backlog(&state).await?;
-            let is_owed = state.unanswered().any(|line| backlog[line].id == id);
+            let (state, is_owed, parked) =
+                self.look_up(Target { feed, name: name.as_str() }, id).await?;
             let is_planned =
                 state.reached.version >= version && state.reached.shape == config.shape();
-            let mut parked =
-                self.destinations.read_parked(&state).await?.into_iter().map(|line| line.parked);
-            let parked = parked.find(|parked| is_planned && parked.id == id);
+            let parked = parked.filter(|_| is_planned);
             let mut is_wanted = place.is_some();
             if let (Some(filter), Some(place)) = (&config.filter, place) {
                 let object =
@@ -167,5 +177,61 @@ impl DeliveryReader {
             all.push(ObjectDelivery { destination: name.to_string(), state, parked });
         }
         Ok(all)
+    }
+
+    /// The destination's state, whether its backlog owes `id`, and whether that is parked.
+    async fn look_up(
+        &self,
+        target: Target<'_>,
+        id: &str,
+    ) -> Result<(DestinationState, bool, Option<Parked>)> {
+        let blobs = &self.destinations.blobs;
+        let mut state = self.destinations.state(target).await?;
+        let is_owed = Backlog::open(blobs, &state).await?.owes(&state, id).await?;
+        loop {
+            let damage = match state.parked.find(&**blobs, id).await {
+                Err(error @ Error::Damaged { .. }) => error,
+                found => return Ok((state, is_owed, found?)),
+            };
+            state.parked =
+                self.destinations.newer_parked(target, &state.parked).await?.ok_or(damage)?;
+        }
+    }
+}
+
+/// Reads parked objects while a sender may be merging their files.
+struct ParkedListing {
+    destinations: DestinationStore,
+    feed: String,
+    name: String,
+    files: ParkedFiles,
+    pages: Option<Pages<'static, ParkedLine>>,
+    last_id: String,
+}
+
+impl ParkedListing {
+    async fn next_page(&mut self) -> Result<Option<Vec<ParkedLine>>> {
+        loop {
+            let damage = match self.read_page().await {
+                Err(error @ Error::Damaged { .. }) => error,
+                page => return page,
+            };
+            let target = Target { feed: &self.feed, name: &self.name };
+            self.files =
+                self.destinations.newer_parked(target, &self.files).await?.ok_or(damage)?;
+        }
+    }
+
+    async fn read_page(&mut self) -> Result<Option<Vec<ParkedLine>>> {
+        let mut pages = match self.pages.take() {
+            Some(pages) => pages,
+            None => self.files.read(&self.destinations.blobs, &self.last_id).await?,
+        };
+        let page = pages.try_next().await?;
+        if let Some(last) = page.as_ref().and_then(|page| page.last()) {
+            self.last_id.clone_from(&last.parked.id);
+        }
+        self.pages = Some(pages);
+        Ok(page)
     }
 }

@@ -7,6 +7,7 @@ use feedflip_core::record::Rules;
 use feedflip_store::feed::{Draft, Edit, Manifest, RejectsFile, SourceState};
 use feedflip_store::monitor::{AlertKind, Finding};
 use feedflip_store::runtime::Runtime;
+use feedflip_store::sorted::pages_of;
 
 use super::flip::Decision;
 use super::gather::Results;
@@ -67,22 +68,22 @@ impl Decider {
         let rejects_file =
             RejectsFile::write(files, id, &rejects.all, base.rejects.as_ref()).await?;
         let was_shaped = base.is_shaped_by(rules.hash, rules.config.shaping_hash());
-        let draft = |edits, source: &SourceState, is_complete: bool| Draft {
+        let draft = |source: &SourceState, is_complete: bool| Draft {
             shaping: Some(if was_shaped || is_complete {
                 rules.config.shaping_hash()
             } else {
                 Hash::default()
             }),
-            lowest_version: run.oldest_kept,
+            oldest_kept: run.oldest_kept,
             source: source.clone(),
             run: id,
             now,
-            edits,
             rejects: rejects_file.clone(),
             rules: rules.hash,
             grouped_by: guard.by.as_ref().map(ToString::to_string),
             resets_baseline: false,
             shard_entries: self.tuning.shard_entries,
+            span_parts: self.tuning.span_parts,
         };
         let suspicion = inspection.suspicion();
         let holds_all = suspicion.is_some() && guard.action == GuardAction::Hold;
@@ -94,12 +95,16 @@ impl Decider {
         let live = if holds_all {
             base.clone()
         } else {
-            draft(&released, reached, is_full && withheld.is_empty()).write(files, base).await?
+            draft(reached, is_full && withheld.is_empty())
+                .write(files, base, || pages_of(released.iter().copied()))
+                .await?
         };
 
         let mut held = None;
         if let Some(suspicion) = suspicion.as_ref().filter(|_| !withheld.is_empty()) {
-            let manifest = draft(&withheld, &source, is_full).write(files, &live).await?;
+            let manifest = draft(&source, is_full)
+                .write(files, &live, || pages_of(withheld.iter().copied()))
+                .await?;
             let advice = if self.is_dry_run {
                 "A real run would wait for approval".to_owned()
             } else {

@@ -1,6 +1,11 @@
-//! What is asked of a feed: its objects, its history and its status.
+//! What is asked of a feed: its objects, its history and its status. Nothing here writes or locks.
 
-pub(crate) mod history;
-pub(crate) mod reader;
-pub(crate) mod status;
-pub(crate) mod version;
+mod answers;
+mod cached;
+mod reader;
+mod status;
+
+pub use self::answers::{Change, HistoryEntry, ObjectExplanation, ObjectState, Rejected};
+pub use self::cached::{CachedReader, ObjectPage};
+pub use self::reader::Reader;
+pub use self::status::{Following, HeldRun, Running, Stage, Status, StatusReader};

@@ -1,183 +1,125 @@
-//! Serves many small reads. Manifests and index files never change, so it keeps them in memory.
-
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+//! Reads what a feed has published: its objects, its changes, its rejects, and the story of one id.
 
 use bytes::Bytes;
-use feedflip_core::error::{Error, Result};
-use feedflip_store::feed::{BlobRange, Manifest, Shard, Table};
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
-use tokio::sync::Mutex;
+use feedflip_core::error::Result;
+use feedflip_core::record::Object;
+use feedflip_store::feed::{Manifest, Op, Reject, Snapshot, Touched, with_objects};
+use feedflip_store::sorted::{filter_map, flatten};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
 
+use super::{Change, HistoryEntry, ObjectExplanation, ObjectState, Rejected};
+use crate::delivery::DeliveryReader;
 use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
 use crate::state::FeedState;
 
-const FEEDS: usize = 256;
-const MANIFESTS: usize = 256;
-
-/// Some two million entries of a packed feed.
-const INDEX_BYTES: u64 = 256 << 20;
-
 #[derive(Clone)]
-struct BySize;
-
-impl Weighter<String, Table> for BySize {
-    fn weight(&self, _: &String, table: &Table) -> u64 {
-        table.bytes() as u64 + 1
-    }
-}
-
-/// The last read of a feed's state, which the requests that were waiting for it share.
-#[derive(Default)]
-struct Pointer {
-    reads_begun: AtomicU64,
-    /// With the number of its read.
-    last: Mutex<Option<(u64, Arc<FeedState>)>>,
-}
-
-pub struct CachedReader {
+pub struct Reader {
     feeds: FeedStore,
-    pointers: Cache<String, Arc<Pointer>>,
-    manifests: Cache<String, Arc<Manifest>>,
-    tables: Cache<String, Table, BySize>,
+    deliveries: DeliveryReader,
 }
 
-#[non_exhaustive]
-pub struct ObjectPage {
-    pub version: u64,
-    /// Each with its id, in order.
-    pub objects: Vec<(String, Bytes)>,
-    pub has_more: bool,
-}
-
-impl ObjectPage {
-    /// A page ends early once it has this much, to fit a Lambda function's reply.
-    pub const BYTES: u64 = 3 << 20;
-}
-
-impl CachedReader {
-    pub fn new(dependencies: &Dependencies) -> Self {
-        // In one piece, since a file has to fit a piece.
-        let options = OptionsBuilder::new()
-            .shards(1)
-            .estimated_items_capacity(1024)
-            .weight_capacity(INDEX_BYTES)
-            .build()
-            .expect("both capacities are given");
-        let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
-        let tables = Cache::with_options(options, BySize, hasher, lifecycle);
-        Self {
-            feeds: FeedStore::new(dependencies),
-            pointers: Cache::new(FEEDS),
-            manifests: Cache::new(MANIFESTS),
-            tables,
-        }
+impl Reader {
+    pub(crate) fn new(dependencies: &Dependencies) -> Self {
+        Self { feeds: FeedStore::new(dependencies), deliveries: DeliveryReader::new(dependencies) }
     }
 
-    /// One object of `version`, or of the active version, with the number of that version.
-    pub async fn get(
-        &self,
-        feed: &str,
-        id: &str,
-        version: Option<u64>,
-    ) -> Result<(u64, Option<Bytes>)> {
-        let manifest = self.manifest(feed, version).await?;
-        for layer in manifest.index.layers() {
-            let Some(shard) = Shard::holding(layer, id.as_bytes()) else { continue };
-            let table = self.table(feed, &layer[shard]).await?;
-            let Some(row) = table.find(id) else { continue };
-            let Some(place) = row.object() else { break };
-            return Ok((manifest.version, Some(self.feeds.files(feed).read_range(&place).await?)));
-        }
-        Ok((manifest.version, None))
+    /// One object of `version`, or of the active version.
+    pub async fn get(&self, feed: &str, id: &str, version: Option<u64>) -> Result<Option<Bytes>> {
+        self.feeds.open(feed, version).await?.get(id).await
     }
 
-    /// Up to `limit` objects whose ids follow `after`.
-    pub async fn page(
+    /// Every object of `version`, or of the active version, in order of id.
+    pub async fn export(
         &self,
         feed: &str,
         version: Option<u64>,
-        after: &str,
-        limit: usize,
-    ) -> Result<ObjectPage> {
-        let manifest = self.manifest(feed, version).await?;
-        let (mut wanted, mut bytes, mut last) = (Vec::new(), 0, after.to_owned());
-        let has_more = loop {
-            let Some((id, place)) = self.first_after(feed, &manifest, &last).await? else {
-                break false;
-            };
-            last.clone_from(&id);
-            let Some(place) = place else { continue };
-            bytes += place.length;
-            if wanted.len() == limit || (bytes > ObjectPage::BYTES && !wanted.is_empty()) {
-                break true;
-            }
-            wanted.push((id, place));
+    ) -> Result<BoxStream<'static, Result<Object>>> {
+        Ok(self.feeds.open(feed, version).await?.objects())
+    }
+
+    /// Each id that has changed after version `since`, in order, and the version that this leads to.
+    /// 0 stands for the time before version 1. To continue a list, give its version and last id.
+    pub async fn changes(
+        &self,
+        feed: &str,
+        since: u64,
+        after: Option<(u64, &str)>,
+    ) -> Result<(u64, BoxStream<'static, Result<Change>>)> {
+        let state = self.feeds.state_to_read(feed).await?;
+        if since > 0 || state.oldest_kept > 0 {
+            self.feeds.check_is_kept(&state, since)?;
+        }
+        let (snapshot, last_id) = match after {
+            Some((version, id)) => (self.feeds.snapshot(&state, Some(version)).await?, id),
+            None => (self.feeds.active(&state).await?, ""),
         };
-        let (ids, places): (Vec<_>, _) = wanted.into_iter().unzip();
-        let objects =
-            ids.into_iter().zip(self.feeds.files(feed).read_ranges(places).await?).collect();
-        Ok(ObjectPage { version: manifest.version, objects, has_more })
+        let touched = snapshot.history_since(since).await?.touched(last_id);
+        let changes = filter_map(touched, |touched: Touched| {
+            Some((touched.net_op(), touched.id, touched.object))
+        });
+        let loaded = with_objects(snapshot.files(), changes, |(_, _, range)| range.as_ref());
+        Ok((
+            snapshot.version(),
+            loaded.map_ok(|((op, id, _), object)| Change { op, id, object }).boxed(),
+        ))
     }
 
-    /// The lowest id above `id` in any layer, as the newest layer that has it tells.
-    async fn first_after(
-        &self,
-        feed: &str,
-        manifest: &Manifest,
-        id: &str,
-    ) -> Result<Option<(String, Option<BlobRange>)>> {
-        let mut first: Option<(String, Option<BlobRange>)> = None;
-        for layer in manifest.index.layers() {
-            for shard in &layer[Shard::holding(layer, id.as_bytes()).unwrap_or_default()..] {
-                let table = self.table(feed, shard).await?;
-                let Some(row) = table.first_after(id.as_bytes()) else { continue };
-                if first.as_ref().is_none_or(|(lowest, _)| row.id() < lowest.as_bytes()) {
-                    first = Some((String::from_utf8_lossy(row.id()).into_owned(), row.object()));
-                }
-                break;
-            }
-        }
-        Ok(first)
+    /// The records that stand refused.
+    pub async fn rejects(&self, feed: &str) -> Result<BoxStream<'static, Result<Rejected>>> {
+        let state = self.feeds.state_to_read(feed).await?;
+        let rejects = standing_rejects(&state, &self.feeds.active(&state).await?);
+        Ok(rejects.map_ok(Rejected::from).boxed())
     }
 
-    /// From a read that began after this call did, so that a reader is never behind a flip.
-    async fn state(&self, feed: &str) -> Result<Arc<FeedState>> {
-        let pointer = self
-            .pointers
-            .get_or_insert_async(feed, async { Ok::<_, Error>(Arc::default()) })
-            .await?;
-        let too_early = pointer.reads_begun.load(SeqCst);
-        let mut last = pointer.last.lock().await;
-        if let Some((_, state)) = last.as_ref().filter(|(number, _)| *number > too_early) {
-            return Ok(Arc::clone(state));
-        }
-        let number = pointer.reads_begun.fetch_add(1, SeqCst) + 1;
-        let state = Arc::new(self.feeds.state_to_read(feed).await?);
-        *last = Some((number, Arc::clone(&state)));
-        Ok(state)
+    pub async fn why(&self, feed: &str, id: &str) -> Result<ObjectExplanation> {
+        let state = self.feeds.state_to_read(feed).await?;
+        let active = self.feeds.active(&state).await?;
+        let entry = active.entry(id).await?;
+        let oldest_kept = state.oldest_version();
+        let events = active.history_since(oldest_kept - 1).await?.events_of(id).await?;
+        let range = entry.as_ref().and_then(|entry| entry.object.as_ref());
+        let touched_by = events.last().map_or(0, |event| event.version);
+        Ok(ObjectExplanation {
+            id: id.to_owned(),
+            state: entry.as_ref().map_or(ObjectState::Absent, |entry| entry.state.into()),
+            published: range.is_some(),
+            since: entry.as_ref().map(|entry| entry.since),
+            added: entry.as_ref().and_then(|entry| entry.added),
+            rejection: rejection_of(&state, &active, id).await?,
+            history: events.into_iter().map(HistoryEntry::from).collect(),
+            oldest_kept,
+            held: held_change(&state, &active, id).await?,
+            deliveries: self.deliveries.deliveries(feed, id, range, touched_by).await?,
+        })
     }
+}
 
-    async fn manifest(&self, feed: &str, version: Option<u64>) -> Result<Arc<Manifest>> {
-        let state = self.state(feed).await?;
-        let version = version.or(state.version()).unwrap_or_default();
-        self.feeds.check_is_kept(&state, version)?;
-        let mut key = state.manifest_key().unwrap_or_default().to_owned();
-        loop {
-            let read =
-                async { Manifest::read(&self.feeds.files(feed), Some(&key)).await.map(Arc::new) };
-            let manifest = self.manifests.get_or_insert_async(&key, read).await?;
-            match &manifest.parent {
-                Some(parent) if manifest.version > version => key = parent.clone(),
-                _ => return Ok(manifest),
-            }
+/// The rejects of the last run if it rejected every record, or else those of the active version.
+fn standing_rejects(state: &FeedState, active: &Snapshot) -> BoxStream<'static, Result<Reject>> {
+    match state.failed_rejects.as_ref().or(active.manifest().rejects.as_ref()) {
+        Some(file) => flatten(file.pages(active.files())),
+        None => stream::empty().boxed(),
+    }
+}
+
+async fn rejection_of(state: &FeedState, active: &Snapshot, id: &str) -> Result<Option<Rejected>> {
+    let mut rejects = standing_rejects(state, active);
+    while let Some(reject) = rejects.try_next().await? {
+        if reject.id.as_deref() == Some(id) {
+            return Ok(Some(reject.into()));
         }
     }
+    Ok(None)
+}
 
-    async fn table(&self, feed: &str, shard: &Shard) -> Result<Table> {
-        self.tables.get_or_insert_async(&shard.table, shard.read(&self.feeds.files(feed))).await
+/// What approving the held run would do to `id`, if it can still be approved.
+async fn held_change(state: &FeedState, active: &Snapshot, id: &str) -> Result<Option<Op>> {
+    let Some(held) = &state.held else { return Ok(None) };
+    let manifest = Manifest::read(active.files(), Some(&held.manifest)).await?;
+    if manifest.replaces != active.manifest().key {
+        return Ok(None);
     }
+    Ok(manifest.change_of(active.files(), id).await?.map(|change| change.op))
 }

@@ -5,9 +5,9 @@ mod slot;
 use std::sync::Arc;
 
 use feedflip_core::error::Result;
-use feedflip_core::time::{HOUR, age};
+use feedflip_core::time::{HOUR, age, later};
 use feedflip_store::configs::Configs;
-use feedflip_store::monitor::{AlertKind, Monitor, Sample};
+use feedflip_store::monitor::{Monitor, Sample};
 use feedflip_store::runtime::Runtime;
 use jiff::Timestamp;
 use tracing::warn;
@@ -22,7 +22,7 @@ use crate::message::{Job, Message};
 use crate::ports::Queue;
 use crate::run::Runs;
 use crate::state::Trigger;
-use crate::upkeep::Upkeep;
+use crate::upkeep::Collector;
 
 /// Handles ticks.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub(crate) struct Scheduler {
     feeds: FeedStore,
     runs: Runs,
     coordinator: Coordinator,
-    upkeep: Upkeep,
+    collector: Collector,
     delivery: Delivery,
     follow_up: FollowUp,
     queue: Arc<dyn Queue>,
@@ -45,7 +45,7 @@ impl Scheduler {
             feeds: FeedStore::new(dependencies),
             runs: Runs::new(dependencies),
             coordinator: Coordinator::new(dependencies),
-            upkeep: Upkeep::new(dependencies),
+            collector: Collector::new(dependencies),
             delivery: Delivery::new(dependencies),
             follow_up: FollowUp::new(dependencies),
             queue: Arc::clone(&dependencies.queue),
@@ -95,14 +95,9 @@ impl Scheduler {
         let (is_collection_due, sample) = review.await?;
         self.monitor.measure(&sample).await?;
         if is_collection_due {
-            let failure = self.upkeep.collect_garbage(feed, Upkeep::DEFAULT_GRACE).await.err();
-            let trouble = failure.map(|error| format!("garbage collection failed: {error}"));
-            self.feeds
-                .update(feed, |state| {
-                    state.note(AlertKind::Gc, trouble.clone(), now);
-                    Ok(())
-                })
-                .await?;
+            // The run that may be due gets the other half of the time.
+            let halfway = hand_over_at.map(|at| later(now, age(now, at) / 2));
+            self.collector.start(feed, now, halfway).await?;
         }
         // Alerts go out before a long run, and a failure here must not prevent the run.
         if let Err(error) = self.follow_up.catch_up(feed).await {

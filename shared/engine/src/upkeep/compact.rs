@@ -1,196 +1,202 @@
-//! Moves the live objects out of packs that are mostly dead. The version stays the same.
+//! Compaction: moves the live objects out of packs that are mostly dead. The version stays the same.
 //!
-//! It holds the lock, since it moves the pointer, but gives way to a run that a person asks for.
-//! Other runs wait for it. It leaves no report.
+//! It holds the lock, because it moves the pointer. Scheduled runs wait for it, and a run that a
+//! person asks for displaces it. It leaves no report.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use feedflip_core::error::{Error, Result};
-use feedflip_store::concurrent;
-use feedflip_store::feed::{Entry, FeedFiles, Manifest, Pack, RunId};
-use futures::TryStreamExt;
-use tracing::warn;
+use feedflip_store::configs::Configs;
+use feedflip_store::feed::{Manifest, Pack, RunId, Snapshot};
+use feedflip_store::runtime::Runtime;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 
-use super::Upkeep;
+use super::mover::Mover;
+use crate::dependencies::{Dependencies, Tuning};
+use crate::feed_store::FeedStore;
+use crate::follow_up::FollowUp;
 use crate::message::RunOptions;
 use crate::report::RunKind;
-use crate::run::Run;
+use crate::run::{Run, Runs};
+use crate::state::FeedState;
 
-/// What one compaction takes on, so that it fits an invocation. The deadest packs go first.
+/// What one compaction takes on, so that it holds the lock only briefly. The deadest packs go first.
 const MAX_BYTES: u64 = 1 << 30;
 const MAX_OBJECTS: u64 = 500_000;
 const MAX_PACKS: usize = 2000;
 
-const PACKS_AT_ONCE: usize = 8;
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Compaction {
+    /// The number of packs that are no longer in use.
+    pub emptied: u64,
+    /// Whether its deadline came first.
+    pub is_cut_short: bool,
+}
 
+/// How much of a pack is in use.
 #[derive(Clone, Copy, Default)]
 struct Live {
     bytes: u64,
     objects: u64,
 }
 
-impl Upkeep {
+type Packs = BTreeMap<Arc<str>, Live>;
+
+#[derive(Clone)]
+pub struct Compactor {
+    feeds: FeedStore,
+    runs: Runs,
+    follow_up: FollowUp,
+    configs: Configs,
+    runtime: Runtime,
+    tuning: Tuning,
+}
+
+impl Compactor {
+    pub(crate) fn new(dependencies: &Dependencies) -> Self {
+        Self {
+            feeds: FeedStore::new(dependencies),
+            runs: Runs::new(dependencies),
+            follow_up: FollowUp::new(dependencies),
+            configs: dependencies.configs(),
+            runtime: dependencies.runtime(),
+            tuning: dependencies.tuning,
+        }
+    }
+
     /// Empties every pack that holds anything which the active version does not use, so that such
     /// data goes with the versions that have it. Returns how many.
     pub async fn compact_all(&self, feed: &str) -> Result<u64> {
         self.feeds.check_state_matches_files(feed).await?;
         let mut emptied = 0;
         loop {
-            match self.compact(feed, 100).await? {
-                Some(0) => return Ok(emptied),
-                Some(more) => emptied += more,
-                None => {
-                    let advice = "a run is live or held: try again when it is over";
-                    return Err(Error::Conflict(format!("cannot compact {feed}, since {advice}")));
-                }
+            let Some(compaction) = self.compact(feed, 100, None).await? else {
+                let advice = "a run is live or held: try again when it is over";
+                return Err(Error::Conflict(format!("cannot compact {feed}, since {advice}")));
+            };
+            if compaction.emptied == 0 {
+                return Ok(emptied);
             }
+            emptied += compaction.emptied;
         }
     }
 
-    /// Empties packs of which less than `percent` is in use. Returns how many, or `None` if a run
-    /// is in the way.
-    pub(super) async fn compact(&self, feed: &str, percent: u64) -> Result<Option<u64>> {
-        let (files, state) = (&self.feeds.files(feed), self.feeds.state(feed).await?);
-        let packs = sparse_packs(files, state.manifest_key(), percent).await?;
+    /// Empties packs of which less than `percent` is in use. `None` if a run is in the way.
+    pub(super) async fn compact(
+        &self,
+        feed: &str,
+        percent: u64,
+        deadline: Option<Timestamp>,
+    ) -> Result<Option<Compaction>> {
+        let surveyed = self.feeds.active(&self.feeds.state(feed).await?).await?;
+        let mut packs = sparse_packs(&surveyed, percent).await?;
         if packs.is_empty() {
-            return Ok(Some(0));
+            return Ok(Some(Compaction::default()));
         }
+        let Some(run) = self.take_lock(feed).await? else { return Ok(None) };
+        let build = async {
+            let base = Snapshot::open(surveyed.files(), run.base.as_deref()).await?;
+            if base.manifest().key != surveyed.manifest().key {
+                packs = sparse_packs(&base, percent).await?;
+            }
+            self.repack(&base, &run.token.run, packs, deadline).await
+        };
+        let built = self.runtime.phase("compact", feed, self.runs.holding(&run, build)).await;
+        let ended = self.feeds.update(feed, |state| {
+            state.locked(&run.token)?;
+            state.lock = None;
+            if let Ok(Some((manifest, _))) = &built {
+                state.head = manifest.head();
+            }
+            Ok(())
+        });
+        let compaction = match ended.await.and(built) {
+            Err(Error::LostLock) => return Ok(None),
+            built => built?.map(|(_, compaction)| compaction).unwrap_or_default(),
+        };
+        self.follow_up.after_run(feed).await?;
+        Ok(Some(compaction))
+    }
+
+    async fn take_lock(&self, feed: &str) -> Result<Option<Run>> {
         let config = self.configs.last_valid().await?;
         let applicant = self.runs.applicant(config.feed(feed)?);
-        let begun = self.feeds.update(feed, |state| {
+        let begin = |state: &mut FeedState| {
             // A held run can replace only the manifest that it was built on.
             if state.lock.is_some() || state.held.is_some() {
                 return Ok(None);
             }
             state.begin(&applicant, RunKind::Compaction, RunOptions::default());
             Ok(Run::of(state))
-        });
-        let Some(run) = begun.await? else { return Ok(None) };
-
-        let built = self.runs.holding(&run, self.repack(files, &run, packs)).await;
-        let ended = self.feeds.update(feed, |state| {
-            state.locked(&run.token)?;
-            state.lock = None;
-            if let Ok(Some(manifest)) = &built {
-                state.head = manifest.head();
-            }
-            Ok(())
-        });
-        let emptied = match ended.await.and(built) {
-            Err(Error::LostLock) => return Ok(None),
-            built => built?.map_or(0, |manifest| manifest.emptied_packs.len()),
         };
-        self.follow_up.after_run(feed).await.map(|()| Some(emptied as u64))
+        self.feeds.update(feed, begin).await
     }
 
-    /// Returns the new manifest, unless nothing could be moved.
+    /// Returns the new manifest, unless nothing has come of it.
     async fn repack(
         &self,
-        files: &FeedFiles,
-        run: &Run,
-        packs: BTreeSet<Arc<str>>,
-    ) -> Result<Option<Manifest>> {
-        let (base, run) = (Manifest::read(files, run.base.as_deref()).await?, &run.token.run);
-        let mut by_pack: BTreeMap<_, Vec<Entry>> = BTreeMap::new();
-        let mut pages = base.index.pages(files).await?;
-        while let Some(page) = pages.try_next().await? {
-            for entry in page {
-                let Some(key) = entry.object.as_ref().and_then(|place| packs.get(&place.key))
-                else {
-                    continue;
-                };
-                by_pack.entry(Arc::clone(key)).or_default().push(entry);
+        base: &Snapshot,
+        run: &RunId,
+        packs: Packs,
+        deadline: Option<Timestamp>,
+    ) -> Result<Option<(Manifest, Compaction)>> {
+        let (files, count) = (base.files(), packs.values().map(|live| live.objects).sum());
+        let objects = packs.into_iter().map(|(key, live)| (key, live.objects)).collect();
+        let mut mover = Mover::new(base, run, objects, self.tuning.batch_bytes);
+        let moved = stream::try_unfold(&mut mover, |mover| async move {
+            if mover.has_begun() && self.runtime.is_past(deadline) {
+                mover.is_cut_short = true;
+                return Ok(None);
             }
-        }
-        let mut manifest = base.successor(self.runtime.now());
-        let (mut moved, mut waiting, mut bytes) = (Vec::new(), Vec::new(), 0);
-        let reads = by_pack.into_iter().map(|(key, entries)| read_live(files, key, entries));
-        let mut read = concurrent::in_groups(reads, PACKS_AT_ONCE);
-        loop {
-            let next = read.try_next().await?;
-            if next.is_none() || bytes >= self.tuning.batch_bytes {
-                manifest.new_packs.extend(self.write_pack(files, run, &mut waiting).await?);
-                moved.extend(waiting.drain(..).map(|(entry, _)| entry));
-                bytes = 0;
-            }
-            let Some((key, objects)) = next else { break };
-            manifest.emptied_packs.extend((!objects.is_empty()).then(|| key.to_string()));
-            bytes += objects.iter().map(|(_, json)| json.len()).sum::<usize>();
-            waiting.extend(objects);
-        }
-        if moved.is_empty() {
+            Ok(mover.move_some().await?.map(|entries| (entries, mover)))
+        });
+        let mut upload = files.upload(run);
+        let index = base
+            .manifest()
+            .index
+            .with(files, &mut upload, moved.boxed(), count, self.tuning.shard_entries)
+            .await?;
+        // The readers' grace counts from here.
+        let mut manifest = Manifest { index, ..base.manifest().successor(self.runtime.now()) };
+        manifest.emptied_packs = mover.emptied();
+        let compaction = Compaction {
+            emptied: manifest.emptied_packs.len() as u64,
+            is_cut_short: mover.is_cut_short,
+        };
+        if compaction.emptied == 0 && (!compaction.is_cut_short || mover.new_packs.is_empty()) {
             return Ok(None);
         }
-        moved.sort_unstable_by(|a, b| a.id.cmp(&b.id));
-        let (mut upload, shard_entries) = (files.upload(run), self.tuning.shard_entries);
-        manifest.index =
-            base.index.with(&mut upload, &Vec::from_iter(&moved), shard_entries).await?;
-        // The readers' grace counts from here.
-        Manifest { created: self.runtime.now(), ..manifest }.write(upload).await.map(Some)
-    }
-
-    /// Gives each entry its new place. Returns the pack's key, unless there are no `objects`.
-    async fn write_pack(
-        &self,
-        files: &FeedFiles,
-        run: &RunId,
-        objects: &mut [(Entry, Bytes)],
-    ) -> Result<Option<String>> {
-        objects.sort_unstable_by(|(a, _), (b, _)| a.id.cmp(&b.id));
-        let mut pack = Pack::default();
-        for (entry, json) in objects {
-            entry.object.iter_mut().for_each(|place| pack.push(place, json.clone()));
-        }
-        let Some((key, bytes)) = pack.finish(files, run) else { return Ok(None) };
-        self.blobs.put(vec![(key.clone(), bytes)]).await?;
-        Ok(Some(key))
+        manifest.new_packs.append(&mut mover.new_packs);
+        Ok(Some((manifest.write(upload).await?, compaction)))
     }
 }
 
-/// The packs of which the manifest at `key` uses less than `limit` percent.
-async fn sparse_packs(
-    files: &FeedFiles,
-    key: Option<&str>,
-    limit: u64,
-) -> Result<BTreeSet<Arc<str>>> {
-    let mut packs: BTreeMap<_, Live> = BTreeMap::new();
-    let mut pages = Manifest::read(files, key).await?.index.pages(files).await?;
+/// The packs of which `snapshot` uses less than `limit` percent, as many as one compaction takes on.
+async fn sparse_packs(snapshot: &Snapshot, limit: u64) -> Result<Packs> {
+    let (mut packs, mut pages) = (Packs::new(), snapshot.entries());
     while let Some(page) = pages.try_next().await? {
-        let places = page.into_iter().filter_map(|entry| entry.object);
-        for place in places.filter(|place| Pack::size_in(&place.key).is_some()) {
-            let live = packs.entry(place.key).or_default();
-            (live.bytes, live.objects) = (live.bytes + place.length + 1, live.objects + 1);
+        let ranges = page.into_iter().filter_map(|entry| entry.object);
+        for range in ranges.filter(|range| Pack::size_in(&range.key).is_some()) {
+            let live = packs.entry(range.key).or_default();
+            live.bytes += range.length + 1;
+            live.objects += 1;
         }
     }
     let percent =
         |key: &str, live: &Live| 100 * live.bytes / Pack::size_in(key).unwrap_or(1).max(1);
-    let mut packs =
+    let mut sparse =
         Vec::from_iter(packs.into_iter().filter(|(key, live)| percent(key, live) < limit));
-    packs.sort_by_cached_key(|(key, live)| percent(key, live));
-    let mut taken = Live::default();
-    let chosen = packs.into_iter().take(MAX_PACKS).take_while(|(_, live)| {
-        let has_room = taken.bytes < MAX_BYTES && taken.objects < MAX_OBJECTS;
-        taken = Live { bytes: taken.bytes + live.bytes, objects: taken.objects + live.objects };
-        has_room
-    });
-    Ok(chosen.map(|(key, _)| key).collect())
-}
-
-/// The objects of `entries`, which lie in the pack at `key`. None if one of them is damaged.
-async fn read_live(
-    files: &FeedFiles,
-    key: Arc<str>,
-    entries: Vec<Entry>,
-) -> Result<(Arc<str>, Vec<(Entry, Bytes)>)> {
-    let places = entries.iter().filter_map(|entry| entry.object.clone()).collect();
-    match files.read_ranges(places).await {
-        Ok(read) => Ok((key, entries.into_iter().zip(read).collect())),
-        Err(error @ Error::Damaged { .. }) => {
-            warn!(feed = &*files.feed, "{error}");
-            Ok((key, Vec::new()))
+    sparse.sort_by_cached_key(|(key, live)| percent(key, live));
+    let (mut chosen, mut taken) = (Packs::new(), Live::default());
+    for (key, live) in sparse.into_iter().take(MAX_PACKS) {
+        if taken.bytes >= MAX_BYTES || taken.objects >= MAX_OBJECTS {
+            break;
         }
-        Err(error) => Err(error),
+        taken.bytes += live.bytes;
+        taken.objects += live.objects;
+        chosen.insert(key, live);
     }
+    Ok(chosen)
 }

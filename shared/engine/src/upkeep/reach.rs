@@ -1,99 +1,268 @@
-//! The files that a feed's kept versions consist of.
+//! Finds the files that a feed's kept versions consist of.
+//!
+//! The search is a list of small [`Step`]s, each of which reads one file and may add more steps. It
+//! can stop between steps and be stored. Of each key that it has found it keeps 8 bytes of a hash. Two
+//! keys with the same hash would at worst keep one file too many.
+//!
+//! An object is either in the oldest kept version, or came with a later one. So only one index has
+//! to be read, however many versions are kept.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use feedflip_core::error::{Error, Result};
+use feedflip_core::format::to_json;
+use feedflip_core::hash::Hash;
 use feedflip_core::time::age;
-use feedflip_store::feed::{FeedFiles, Manifest, RejectsFile};
+use feedflip_store::feed::{
+    Changed, Entry, FeedFiles, Manifest, RejectsFile, Snapshot, Span, SpanFile,
+};
+use feedflip_store::sorted::Pages;
 use futures::TryStreamExt;
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
-use super::Upkeep;
 use crate::state::FeedState;
 
-type Keys = BTreeSet<Arc<str>>;
+const STEPS_AT_ONCE: usize = 16;
 
-impl Upkeep {
-    pub(super) async fn reach(&self, state: &FeedState) -> Result<Keys> {
-        let files = &self.feeds.files(&state.feed);
-        let mut manifest = Manifest::read(files, state.manifest_key()).await?;
-        let mut reached: Keys =
-            manifest.marks.iter().map(|mark| mark.manifest.as_str().into()).collect();
-        reached.extend(state.failed_rejects.iter().map(|file| file.key.as_str().into()));
-        // An object is in the oldest version, or came with a later one. So only one index has to
-        // be read, however many versions are kept.
-        loop {
-            reach_lists(files, &manifest, &mut reached).await?;
-            if manifest.version > state.oldest_kept {
-                reach_new_objects(files, &manifest, &mut reached).await?;
-            }
-            if manifest.version <= state.oldest_version() {
-                break;
-            }
-            manifest = Manifest::read(files, manifest.parent.as_deref()).await?;
-        }
-        // While nothing has been dropped, all of the oldest version counts as new.
-        if state.oldest_kept > 0 {
-            let mut pages = manifest.index.pages(files).await?;
-            while let Some(page) = pages.try_next().await? {
-                reached.extend(page.into_iter().filter_map(|entry| Some(entry.object?.key)));
-            }
-        }
-        Ok(reached)
+/// How many entries of the oldest version's index one step reads.
+const ENTRIES_PER_STEP: usize = 65_536;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Reach {
+    limits: Limits,
+    todo: Vec<Step>,
+    /// The hashes of all steps so far, because many versions lead to the same files.
+    planned: BTreeSet<Hash>,
+    /// Too many for JSON: see [`Reach::encode_found`].
+    #[serde(skip)]
+    found: HashSet<u64>,
+}
+
+/// How far back the search goes.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Limits {
+    oldest_kept: u64,
+    /// The sequence that `current.json` is known to have reached.
+    mirrored: u64,
+    /// Readers may still have a manifest that was replaced less than `grace` before `now`.
+    grace: Duration,
+    now: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Step {
+    /// A file that leads to no other.
+    File(String),
+    /// The guard's earlier manifests, as the active one names them.
+    Marks(String),
+    /// The last manifest of a kept version.
+    Version(String),
+    /// A manifest that readers may still have. Its objects belong to a kept version, unless
+    /// compaction has moved them.
+    Recent(String),
+    Span(Span),
+    /// A file of changes, whose objects have files of their own.
+    Changes(String),
+    Rejects {
+        file: RejectsFile,
+        is_recent: bool,
+    },
+    /// The objects of the oldest kept version, from an id on.
+    Objects {
+        manifest: String,
+        after: String,
+    },
+}
+
+/// What one step has found.
+#[derive(Default)]
+struct Found {
+    keys: Vec<Arc<str>>,
+    steps: Vec<Step>,
+}
+
+impl Reach {
+    /// A search for the files of the kept versions.
+    pub fn of_kept(state: &FeedState) -> Self {
+        Self::new(state, Duration::ZERO, Timestamp::MIN)
     }
 
-    /// Adds the manifests that readers may still have: those replaced within the grace period, and
-    /// those that the mirror may be at. Their objects belong to versions that are kept anyway,
-    /// unless compaction has moved them.
-    pub(super) async fn reach_replaced(
-        &self,
-        state: &FeedState,
-        grace: Duration,
-        reached: &mut Keys,
-    ) -> Result<()> {
-        let files = &self.feeds.files(&state.feed);
-        let mut manifest = Manifest::read(files, state.manifest_key()).await?;
-        while manifest.replaces.is_some()
-            && (manifest.sequence > state.mirrored
-                || age(manifest.created, self.runtime.now()) < grace)
+    /// The same, and also for the manifests that readers may still have: those replaced within
+    /// `grace`, and those that `current.json` may be at.
+    pub fn with_recent(state: &FeedState, grace: Duration, now: Timestamp) -> Self {
+        let mut reach = Self::new(state, grace, now);
+        reach.todo.extend(state.manifest_key().map(|key| Step::Recent(key.to_owned())));
+        reach
+    }
+
+    fn new(state: &FeedState, grace: Duration, now: Timestamp) -> Self {
+        let limits =
+            Limits { oldest_kept: state.oldest_kept, mirrored: state.mirrored, grace, now };
+        let mut todo = Vec::new();
+        if let Some(key) = state.manifest_key() {
+            todo.extend([Step::Marks(key.to_owned()), Step::Version(key.to_owned())]);
+        }
+        todo.extend(state.failed_rejects.iter().map(|file| Step::File(file.key.clone())));
+        Self { limits, todo, planned: BTreeSet::new(), found: HashSet::new() }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.todo.is_empty()
+    }
+
+    /// Whether the search has found `key` so far.
+    pub fn has(&self, key: &str) -> bool {
+        self.found.contains(&Hash::of(key).short())
+    }
+
+    /// Takes some steps, and returns the keys that are new.
+    pub async fn advance(&mut self, files: &FeedFiles) -> Result<Vec<Arc<str>>> {
+        let steps = self.todo.split_off(self.todo.len().saturating_sub(STEPS_AT_ONCE));
+        let taken =
+            try_join_all(steps.into_iter().map(|step| step.take(files, self.limits))).await?;
+        let mut new_keys = Vec::new();
+        for Found { keys, steps } in taken {
+            new_keys
+                .extend(keys.into_iter().filter(|key| self.found.insert(Hash::of(&**key).short())));
+            let is_new = |step: &Step| self.planned.insert(Hash::of(to_json(step)));
+            self.todo.extend(steps.into_iter().filter(is_new));
+        }
+        Ok(new_keys)
+    }
+
+    /// Appends the hashes of the keys that have been found. They are sorted, so that the same
+    /// search always gives the same file.
+    pub fn encode_found(&self, file: &mut Vec<u8>) {
+        let start = file.len();
+        file.reserve_exact(8 * self.found.len());
+        file.extend(self.found.iter().flat_map(|hash| hash.to_be_bytes()));
+        file[start..].as_chunks_mut::<8>().0.sort_unstable();
+    }
+
+    pub fn decode_found(&mut self, bytes: &[u8]) {
+        self.found = bytes.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect();
+    }
+}
+
+impl Step {
+    async fn take(self, files: &FeedFiles, limits: Limits) -> Result<Found> {
+        // A collection with a shorter grace period may have removed what is only recent.
+        let may_be_gone = matches!(self, Self::Recent(_) | Self::Rejects { is_recent: true, .. });
+        match self.read(files, limits).await {
+            Err(Error::Damaged { .. }) if may_be_gone => Ok(Found::default()),
+            other => other,
+        }
+    }
+
+    async fn read(self, files: &FeedFiles, limits: Limits) -> Result<Found> {
+        let mut found = Found::default();
+        match self {
+            Self::File(key) => found.add_key(&key),
+            Self::Marks(key) => {
+                for mark in Manifest::read(files, Some(&key)).await?.marks {
+                    found.add_key(&mark.manifest);
+                }
+            }
+            Self::Version(key) => {
+                found.add_version(&Manifest::read(files, Some(&key)).await?, limits)
+            }
+            Self::Recent(key) => {
+                found.add_recent(&Manifest::read(files, Some(&key)).await?, limits)
+            }
+            Self::Span(span) => found.add_span_file(&span, span.read(files).await?, limits),
+            Self::Changes(key) => {
+                let changes: Vec<Changed> = files.read_lines(&key).await?;
+                found
+                    .keys
+                    .extend(changes.into_iter().filter_map(|change| Some(change.object?.key)));
+            }
+            Self::Rejects { file, .. } => {
+                let mut pages = file.pages(files);
+                let mut inputs = BTreeSet::new();
+                while let Some(page) = pages.try_next().await? {
+                    inputs.extend(page.into_iter().map(|reject| reject.input.key));
+                }
+                found.keys.extend(inputs);
+            }
+            Self::Objects { manifest, after } => {
+                let entries = Snapshot::open(files, Some(&manifest)).await?.entries_after(&after);
+                if let Some(after) = found.add_objects(entries).await? {
+                    found.steps.push(Self::Objects { manifest, after });
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl Found {
+    fn add_key(&mut self, key: &str) {
+        self.keys.push(key.into());
+    }
+
+    /// Adds a manifest and all that it names, but for objects and earlier versions.
+    fn add_lists(&mut self, manifest: &Manifest, is_recent: bool) {
+        manifest.keys().for_each(|key| self.add_key(key));
+        self.steps.extend(manifest.rejects.clone().map(|file| Step::Rejects { file, is_recent }));
+    }
+
+    fn add_version(&mut self, manifest: &Manifest, limits: Limits) {
+        self.add_lists(manifest, false);
+        // While nothing has been collected, even the objects of version 1 count as new.
+        if manifest.version > limits.oldest_kept {
+            manifest.new_packs.iter().for_each(|key| self.add_key(key));
+            let pieces = manifest.changes.iter().filter(|_| manifest.has_new_files);
+            self.steps.extend(pieces.map(|piece| Step::Changes(piece.key.clone())));
+            self.steps.extend(manifest.parent.clone().map(Step::Version));
+            self.add_spans(&manifest.history, limits);
+        } else if limits.oldest_kept > 0 {
+            let manifest = manifest.key.clone().unwrap_or_default();
+            self.steps.push(Step::Objects { manifest, after: String::new() });
+        }
+    }
+
+    fn add_recent(&mut self, manifest: &Manifest, limits: Limits) {
+        self.add_lists(manifest, true);
+        if manifest.sequence > limits.mirrored || age(manifest.created, limits.now) < limits.grace {
+            manifest.emptied_packs.iter().for_each(|key| self.add_key(key));
+            self.steps.extend(manifest.replaces.clone().map(Step::Recent));
+        }
+    }
+
+    fn add_spans(&mut self, spans: &[Span], limits: Limits) {
+        for span in spans.iter().filter(|span| span.last >= limits.oldest_kept) {
+            self.steps.push(match span.is_single() {
+                true => Step::Version(span.key.clone()),
+                false => Step::Span(span.clone()),
+            });
+        }
+    }
+
+    fn add_span_file(&mut self, span: &Span, file: SpanFile, limits: Limits) {
+        self.add_key(&span.key);
+        if span.first >= limits.oldest_kept {
+            file.merged.iter().flatten().for_each(|piece| self.add_key(&piece.key));
+        }
+        self.add_spans(&file.parts, limits);
+    }
+
+    /// Adds the files of the first `entries`. Returns the last id if there may be more.
+    async fn add_objects(&mut self, mut entries: Pages<'_, Entry>) -> Result<Option<String>> {
+        let (mut keys, mut count) = (BTreeSet::new(), 0);
+        let mut last_id = None;
+        while count < ENTRIES_PER_STEP
+            && let Some(page) = entries.try_next().await?
         {
-            reached.extend(manifest.emptied_packs.iter().map(|key| key.as_str().into()));
-            let earlier = async {
-                let earlier = Manifest::read(files, manifest.replaces.as_deref()).await?;
-                reach_lists(files, &earlier, reached).await.map(|()| earlier)
-            };
-            match earlier.await {
-                Ok(earlier) => manifest = earlier,
-                // A collection with a shorter grace period has been here.
-                Err(Error::Damaged { .. }) => break,
-                Err(error) => return Err(error),
-            }
+            count += page.len();
+            last_id = page.last().map(|entry| entry.id.clone()).or(last_id);
+            keys.extend(page.into_iter().filter_map(|entry| Some(entry.object?.key)));
         }
-        Ok(())
+        self.keys.extend(keys);
+        Ok(last_id.filter(|_| count >= ENTRIES_PER_STEP))
     }
-}
-
-/// Adds a manifest and all that it reaches, but for its objects.
-async fn reach_lists(files: &FeedFiles, manifest: &Manifest, reached: &mut Keys) -> Result<()> {
-    let unread = manifest.rejects.as_ref().filter(|file| !reached.contains(file.key.as_str()));
-    reached
-        .extend(RejectsFile::read(unread, files).await?.into_iter().map(|reject| reject.input.key));
-    reached.extend(manifest.keys().map(Arc::from));
-    Ok(())
-}
-
-async fn reach_new_objects(
-    files: &FeedFiles,
-    manifest: &Manifest,
-    reached: &mut Keys,
-) -> Result<()> {
-    reached.extend(manifest.new_packs.iter().map(|key| key.as_str().into()));
-    if manifest.has_new_files {
-        let mut pages = manifest.pages_of_changes(files);
-        while let Some(page) = pages.try_next().await? {
-            reached.extend(page.into_iter().filter_map(|change| Some(change.object?.key)));
-        }
-    }
-    Ok(())
 }

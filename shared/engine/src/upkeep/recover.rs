@@ -5,11 +5,13 @@
 use std::sync::Arc;
 
 use feedflip_core::error::{Error, Result};
+use feedflip_store::blobs::list_in_pages;
 use feedflip_store::configs::Configs;
 use feedflip_store::feed::{Head, Manifest, RunId};
 use feedflip_store::monitor::{AlertKind, Finding};
 use feedflip_store::ports::Blobs;
 use feedflip_store::runtime::Runtime;
+use futures::TryStreamExt;
 use jiff::Timestamp;
 
 use super::remains::Remains;
@@ -87,9 +89,11 @@ impl Recovery {
     /// Garbage collection tells a live run's files from the rest by their run's number.
     async fn skip_used_run_numbers(&self, feed: &str) -> Result<()> {
         let folder = self.feeds.files(feed).versions_folder();
-        let keys = self.blobs.list(&folder).await?;
-        let runs = keys.iter().filter_map(|key| RunId::number_in(key.strip_prefix(&folder)?));
-        let last = runs.max().unwrap_or_default();
+        let (mut pages, mut last) = (list_in_pages(&*self.blobs, &folder), 0);
+        while let Some(keys) = pages.try_next().await? {
+            let runs = keys.iter().filter_map(|key| RunId::number_in(key.strip_prefix(&folder)?));
+            last = runs.fold(last, u64::max);
+        }
         self.feeds
             .update(feed, |state| {
                 state.runs = state.runs.max(last);
@@ -168,6 +172,7 @@ impl Recovery {
                 run: Some(run.token.run.clone()),
                 parent: None,
                 changes: Vec::new(),
+                history: Vec::new(),
                 has_new_files: false,
                 new_packs: Vec::new(),
                 marks: Vec::new(),
@@ -176,7 +181,10 @@ impl Recovery {
         }
         recovery.oldest_kept = match manifest.version > best.version {
             true => manifest.version,
-            false => remains.oldest_complete(&best, state.oldest_kept).await?,
+            false => {
+                let complete = remains.oldest_complete(&best, state.oldest_kept).await?;
+                remains.oldest_with_sound_spans(&best, complete).await?
+            }
         };
         if !has_mismatch && recovery.oldest_kept > state.oldest_version() {
             let oldest = recovery.oldest_kept;
@@ -230,6 +238,8 @@ impl Repair {
         }
         state.oldest_kept = self.oldest_kept;
         state.mirrored = 0;
+        // This ends a collection that has been handed over, which judges by the old state.
+        state.last_collected = state.last_collected.and(Some(now));
         tally.counts.total = self.head.as_ref().map_or(0, |head| head.total);
         let outcome =
             if state.version() > version_before { Outcome::Published } else { Outcome::Unchanged };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use feedflip_core::error::{Result, unless_damaged};
 use feedflip_store::concurrent;
-use feedflip_store::feed::{Entry, FeedFiles, Head, Manifest, Op, READ_AHEAD};
+use feedflip_store::feed::{Entry, FeedFiles, Head, Manifest, Op, READ_AHEAD, Snapshot};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
@@ -125,19 +125,50 @@ impl<'a> Remains<'a> {
         self.keys.binary_search_by(|own| own.as_str().cmp(key)).is_ok()
     }
 
+    /// The oldest version, not below `oldest`, from which on no reader needs a damaged span.
+    pub async fn oldest_with_sound_spans(
+        &mut self,
+        manifest: &Manifest,
+        mut oldest: u64,
+    ) -> Result<u64> {
+        let mut spans = manifest.history.clone();
+        while let Some(span) = spans.pop() {
+            if span.is_single() || span.last < oldest {
+                continue;
+            }
+            let Some(file) = unless_damaged(span.read(self.files).await)? else {
+                oldest = span.last + 1;
+                continue;
+            };
+            let merged = file.merged.filter(|_| span.first >= oldest).unwrap_or_default();
+            self.check(merged.iter().map(|piece| piece.key.as_str().into()).collect()).await?;
+            if !merged.iter().all(|piece| self.is_sound(&piece.key)) {
+                // Without its first version, a span is read through its parts.
+                oldest = span.first + 1;
+            }
+            spans.extend(file.parts);
+        }
+        Ok(oldest)
+    }
+
+    fn snapshot(&self, manifest: &Manifest) -> Snapshot {
+        Snapshot::new(self.files, manifest.clone())
+    }
+
     async fn has_new_objects(&self, manifest: &Manifest) -> Result<bool> {
         let has_packs = manifest.new_packs.iter().all(|key| self.has(key));
         if !has_packs || !manifest.has_new_files {
             return Ok(has_packs);
         }
-        let Some(changes) = unless_damaged(manifest.read_changes(self.files).await)? else {
+        let Some(changes) = unless_damaged(manifest.read_changes(self.files).try_concat().await)?
+        else {
             return Ok(false);
         };
         Ok(changes.iter().flat_map(|change| &change.object).all(|place| self.has(&place.key)))
     }
 
     async fn has_objects(&self, manifest: &Manifest) -> Result<bool> {
-        let mut pages = manifest.index.pages(self.files).await?;
+        let mut pages = self.snapshot(manifest).entries();
         while let Some(page) = pages.try_next().await? {
             if !page.iter().flat_map(|entry| &entry.object).all(|place| self.has(&place.key)) {
                 return Ok(false);
@@ -147,18 +178,18 @@ impl<'a> Remains<'a> {
     }
 
     async fn may_delete(&self, manifest: &Manifest) -> Result<bool> {
-        let changes = unless_damaged(manifest.read_changes(self.files).await)?;
+        let changes = unless_damaged(manifest.read_changes(self.files).try_concat().await)?;
         Ok(changes.is_none_or(|changes| changes.iter().any(|change| change.op == Op::Delete)))
     }
 
     async fn has_sound_objects(&mut self, manifest: &Manifest) -> Result<bool> {
         if let Some(damaged) = &self.damaged
-            && let Some(entry) = manifest.index.get(self.files, &damaged.id).await?
+            && let Some(entry) = self.snapshot(manifest).entry(&damaged.id).await?
             && entry.object == damaged.object
         {
             return Ok(false);
         }
-        let mut pages = manifest.index.pages(self.files).await?;
+        let mut pages = self.snapshot(manifest).entries();
         while let Some(page) = pages.try_next().await? {
             let places = page.iter().flat_map(|entry| &entry.object);
             self.check(places.map(|place| Arc::clone(&place.key)).collect()).await?;

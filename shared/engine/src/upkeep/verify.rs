@@ -1,18 +1,27 @@
 //! Checks every kept file against the hash in its name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use feedflip_core::error::{Error, Result};
+use feedflip_core::error::{Error, Result, unless_damaged};
+use feedflip_core::format::to_json;
+use feedflip_core::hash::Hash;
+use feedflip_store::blobs::check;
 use feedflip_store::concurrent;
-use feedflip_store::feed::{Manifest, Pack, READ_AHEAD};
+use feedflip_store::feed::{BlobRange, FeedFiles, Pack, READ_AHEAD, Snapshot, holds_objects};
+use feedflip_store::runtime::Runtime;
 use futures::TryStreamExt;
 use serde::Serialize;
 
-use super::Upkeep;
+use super::reach::Reach;
+use crate::dependencies::Dependencies;
+use crate::feed_store::FeedStore;
 use crate::state::FeedState;
 
-/// Damaged packs that are held in memory for a closer look.
+/// Packs are large, and each check holds a part of its file.
+const LARGE_FILES_AT_ONCE: usize = 8;
+
+/// The most damaged packs that get a closer look.
 const MAX_EXCUSED: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -24,30 +33,34 @@ pub struct Verified {
     pub damage: Vec<String>,
 }
 
-impl Upkeep {
+/// The damaged files, each with what is wrong with it.
+type Damage = BTreeMap<Arc<str>, String>;
+
+#[derive(Clone)]
+pub struct Verifier {
+    feeds: FeedStore,
+    runtime: Runtime,
+}
+
+impl Verifier {
+    pub(crate) fn new(dependencies: &Dependencies) -> Self {
+        Self { feeds: FeedStore::new(dependencies), runtime: dependencies.runtime() }
+    }
+
     pub async fn verify(&self, feed: &str) -> Result<Verified> {
         if let Some(mismatch) = self.feeds.find_mismatch(feed).await? {
             return Ok(Verified { checked: 1, damage: vec![mismatch] });
         }
         let (files, state) = (&self.feeds.files(feed), self.feeds.state(feed).await?);
-        let reached = match self.reach(&state).await {
-            Ok(reached) => reached,
-            Err(error @ Error::Damaged { .. }) => {
-                let damage = vec![format!("{error}, so what it lists could not be checked")];
-                return Ok(Verified { checked: 1, damage });
-            }
-            Err(error) => return Err(error),
-        };
-        let checked = reached.len() as u64;
-        let check = |key: Arc<str>| async move {
-            match files.read(&key).await {
-                Err(error @ Error::Damaged { .. }) => Ok(Some((key, error.to_string()))),
-                other => other.map(|_| None),
-            }
-        };
-        let checks = concurrent::collect(reached.into_iter().map(check), READ_AHEAD).await?;
-        let mut damaged = BTreeMap::from_iter(checks.into_iter().flatten());
-        self.excuse_dead_bytes(&state, &mut damaged).await?;
+        let (checked, mut damaged) =
+            match self.runtime.phase("verify", feed, check_kept(files, &state)).await {
+                Err(error @ Error::Damaged { .. }) => {
+                    let damage = vec![format!("{error}, so what it lists could not be checked")];
+                    return Ok(Verified { checked: 1, damage });
+                }
+                other => other?,
+            };
+        excuse_dead_bytes(files, &state, &mut damaged).await?;
         let mut damage = Vec::from_iter(damaged.into_values());
         let is_mirrored =
             state.head.is_some_and(|head| head.version > 0 && head.sequence == state.mirrored);
@@ -58,36 +71,86 @@ impl Upkeep {
         }
         Ok(Verified { checked, damage })
     }
+}
 
-    /// After a repair a pack stays in use for its other objects, and its damage concerns nobody.
-    async fn excuse_dead_bytes(
-        &self,
-        state: &FeedState,
-        damaged: &mut BTreeMap<Arc<str>, String>,
-    ) -> Result<()> {
-        let files = &self.feeds.files(&state.feed);
-        let mut sound = BTreeMap::new();
-        for key in damaged.keys().filter(|key| Pack::size_in(key).is_some()).take(MAX_EXCUSED) {
-            sound.extend(self.blobs.get(key).await?.map(|pack| (Arc::clone(key), pack)));
+/// Returns the number of files, and their damage. Damage that stops the search is an error.
+async fn check_kept(files: &FeedFiles, state: &FeedState) -> Result<(u64, Damage)> {
+    let (mut reach, mut checked, mut damaged) = (Reach::of_kept(state), 0, Damage::new());
+    while !reach.is_complete() {
+        let keys = reach.advance(files).await?;
+        checked += keys.len() as u64;
+        let is_one_object = |key: &Arc<str>| holds_objects(key) && Pack::size_in(key).is_none();
+        let (small, large): (Vec<_>, Vec<_>) = keys.into_iter().partition(is_one_object);
+        for (keys, at_once) in [(small, READ_AHEAD), (large, LARGE_FILES_AT_ONCE)] {
+            let checks = keys.into_iter().map(|key| find_damage(files, key));
+            damaged.extend(concurrent::collect(checks, at_once).await?.into_iter().flatten());
         }
-        // With a damaged index there is no telling which bytes are dead.
-        if damaged.keys().any(|key| key.ends_with(".bin")) {
-            return Ok(());
-        }
-        let mut next = state.manifest_key().map(str::to_owned);
-        while next.is_some() && !sound.is_empty() {
-            let manifest = Manifest::read(files, next.as_deref()).await?;
-            let mut pages = manifest.index.pages(files).await?;
-            while let Some(page) = pages.try_next().await? {
-                for place in page.iter().flat_map(|entry| &entry.object) {
-                    if sound.get(&place.key).is_some_and(|pack| place.cut_from(pack, 0).is_err()) {
-                        sound.remove(&place.key);
-                    }
-                }
-            }
-            next = manifest.parent.filter(|_| manifest.version > state.oldest_kept);
-        }
-        damaged.retain(|key, _| !sound.contains_key(key));
-        Ok(())
     }
+    Ok((checked, damaged))
+}
+
+async fn find_damage(files: &FeedFiles, key: Arc<str>) -> Result<Option<(Arc<str>, String)>> {
+    match check(&*files.blobs, &key).await {
+        Ok(_) => Ok(None),
+        Err(error @ Error::Damaged { .. }) => Ok(Some((key, error.to_string()))),
+        Err(error) => Err(error),
+    }
+}
+
+/// Takes out of `damaged` the packs in which no kept version reads the damaged bytes. After a repair
+/// a pack stays in use for its other objects, and its damage concerns nobody.
+async fn excuse_dead_bytes(
+    files: &FeedFiles,
+    state: &FeedState,
+    damaged: &mut Damage,
+) -> Result<()> {
+    // With a damaged index there is no telling which bytes are dead.
+    if damaged.keys().any(|key| key.ends_with(".bin")) {
+        return Ok(());
+    }
+    let mut excused = BTreeSet::new();
+    for key in
+        Vec::from_iter(damaged.keys().filter(|key| Pack::size_in(key).is_some()).take(MAX_EXCUSED))
+    {
+        if files.blobs.get_range(key, 0..1).await?.is_some() {
+            excused.insert(Arc::clone(key));
+        }
+    }
+    let mut tested = BTreeSet::new();
+    let mut next = state.manifest_key().map(str::to_owned);
+    while next.is_some() && !excused.is_empty() {
+        let snapshot = Snapshot::open(files, next.as_deref()).await?;
+        for (key, ranges) in ranges_in(&snapshot, &excused, &mut tested).await? {
+            if unless_damaged(files.read_ranges(ranges).await)?.is_none() {
+                excused.remove(&key);
+            }
+        }
+        next =
+            snapshot.manifest().parent.clone().filter(|_| snapshot.version() > state.oldest_kept);
+    }
+    damaged.retain(|key, _| !excused.contains(key));
+    Ok(())
+}
+
+/// The ranges that `snapshot` reads in each of `packs`, but for those whose hash is in `tested`.
+async fn ranges_in(
+    snapshot: &Snapshot,
+    packs: &BTreeSet<Arc<str>>,
+    tested: &mut BTreeSet<Hash>,
+) -> Result<BTreeMap<Arc<str>, Vec<BlobRange>>> {
+    let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut pages = snapshot.entries();
+    while let Some(page) = pages.try_next().await? {
+        for range in page.into_iter().filter_map(|entry| entry.object) {
+            if let Some(key) = packs.get(&range.key)
+                && tested.insert(Hash::of(to_json(&range)))
+            {
+                found
+                    .entry(Arc::clone(key))
+                    .or_default()
+                    .push(BlobRange { key: Arc::clone(key), ..range });
+            }
+        }
+    }
+    Ok(found)
 }

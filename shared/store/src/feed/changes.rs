@@ -5,6 +5,7 @@ use feedflip_core::record::ChildCounts;
 use serde::{Deserialize, Serialize};
 
 use super::{BlobRange, Entry, EntryState};
+use crate::sorted::Keyed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,6 +67,10 @@ impl Edit {
         }
     }
 
+    pub fn changes_entry(&self) -> bool {
+        self.before.as_deref() != Some(&self.after)
+    }
+
     pub fn change(&self) -> Option<Changed> {
         Some(Changed {
             op: self.op()?,
@@ -75,15 +80,6 @@ impl Edit {
             fields: self.fields.clone(),
         })
     }
-}
-
-/// A file of [`Changed`] lines. A version's files follow each other by id.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ChangesFile {
-    pub key: String,
-    /// The id on its first line.
-    pub first: String,
-    pub lines: u64,
 }
 
 /// A line of a version's `changes/`.
@@ -101,4 +97,10 @@ pub struct Changed {
 impl Versioned for Changed {
     /// Websites read this and refuse any higher number, so it stays 1.
     const FORMAT: u32 = 1;
+}
+
+impl Keyed for Changed {
+    fn id(&self) -> &[u8] {
+        self.id.as_bytes()
+    }
 }

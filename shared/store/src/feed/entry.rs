@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::BlobRange;
+use crate::sorted::Keyed;
 
 /// What is known of one id.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,5 +62,11 @@ impl Entry {
             added: None,
             since,
         }
+    }
+}
+
+impl Keyed for Entry {
+    fn id(&self) -> &[u8] {
+        self.id.as_bytes()
     }
 }

@@ -1,15 +1,19 @@
-//! The index of a version: a base, and smaller patches on top of it, each cut into shards.
-
-use std::collections::BTreeMap;
+//! The index of a version, which maps each id to its [`Entry`].
+//!
+//! It is a stack of *layers*: a base, and smaller patches on top of it. A run adds a patch with only the
+//! entries that it has changed, and shares the rest with the version before. Each layer is sorted by id
+//! and cut into *shards*, so one id costs one shard of each layer.
 
 use feedflip_core::error::Result;
 use feedflip_core::format::{Versioned, encode_lines};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, future, stream};
+use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
-use super::{BlobRange, Entry, EntryState, FeedFiles, Row, Table, Upload};
+use super::{BlobRange, Entry, EntryState, FeedFiles, Table};
 use crate::concurrent;
+use crate::sorted::{Pages, filter_map, keep_newer, merge, pages_of};
+use crate::upload::Upload;
 
 /// Past this many patches some are merged, which bounds the reads for one id.
 const MAX_PATCHES: usize = 16;
@@ -58,17 +62,18 @@ impl Shard {
     }
 
     pub async fn read(&self, files: &FeedFiles) -> Result<Table> {
-        Table::decode(&self.table, files.read(&self.table).await?)
+        Table::decode(&self.table, files.read_cached(&self.table).await?)
     }
 
     /// The tables of `shards`, in order.
     pub fn read_each(files: &FeedFiles, shards: Vec<Self>) -> BoxStream<'static, Result<Table>> {
         let files = files.clone();
-        let read = move |shard: Self| {
-            let files = files.clone();
-            async move { shard.read(&files).await }
-        };
+        let read = move |shard: Self| shard.read_owned(files.clone());
         concurrent::in_groups(shards.into_iter().map(read), SHARDS_AT_ONCE)
+    }
+
+    async fn read_owned(self, files: FeedFiles) -> Result<Table> {
+        self.read(&files).await
     }
 }
 
@@ -82,78 +87,50 @@ impl Index {
         self.layers.iter().rev().map(Vec::as_slice)
     }
 
-    pub async fn get(&self, files: &FeedFiles, id: &str) -> Result<Option<Entry>> {
-        Ok(self.get_many(files, vec![id]).await?.pop())
+    /// The entries whose ids sort after `after`.
+    pub(super) fn entries(&self, files: &FeedFiles, after: &str) -> Pages<'static, Entry> {
+        let merged = merge(read_layers(files, &self.layers, after), keep_newer);
+        filter_map(merged, |entry: Entry| (entry.state != EntryState::Gone).then_some(entry))
     }
 
-    /// The entries that there are for `ids`. Both are in order of id.
-    pub async fn get_many(&self, files: &FeedFiles, mut ids: Vec<&str>) -> Result<Vec<Entry>> {
-        let mut found = BTreeMap::new();
-        for layer in self.layers() {
-            let mut wanted: BTreeMap<_, Vec<_>> = BTreeMap::new();
-            for &id in &ids {
-                let Some(shard) = Shard::holding(layer, id.as_bytes()) else { continue };
-                wanted.entry(shard).or_default().push(id);
-            }
-            let shards = wanted.keys().map(|&shard| layer[shard].clone()).collect();
-            let mut tables = Shard::read_each(files, shards);
-            for ids in wanted.into_values() {
-                let table = tables.try_next().await?.unwrap_or_default();
-                found.extend(ids.into_iter().filter_map(|id| Some((id, table.find(id)?.entry()))));
-            }
-            ids.retain(|id| !found.contains_key(id));
-        }
-        Ok(found.into_values().filter(|entry| entry.state != EntryState::Gone).collect())
-    }
-
-    /// Every entry, in order of id.
-    pub async fn load(&self, files: &FeedFiles) -> Result<Vec<Entry>> {
-        self.pages(files).await?.try_concat().await
-    }
-
-    /// Every entry, in order of id, a shard at a time.
-    pub async fn pages(&self, files: &FeedFiles) -> Result<BoxStream<'static, Result<Vec<Entry>>>> {
-        let without_gone = |mut page: Vec<Entry>| {
-            page.retain(|entry| entry.state != EntryState::Gone);
-            page
-        };
-        Ok(merged(files, &self.layers).await?.map_ok(without_gone).boxed())
-    }
-
-    /// The index with `changed` entries, which are in order of id, laid over it.
+    /// Writes the index that has the `changed` entries laid over this one. `count` is about how many
+    /// they are, which decides how many layers are rewritten with them.
     pub async fn with(
         &self,
-        upload: &mut Upload<'_>,
-        changed: &[&Entry],
+        files: &FeedFiles,
+        upload: &mut Upload,
+        changed: Pages<'_, Entry>,
+        count: u64,
         shard_entries: usize,
     ) -> Result<Self> {
-        if changed.is_empty() {
+        if count == 0 {
             return Ok(self.clone());
         }
-        let sizes = self.layers.iter().map(|layer| layer.iter().map(|shard| shard.lines).sum());
-        let kept = layers_to_keep(&Vec::from_iter(sizes), changed.len() as u64);
-        let mut pages = merged(upload.files, &self.layers[kept..]).await?;
-        let (mut layer, mut changed, mut waiting) = (Vec::new(), changed, Vec::new());
-        loop {
-            let page = pages.try_next().await?;
-            let is_last = page.is_none();
-            waiting.extend(page.unwrap_or_default());
-            let is_due =
-                |new: &&Entry| is_last || waiting.last().is_some_and(|old| new.id <= old.id);
-            let due = changed.split_off(..changed.partition_point(is_due)).unwrap_or_default();
-            let mut entries = overlaid(waiting.iter(), due.iter().copied());
-            // In the base there is nothing left for them to cancel.
-            entries.retain(|entry| kept > 0 || entry.state != EntryState::Gone);
-            let spare = if is_last { 0 } else { entries.len() % shard_entries };
-            let (ready, rest) = entries.split_at(entries.len() - spare);
-            for entries in ready.chunks(shard_entries) {
-                layer.push(write_shard(upload, entries).await?);
+        let kept = layers_to_keep(
+            &Vec::from_iter(self.layers.iter().map(|layer| size_of_layer(layer))),
+            count,
+        );
+        let mut layers: Vec<Pages<'_, Entry>> = read_layers(files, &self.layers[kept..], "");
+        layers.push(changed);
+        let mut pages = merge(layers, keep_newer);
+        let (mut layer, mut waiting) = (Vec::new(), Vec::new());
+        while let Some(page) = pages.try_next().await? {
+            for entry in page {
+                // In the base there is nothing left for it to cancel.
+                if kept == 0 && entry.state == EntryState::Gone {
+                    continue;
+                }
+                waiting.push(entry);
+                if waiting.len() == shard_entries {
+                    layer.push(write_shard(upload, &waiting).await?);
+                    waiting.clear();
+                }
             }
-            if is_last {
-                return Ok(Self { layers: [&self.layers[..kept], &[layer]].concat() });
-            }
-            waiting = rest.iter().map(|&entry| entry.clone()).collect();
         }
+        if !waiting.is_empty() {
+            layer.push(write_shard(upload, &waiting).await?);
+        }
+        Ok(Self { layers: [&self.layers[..kept], &[layer]].concat() })
     }
 }
 
@@ -170,41 +147,32 @@ fn layers_to_keep(sizes: &[u64], changed: u64) -> usize {
     1 + (1..sizes.len() - 1).rfind(|&layer| sizes[layer] > above(layer)).unwrap_or(0)
 }
 
-/// The entries of `layers`, a shard of the lowest at a time. Only the others are held whole.
-async fn merged(
+fn size_of_layer(layer: &[Shard]) -> u64 {
+    layer.iter().map(|shard| shard.lines).sum()
+}
+
+/// A stream for each layer. Each fetches ahead in proportion to its size, so that together they
+/// hold about [`SHARDS_AT_ONCE`] shards, and one more for each layer.
+fn read_layers(
     files: &FeedFiles,
     layers: &[Vec<Shard>],
-) -> Result<BoxStream<'static, Result<Vec<Entry>>>> {
-    let Some((lowest, higher)) = layers.split_first() else {
-        return Ok(stream::empty().boxed());
-    };
-    let entries_in = |table: Table| Vec::from_iter(table.rows().map(Row::entry));
-    let tables = Shard::read_each(files, higher.iter().rev().flatten().cloned().collect());
-    let mut patch = tables.map_ok(entries_in).try_concat().await?;
-    // The sort is stable, and the newest came first.
-    patch.sort_by(|a, b| a.id.cmp(&b.id));
-    patch.dedup_by(|a, b| a.id == b.id);
-    let mut patch = patch.into_iter().peekable();
-    let pages = Shard::read_each(files, lowest.clone()).map_ok(entries_in);
-    // An empty page at the end takes what sorts after the whole layer.
-    let pages = pages.chain(stream::once(future::ok(Vec::new()))).map_ok(move |page| {
-        let is_due = |new: &Entry| page.last().is_none_or(|old| new.id <= old.id);
-        let due = Vec::from_iter(std::iter::from_fn(|| patch.next_if(is_due)));
-        overlaid(page, due)
-    });
-    Ok(pages.boxed())
+    after: &str,
+) -> Vec<Pages<'static, Entry>> {
+    let all_shards: usize = layers.iter().map(Vec::len).sum();
+    let mut streams = Vec::new();
+    for layer in layers {
+        let at_once = (SHARDS_AT_ONCE * layer.len() / all_shards.max(1)).max(1);
+        let shards = layer[Shard::holding(layer, after.as_bytes()).unwrap_or_default()..].to_vec();
+        let (files, after) = (files.clone(), after.to_owned());
+        let read = move |shard: Shard| shard.read_owned(files.clone());
+        let tables = concurrent::in_growing_groups(shards.into_iter().map(read), at_once);
+        let entries = tables.map_ok(move |table| pages_of(table.into_entries_after(&after)));
+        streams.push(entries.try_flatten().boxed());
+    }
+    streams
 }
 
-/// Both are in order of id.
-fn overlaid<T: std::borrow::Borrow<Entry>>(
-    old: impl IntoIterator<Item = T>,
-    new: impl IntoIterator<Item = T>,
-) -> Vec<T> {
-    let by_id = |old: &T, new: &T| old.borrow().id.cmp(&new.borrow().id);
-    itertools::merge_join_by(old, new, by_id).map(|both| both.reduce(|_, new| new)).collect()
-}
-
-async fn write_shard(upload: &mut Upload<'_>, entries: &[&Entry]) -> Result<Shard> {
+async fn write_shard(upload: &mut Upload, entries: &[Entry]) -> Result<Shard> {
     let lines = encode_lines(entries.iter().map(|entry| Line {
         id: &entry.id,
         state: entry.state,

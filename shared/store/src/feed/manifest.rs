@@ -1,6 +1,7 @@
 //! The manifest: one file from which a whole version can be read.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use feedflip_core::error::{Error, Result};
 use feedflip_core::format;
@@ -8,16 +9,14 @@ use feedflip_core::format::Versioned;
 use feedflip_core::hash::Hash;
 use feedflip_core::record::Rules;
 use feedflip_core::time::{DAY, HOUR, age};
-use futures::TryStreamExt;
-use futures::stream::BoxStream;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::changes::ChangesFile;
 use super::{
-    Changed, Edit, Entry, FeedFiles, Index, Reject, RejectsFile, RunId, SourceState, Upload,
+    Changed, Edit, Entry, FeedFiles, Index, Reject, RejectsFile, RunId, SourceState, Span,
 };
-use crate::concurrent;
+use crate::sorted::{Pages, Piece, READ_BUDGET, find_line, read_pieces};
+use crate::upload::Upload;
 
 /// A feed that has published nothing yet has the default manifest, of version 0.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -48,7 +47,10 @@ pub struct Manifest {
     pub source: SourceState,
     pub index: Index,
     /// What changed since the version before.
-    pub changes: Vec<ChangesFile>,
+    pub changes: Vec<Piece>,
+    /// Shortcuts to the versions before this one, oldest first. Absent in the oldest manifests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Span>,
     /// Whether any object in `changes` has a file of its own. The others are in `new_packs`.
     pub has_new_files: bool,
     /// The packs that `changes` refer to, and those that compaction has made since.
@@ -93,24 +95,28 @@ impl Census {
         group.map_or(self.total, |group| self.groups.get(group).copied().unwrap_or_default())
     }
 
+    /// The counts after `edits`.
     pub fn after(&self, edits: &[&Edit]) -> Self {
         let mut census = self.clone();
-        for edit in edits {
-            if let Some(before) = edit.published_before() {
-                census.remove(before);
-            }
-            if edit.after.object.is_some() {
-                census.add(&edit.after);
-            }
-        }
-        census.groups.retain(|_, count| *count > 0);
+        edits.iter().for_each(|edit| census.apply(edit));
         census
+    }
+
+    pub(super) fn apply(&mut self, edit: &Edit) {
+        if let Some(before) = edit.published_before() {
+            self.remove(before);
+        }
+        if edit.after.object.is_some() {
+            self.add(&edit.after);
+        }
     }
 
     fn remove(&mut self, entry: &Entry) {
         self.total = self.total.saturating_sub(1);
-        if let Some(count) = entry.group.as_ref().and_then(|group| self.groups.get_mut(group)) {
-            *count = count.saturating_sub(1);
+        let Some(group) = &entry.group else { return };
+        match self.groups.get_mut(group) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(self.groups.remove(group)),
         }
     }
 }
@@ -149,6 +155,15 @@ impl Manifest {
         Ok(Self { key: Some(key.to_owned()), ..files.read_document(key).await? })
     }
 
+    /// The same, through the cache if `files` has one.
+    pub(super) async fn read_shared(files: &FeedFiles, key: Option<&str>) -> Result<Arc<Self>> {
+        let read = async { Self::read(files, key).await.map(Arc::new) };
+        match (&files.cache, key) {
+            (Some(cache), Some(key)) => cache.manifests.get_or_insert_async(key, read).await,
+            _ => read.await,
+        }
+    }
+
     pub fn is_stored_at(key: &str) -> bool {
         key.split('/').nth(4).is_some_and(|name| name.starts_with("manifest."))
     }
@@ -166,7 +181,7 @@ impl Manifest {
     }
 
     /// Ends `upload`, which has what it refers to.
-    pub async fn write(self, mut upload: Upload<'_>) -> Result<Self> {
+    pub async fn write(self, mut upload: Upload) -> Result<Self> {
         let key = upload.add("manifest.json", format::encode(&self)).await?;
         upload.flush().await?;
         Ok(Self { key: Some(key), ..self })
@@ -214,27 +229,15 @@ impl Manifest {
         RejectsFile::read(self.rejects.as_ref(), files).await
     }
 
-    /// All that this version did, in order of id.
-    pub async fn read_changes(&self, files: &FeedFiles) -> Result<Vec<Changed>> {
-        self.pages_of_changes(files).try_concat().await
-    }
-
-    /// The same, a file at a time.
-    pub fn pages_of_changes<'a>(
-        &self,
-        files: &'a FeedFiles,
-    ) -> BoxStream<'a, Result<Vec<Changed>>> {
-        let read = move |file: ChangesFile| async move { files.read_lines(&file.key).await };
-        concurrent::in_groups(self.changes.clone().into_iter().map(read), 16)
+    /// What this version did, in order of id.
+    pub fn read_changes(&self, files: &FeedFiles) -> Pages<'static, Changed> {
+        read_pieces(&files.blobs, &self.changes, "", READ_BUDGET)
     }
 
     /// What this version did to `id`.
     pub async fn change_of(&self, files: &FeedFiles, id: &str) -> Result<Option<Changed>> {
-        let Some(file) = self.changes.iter().rfind(|file| file.first.as_str() <= id) else {
-            return Ok(None);
-        };
-        let changes: Vec<Changed> = files.read_lines(&file.key).await?;
-        Ok(changes.into_iter().find(|change| change.id == id))
+        let Some(piece) = Piece::holding(&self.changes, id) else { return Ok(None) };
+        Ok(find_line(&*files.blobs, &self.changes[piece].key, id).await?.map(|(_, change)| change))
     }
 
     /// The marks of the version that follows this one. The first is the guard's baseline: the

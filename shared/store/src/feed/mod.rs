@@ -1,30 +1,41 @@
-//! The stored form of a feed, as `docs/format.md` describes it.
+//! The versions of a feed, as files. `docs/format.md` describes them.
+//!
+//! A [`Manifest`] names everything that a version consists of: its [`Index`], which leads to the
+//! objects, its changes and its rejects. A [`Draft`] writes a version, and a [`Snapshot`] reads one.
+//! Which manifest is active is not decided here: that is a field of the feed's state record.
 
+mod cache;
 mod changes;
 mod entry;
 mod files;
+mod history;
 mod index;
+mod lookup;
 mod manifest;
 mod objects;
 mod portions;
 mod publish;
 mod rejects;
 mod run_id;
+mod snapshot;
 mod source_state;
+mod span;
 mod table;
 
-pub use self::changes::Op;
-pub use self::changes::{Changed, Edit};
+pub use self::cache::IndexCache;
+pub use self::changes::{Changed, Edit, Op};
 pub use self::entry::{Entry, EntryState};
-pub use self::files::holds_objects;
-pub use self::files::{FeedFiles, Upload, hash_in, read_checked};
+pub use self::files::{FeedFiles, holds_objects};
+pub use self::history::{ChangeEvent, History, Touched};
 pub use self::index::{Index, Shard};
+pub use self::lookup::Lookup;
 pub use self::manifest::{Census, Head, Manifest};
 pub use self::objects::{BlobRange, Pack, READ_AHEAD};
-pub use self::portions::in_portions;
+pub use self::portions::{in_portions, with_objects};
 pub use self::publish::Draft;
 pub use self::rejects::{MAX_LISTED_REJECTS, Reject, RejectsFile};
-pub use self::source_state::{Applied, AppliedFile, SourceState, SourceVersion};
-pub use self::table::{Row, Table};
-
 pub use self::run_id::RunId;
+pub use self::snapshot::{Difference, Snapshot};
+pub use self::source_state::{Applied, AppliedFile, SourceState, SourceVersion};
+pub use self::span::{Span, SpanFile};
+pub use self::table::{Row, Table};

@@ -10,6 +10,7 @@ use feedflip_core::hash::Hash;
 use serde::{Deserialize, Serialize};
 
 use super::{FeedFiles, RunId};
+use crate::blobs::read_range;
 use crate::concurrent;
 
 /// Reads of objects under way at once.
@@ -20,6 +21,9 @@ const MAX_NAME_BYTES: usize = 120;
 
 /// Objects this close together in a pack are fetched with one request.
 const MAX_GAP: u64 = 32 << 10;
+
+/// The most that one request fetches beyond the objects that it is for.
+const MAX_WASTE: u64 = 1 << 20;
 
 const PACK_NAME: &str = "objects/pack-";
 
@@ -65,6 +69,10 @@ impl<'a> Pack<'a> {
         key.rsplit_once(PACK_NAME)?.1.split_once('.')?.0.parse().ok()
     }
 
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     /// `place` gets its offset now, and its key when the pack is finished.
     pub fn push(&mut self, place: &'a mut BlobRange, line: Bytes) {
         place.offset = self.size as u64;
@@ -103,14 +111,10 @@ impl FeedFiles {
     }
 
     /// The bytes at each of `places`, in order.
-    pub async fn read_ranges(&self, places: Vec<BlobRange>) -> Result<Vec<Bytes>> {
-        let mut places = Vec::from_iter(places.into_iter().enumerate());
-        places.sort_unstable_by(|(_, a), (_, b)| (&a.key, a.offset).cmp(&(&b.key, b.offset)));
-        let are_close = |(_, a): &(usize, BlobRange), (_, b): &(usize, BlobRange)| {
-            let is_read_whole = Pack::size_in(&a.key).is_none();
-            a.key == b.key && (is_read_whole || b.offset <= a.end().saturating_add(MAX_GAP))
-        };
-        let groups = Vec::from_iter(places.chunk_by(are_close).map(<[_]>::to_vec));
+    pub async fn read_ranges(&self, ranges: Vec<BlobRange>) -> Result<Vec<Bytes>> {
+        let mut ranges = Vec::from_iter(ranges.into_iter().enumerate());
+        ranges.sort_unstable_by(|(_, a), (_, b)| (&a.key, a.offset).cmp(&(&b.key, b.offset)));
+        let groups = group_into_requests(ranges);
         let read = |group: Vec<(usize, BlobRange)>| async move {
             let (first, last) = (&group[0].1, &group[group.len() - 1].1);
             let (start, part) = self.read_part(&first.key, first.offset..last.end()).await?;
@@ -131,9 +135,30 @@ impl FeedFiles {
         if Pack::size_in(key).is_none() {
             return Ok((0, self.read(key).await?));
         }
-        let part = self.blobs.get_range(key, range.clone()).await?;
-        Ok((range.start, part.ok_or_else(|| Error::damaged(key, "it is missing"))?))
+        Ok((range.start, read_range(&*self.blobs, key, range).await?))
     }
+}
+
+/// Groups numbered ranges, which are sorted by file and offset, into those that one request fetches.
+fn group_into_requests(ranges: Vec<(usize, BlobRange)>) -> Vec<Vec<(usize, BlobRange)>> {
+    let mut groups: Vec<Vec<(usize, BlobRange)>> = Vec::new();
+    let mut waste = 0;
+    for (number, range) in ranges {
+        if let Some(group) = groups.last_mut()
+            && let Some((_, last)) = group.last().filter(|(_, last)| last.key == range.key)
+        {
+            let gap = range.offset.saturating_sub(last.end());
+            let is_read_whole = || Pack::size_in(&range.key).is_none();
+            if (gap <= MAX_GAP && waste + gap <= MAX_WASTE) || is_read_whole() {
+                waste += gap;
+                group.push((number, range));
+                continue;
+            }
+        }
+        waste = 0;
+        groups.push(vec![(number, range)]);
+    }
+    groups
 }
 
 /// An id as part of a file name. It need not be unique: the hash beside it is.

@@ -4,11 +4,13 @@
 //! order of id may need a part of every pack. Within a pack the objects are in order of id, which
 //! makes that part one range. The larger the portions, the fewer requests a whole version takes.
 
+use bytes::Bytes;
 use feedflip_core::error::Result;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{BlobRange, Pack};
+use super::{BlobRange, FeedFiles, Pack};
+use crate::sorted::{Pages, flatten};
 
 /// The first portion is small, for a reader that wants only the start. Each next one is twice as
 /// large, up to the last size.
@@ -21,19 +23,41 @@ const ITEM_BYTES: u64 = 500;
 /// Objects with a file of their own take a request each, however large the portion.
 const MAX_FILES: usize = 1024;
 
-/// `place` tells where an item's object lies, if it has one.
+/// Pairs each item with the bytes of its object, if `range` says that it has one.
+pub fn with_objects<T: Send + 'static>(
+    files: &FeedFiles,
+    items: Pages<'static, T>,
+    range: fn(&T) -> Option<&BlobRange>,
+) -> BoxStream<'static, Result<(T, Option<Bytes>)>> {
+    let files = files.clone();
+    let load = move |portion: Vec<T>| {
+        let files = files.clone();
+        async move {
+            let ranges = portion.iter().filter_map(range).cloned().collect();
+            let mut objects = files.read_ranges(ranges).await?.into_iter();
+            let pair = move |item| {
+                let object = range(&item).and_then(|_| objects.next());
+                Ok((item, object))
+            };
+            Ok(stream::iter(portion).map(pair))
+        }
+    };
+    in_portions(flatten(items), range).and_then(load).try_flatten().boxed()
+}
+
+/// `range` tells where an item's object lies, if it has one.
 pub fn in_portions<'a, T: Send + 'a>(
     items: BoxStream<'a, Result<T>>,
-    place: fn(&T) -> Option<&BlobRange>,
+    range: fn(&T) -> Option<&BlobRange>,
 ) -> BoxStream<'a, Result<Vec<T>>> {
     let next = move |(mut items, limit): (BoxStream<'a, Result<T>>, u64)| async move {
         let (mut portion, mut bytes, mut files) = (Vec::new(), 0, 0);
         while bytes < limit && files < MAX_FILES {
             let Some(item) = items.try_next().await? else { break };
             bytes += ITEM_BYTES;
-            if let Some(place) = place(&item) {
-                bytes += place.length;
-                files += usize::from(Pack::size_in(&place.key).is_none());
+            if let Some(range) = range(&item) {
+                bytes += range.length;
+                files += usize::from(Pack::size_in(&range.key).is_none());
             }
             portion.push(item);
         }
@@ -52,9 +76,9 @@ mod tests {
     use super::*;
 
     fn sizes(key: &str, length: u64, count: usize) -> Vec<usize> {
-        let place = BlobRange { length, ..BlobRange::of(key.into(), 0, b"") };
-        let items = stream::repeat(place).take(count).map(Ok).boxed();
-        let portions = in_portions(items, |place| Some(place)).map_ok(|portion| portion.len());
+        let range = BlobRange { length, ..BlobRange::of(key.into(), 0, b"") };
+        let items = stream::repeat(range).take(count).map(Ok).boxed();
+        let portions = in_portions(items, |range| Some(range)).map_ok(|portion| portion.len());
         portions.try_collect().now_or_never().unwrap().unwrap()
     }
 

@@ -1,20 +1,26 @@
-//! Writes the manifest that follows another. Nothing is visible until the pointer flips to it.
+//! Writes the manifest that follows another, with its index and its list of changes. Nothing of it
+//! is visible until the feed's pointer flips to it.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
 
 use feedflip_core::error::Result;
-use feedflip_core::format::encode_lines;
 use feedflip_core::hash::Hash;
-use itertools::Itertools;
+use futures::TryStreamExt;
+use indexmap::IndexSet;
 use jiff::Timestamp;
 
-use super::changes::ChangesFile;
-use super::{Edit, FeedFiles, Manifest, Pack, RejectsFile, RunId, SourceState, Upload};
+use super::span::SpanWriter;
+use super::{
+    BlobRange, Census, Edit, Entry, FeedFiles, Manifest, Pack, RejectsFile, RunId, SourceState,
+};
+use crate::sorted::{Pages, Piece, PieceWriter, filter_map};
+use crate::upload::Upload;
 
 /// What a new manifest has in place of its base's.
 pub struct Draft<'a> {
     pub run: &'a RunId,
     pub now: Timestamp,
-    /// In order of id.
-    pub edits: &'a [&'a Edit],
     pub rejects: Option<RejectsFile>,
     pub rules: Hash,
     pub shaping: Option<Hash>,
@@ -23,44 +29,70 @@ pub struct Draft<'a> {
     /// Whether the guard is to forget the versions before this one.
     pub resets_baseline: bool,
     pub shard_entries: usize,
-    pub lowest_version: u64,
+    pub span_parts: usize,
+    /// Earlier versions may have been collected, and the new one may not have a lower number.
+    pub oldest_kept: u64,
+}
+
+/// What the first pass over the edits has found and written.
+struct Summary {
+    counts: Census,
+    changed_entries: u64,
+    changes: Vec<Piece>,
+    has_new_files: bool,
+    new_packs: IndexSet<Arc<str>>,
 }
 
 impl Draft<'_> {
     /// Returns `base` itself if nothing differs from it.
-    pub async fn write(self, files: &FeedFiles, base: &Manifest) -> Result<Manifest> {
-        let edited = self.edits.iter().filter(|edit| edit.before.as_deref() != Some(&edit.after));
-        let entries: Vec<_> = edited.map(|edit| &edit.after).collect();
-        let is_same = self.rejects == base.rejects
-            && self.rules == base.rules
-            && self.source == base.source
-            && (self.shaping == base.shaping || base.shaping.is_none());
-        if entries.is_empty() && is_same {
+    ///
+    /// `edits` gives the edits in order of id. They are read twice, because their number decides how
+    /// the index is written.
+    pub async fn write<'e, E: Borrow<Edit> + Send + Sync + 'e>(
+        self,
+        files: &FeedFiles,
+        base: &Manifest,
+        edits: impl Fn() -> Pages<'e, E>,
+    ) -> Result<Manifest> {
+        let mut upload = files.upload(self.run);
+        let summary = self.write_changes(&mut upload, base, edits()).await?;
+        if summary.changed_entries == 0 && self.has_metadata_of(base) {
             return Ok(base.clone());
         }
-        let mut upload = files.upload(self.run);
+        let entries = filter_map(edits(), changed_entry);
+        let index = base.index.with(
+            files,
+            &mut upload,
+            entries,
+            summary.changed_entries,
+            self.shard_entries,
+        );
         let mut manifest = Manifest {
-            counts: base.counts.after(self.edits),
-            grouped_by: self.grouped_by.clone(),
+            index: index.await?,
+            counts: summary.counts,
+            grouped_by: self.grouped_by,
             rules: self.rules,
             shaping: self.shaping,
-            source: self.source.clone(),
-            index: base.index.with(&mut upload, &entries, self.shard_entries).await?,
-            rejects: self.rejects.clone(),
+            source: self.source,
+            rejects: self.rejects,
             ..base.successor(self.now)
         };
-        let changes = self.write_changes(&mut upload).await?;
-        if !changes.is_empty() {
-            manifest.version = self.lowest_version.max(base.version + 1);
+        if !summary.changes.is_empty() {
+            let mut spans = SpanWriter {
+                files,
+                upload: &mut upload,
+                oldest_kept: self.oldest_kept,
+                lines_per_piece: self.shard_entries,
+                parts: self.span_parts,
+            };
+            manifest.history = spans.history_after(base).await?;
+            manifest.version = self.oldest_kept.max(base.version + 1);
             manifest.published = self.now;
             manifest.run = Some(self.run.clone());
             manifest.parent = base.key.clone().filter(|_| base.version > 0);
-            manifest.changes = changes;
-            let noticed = self.edits.iter().filter(|edit| edit.op().is_some());
-            let keys = noticed.flat_map(|edit| &edit.after.object).map(|place| &*place.key).dedup();
-            let is_pack = |key: &&str| Pack::size_in(key).is_some();
-            manifest.has_new_files = !keys.clone().all(|key| is_pack(&key));
-            manifest.new_packs = keys.filter(is_pack).unique().map(str::to_owned).collect();
+            manifest.changes = summary.changes;
+            manifest.has_new_files = summary.has_new_files;
+            manifest.new_packs = summary.new_packs.iter().map(ToString::to_string).collect();
             manifest.marks = base.next_marks(self.now);
         }
         if self.resets_baseline {
@@ -69,17 +101,48 @@ impl Draft<'_> {
         manifest.write(upload).await
     }
 
-    async fn write_changes(&self, upload: &mut Upload<'_>) -> Result<Vec<ChangesFile>> {
-        let noticed: Vec<_> = self.edits.iter().filter(|edit| edit.op().is_some()).collect();
-        let mut files = Vec::new();
-        for edits in noticed.chunks(self.shard_entries) {
-            let lines = encode_lines(edits.iter().filter_map(|edit| edit.change()));
-            files.push(ChangesFile {
-                key: upload.add("changes/list.jsonl", lines).await?,
-                first: edits[0].after.id.clone(),
-                lines: edits.len() as u64,
-            });
-        }
-        Ok(files)
+    fn has_metadata_of(&self, base: &Manifest) -> bool {
+        self.rejects == base.rejects
+            && self.rules == base.rules
+            && self.source == base.source
+            && (self.shaping == base.shaping || base.shaping.is_none())
     }
+
+    async fn write_changes<E: Borrow<Edit> + Send + Sync>(
+        &self,
+        upload: &mut Upload,
+        base: &Manifest,
+        mut edits: Pages<'_, E>,
+    ) -> Result<Summary> {
+        let mut summary = Summary {
+            counts: base.counts.clone(),
+            changed_entries: 0,
+            changes: Vec::new(),
+            has_new_files: false,
+            new_packs: IndexSet::new(),
+        };
+        let mut writer = PieceWriter::new("changes/list.jsonl", self.shard_entries);
+        while let Some(page) = edits.try_next().await? {
+            for edit in &page {
+                let edit: &Edit = edit.borrow();
+                summary.counts.apply(edit);
+                summary.changed_entries += u64::from(edit.changes_entry());
+                let Some(change) = edit.change() else { continue };
+                writer.push(upload, &change, None).await?;
+                let Some(BlobRange { key, .. }) = change.object else { continue };
+                if Pack::size_in(&key).is_some() {
+                    summary.new_packs.insert(key);
+                } else {
+                    summary.has_new_files = true;
+                }
+            }
+        }
+        summary.changes = writer.finish(upload).await?;
+        Ok(summary)
+    }
+}
+
+fn changed_entry(edit: impl Borrow<Edit>) -> Option<Entry> {
+    let edit = edit.borrow();
+    edit.changes_entry().then(|| edit.after.clone())
 }

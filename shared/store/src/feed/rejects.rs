@@ -1,5 +1,7 @@
 //! The records that stand refused, each with its input.
 
+use std::sync::Arc;
+
 use feedflip_core::error::Result;
 use feedflip_core::format::{Versioned, encode_lines};
 use feedflip_core::hash::Hash;
@@ -8,7 +10,9 @@ use feedflip_core::text::quote;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{BlobRange, FeedFiles, RunId, hash_in};
+use super::{BlobRange, FeedFiles, RunId};
+use crate::blobs::hash_in;
+use crate::sorted::{Pages, read_lines};
 
 /// The most rejects that are stored where no object depends on them: those without an id, and
 /// those of a run that has failed.
@@ -50,6 +54,11 @@ impl RejectsFile {
             Some(file) => files.read_lines(&file.key).await,
             None => Ok(Vec::new()),
         }
+    }
+
+    /// The same, in bounded memory.
+    pub fn pages(&self, files: &FeedFiles) -> Pages<'static, Reject> {
+        read_lines(Arc::clone(&files.blobs), self.key.clone())
     }
 
     /// Writes `rejects`, unless there are none or the `standing` file says the same.

@@ -1,17 +1,18 @@
 //! The name of a run, which is also the name of the folder that its files are in.
 
 use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// A run's number within its feed and the time it began, such as `000012-20260102T030405Z`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RunId(String);
+pub struct RunId(Arc<str>);
 
 impl RunId {
     pub fn new(number: u64, started: Timestamp) -> Self {
-        Self(format!("{number:06}-{}", started.strftime("%Y%m%dT%H%M%SZ")))
+        Self(format!("{number:06}-{}", started.strftime("%Y%m%dT%H%M%SZ")).into())
     }
 
     pub fn number(&self) -> u64 {

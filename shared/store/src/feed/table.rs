@@ -94,7 +94,7 @@ pub struct Row<'a> {
 
 impl Table {
     /// `entries` are in order of id.
-    pub fn encode(entries: &[&Entry]) -> Result<Vec<u8>> {
+    pub fn encode(entries: &[Entry]) -> Result<Vec<u8>> {
         let mut shared = IndexSet::new();
         let mut share = |value: Option<&[u8]>| {
             let Some(value) = value else { return Ok(ABSENT) };
@@ -143,10 +143,6 @@ impl Table {
         Ok(Self { rows, ends, values: file })
     }
 
-    pub fn bytes(&self) -> usize {
-        self.rows.len() + self.ends.len() + self.values.len()
-    }
-
     pub fn row(&self, number: usize) -> Option<Row<'_>> {
         let rest = self.rows.get(number * size_of::<Cells>()..)?;
         Some(Row { table: self, number, cells: Cells::ref_from_prefix(rest).ok()?.0 })
@@ -154,6 +150,13 @@ impl Table {
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         (0..).map_while(|number| self.row(number))
+    }
+
+    /// The entries whose ids sort after `id`, decoded as they are read.
+    pub fn into_entries_after(self, id: &str) -> impl Iterator<Item = Entry> + use<> {
+        let first = self.first_after(id.as_bytes()).map(Row::number);
+        let numbers = first.into_iter().flat_map(|first| first..);
+        numbers.map_while(move |number| self.row(number).map(Row::entry))
     }
 
     pub fn find(&self, id: &str) -> Option<Row<'_>> {
@@ -274,7 +277,7 @@ mod tests {
     fn sorted() -> (Vec<Entry>, Bytes) {
         let mut entries = entries();
         entries.sort_by(|a, b| a.id.cmp(&b.id));
-        let file = Table::encode(&Vec::from_iter(&entries)).unwrap();
+        let file = Table::encode(&entries).unwrap();
         (entries, file.into())
     }
 

@@ -141,6 +141,24 @@ pub struct Tagged {
     pub tag: String,
 }
 
+/// The most keys that S3 lists, or deletes, with one request.
+pub const KEYS_PER_PAGE: usize = 1000;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct KeyPage {
+    pub keys: Vec<String>,
+    /// Never true of an empty page.
+    pub has_more: bool,
+}
+
+impl KeyPage {
+    /// The page that the first of `keys` make.
+    pub fn first_of(keys: impl IntoIterator<Item = String>) -> Self {
+        let mut keys = keys.into_iter();
+        Self { keys: keys.by_ref().take(KEYS_PER_PAGE).collect(), has_more: keys.next().is_some() }
+    }
+}
+
 /// Files, under keys such as `feeds/homes/current.json`.
 #[async_trait]
 pub trait Blobs: Send + Sync {
@@ -158,8 +176,21 @@ pub trait Blobs: Send + Sync {
     /// Atomically replaces a file if it still has `tag`, or creates it if `tag` is `None`.
     async fn replace(&self, key: &str, tag: Option<&str>, bytes: Bytes) -> StoreResult<Write>;
 
-    /// Every key under `folder`, which ends in `/`, in order.
-    async fn list(&self, folder: &str) -> StoreResult<Vec<String>>;
+    /// The next keys under `folder`, which ends in `/`: those that sort after `after`, in order, and
+    /// at most [`KEYS_PER_PAGE`].
+    async fn list_page(&self, folder: &str, after: &str) -> StoreResult<KeyPage>;
+
+    /// Every key under `folder`, in order. For a folder that is known to be small.
+    async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
+        let mut keys: Vec<String> = Vec::new();
+        loop {
+            let page = self.list_page(folder, keys.last().map_or("", String::as_str)).await?;
+            keys.extend(page.keys);
+            if !page.has_more {
+                return Ok(keys);
+            }
+        }
+    }
 
     /// Removes files. An absent file is no error.
     async fn delete(&self, keys: Vec<String>) -> StoreResult<()>;

@@ -1,15 +1,16 @@
 //! What an operator decides: approve, discard, rollback, pause.
 
-use std::collections::BTreeMap;
+mod rollback;
 
 use feedflip_core::error::{Error, Result};
 use feedflip_core::record::Rules;
 use feedflip_store::configs::Configs;
-use feedflip_store::feed::{Draft, Edit, Entry, EntryState, Manifest, RunId};
+use feedflip_store::feed::{Manifest, RunId};
 use feedflip_store::monitor::{AlertKind, Finding};
 use feedflip_store::runtime::Runtime;
 use tracing::warn;
 
+use self::rollback::Rollback;
 use crate::dependencies::{Dependencies, Tuning};
 use crate::feed_store::FeedStore;
 use crate::follow_up::FollowUp;
@@ -86,7 +87,16 @@ impl Operator {
         let (own, state) = self
             .seize(feed, RunKind::Rollback, |state| check(state).map(|()| state.clone()))
             .await?;
-        self.publish_by_hand(&own, self.restore(&own, &state, version, zero), |state| {
+        let restore = async {
+            let active = self.feeds.active(&state).await?;
+            let rollback = Rollback {
+                target: active.at_version(version).await?,
+                active,
+                now: self.runtime.now(),
+            };
+            rollback.write(&own, zero, &self.tuning).await
+        };
+        self.publish_by_hand(&own, self.runtime.phase("roll back", feed, restore), |state| {
             // Garbage collection raises `oldest_kept` before it deletes, so this is its fence.
             check(state)?;
             state.is_paused = true;
@@ -223,42 +233,6 @@ impl Operator {
         }
     }
 
-    /// Writes the manifest that has the entries of `version` again.
-    async fn restore(
-        &self,
-        run: &Run,
-        state: &FeedState,
-        version: u64,
-        mut tally: Tally,
-    ) -> Result<(Manifest, Tally)> {
-        let (files, now) = (&self.feeds.files(&state.feed), self.runtime.now());
-        let base = Manifest::read(files, run.base.as_deref()).await?;
-        let target = self.feeds.manifest_of(state, Some(version)).await?;
-        let edits =
-            differences(base.index.load(files).await?, target.index.load(files).await?, now);
-        let edits: Vec<_> = edits.iter().collect();
-        edits.iter().for_each(|edit| tally.add_edit(edit));
-        let counts = &mut tally.counts;
-        (counts.seen, counts.total) = (target.counts.total, target.counts.total);
-        counts.unchanged = counts.seen - counts.inserted - counts.updated;
-        // Children are counted from the objects, which a rollback does not read.
-        tally.children.clear();
-        let draft = Draft {
-            run: &run.token.run,
-            now,
-            edits: &edits,
-            rejects: target.rejects,
-            rules: target.rules,
-            shaping: target.shaping,
-            lowest_version: run.oldest_kept,
-            source: target.source,
-            grouped_by: target.grouped_by,
-            resets_baseline: true,
-            shard_entries: self.tuning.shard_entries,
-        };
-        Ok((draft.write(files, &base).await?, tally))
-    }
-
     /// Fails the feed's live run if this process holds it. For a back end that has stopped
     /// delivering the run's messages, and has no watchdog to wait for.
     pub async fn give_up(&self, feed: &str, reason: &str) -> Result<()> {
@@ -301,34 +275,4 @@ fn held_run(state: &FeedState, wanted: Option<&str>) -> Result<Held> {
         ))),
         (Some(held), _) => Ok(held.clone()),
     }
-}
-
-/// The edits that turn the entries `from` into `to`, in order of id.
-fn differences(from: Vec<Entry>, to: Vec<Entry>, now: jiff::Timestamp) -> Vec<Edit> {
-    let mut from: BTreeMap<_, _> =
-        from.into_iter().map(|entry| (entry.id.clone(), entry)).collect();
-    let mut edits = Vec::new();
-    for mut after in to {
-        let before = from.remove(&after.id);
-        // An object that has changed back is no change, though it is in another file now.
-        if let (Some(old), Some(new)) =
-            (before.as_ref().and_then(|entry| entry.object.as_ref()), &mut after.object)
-            && old.hash == new.hash
-        {
-            new.clone_from(old);
-        }
-        // Some portals ignore an object whose date has not moved on.
-        let same =
-            before.as_ref().filter(|old| (&old.object, old.state) == (&after.object, after.state));
-        after.since = same.map_or(now, |old| old.since);
-        if before.as_ref() != Some(&after) {
-            edits.push(Edit::new(before, after));
-        }
-    }
-    let gone = |(id, before): (String, Entry)| {
-        Edit::new(Some(before), Entry::bare(&id, EntryState::Gone, now))
-    };
-    edits.extend(from.into_iter().map(gone));
-    edits.sort_unstable_by(|a, b| a.after.id.cmp(&b.after.id));
-    edits
 }

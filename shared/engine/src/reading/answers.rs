@@ -1,0 +1,125 @@
+//! What a [`Reader`](super::reader::Reader) answers with. These types are printed as JSON, so the
+//! names of their fields are part of the interface.
+
+use bytes::Bytes;
+use feedflip_core::format::to_json;
+use feedflip_store::feed::{ChangeEvent, EntryState, Op, Reject, RunId};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::delivery::ObjectDelivery;
+
+/// The newest state of an id that has been touched.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Change {
+    pub op: Op,
+    pub id: String,
+    /// One line of JSON, unless the object is deleted.
+    pub object: Option<Bytes>,
+}
+
+impl Change {
+    /// With its line break.
+    pub fn to_json_line(&self) -> Vec<u8> {
+        let start =
+            format!(r#"{{"op":"{}","id":{},"object":"#, self.op.as_str(), to_json(&self.id));
+        [start.as_bytes(), self.object.as_deref().unwrap_or(b"null"), b"}\n"].concat()
+    }
+}
+
+/// Why an object is there, or not.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ObjectExplanation {
+    pub id: String,
+    pub state: ObjectState,
+    /// Whether readers see an object now. A rejected or missing one keeps its last good version.
+    pub published: bool,
+    /// When it got this state or, if it is published, this content.
+    pub since: Option<Timestamp>,
+    /// When it came, even if that version is no longer kept.
+    pub added: Option<Timestamp>,
+    pub rejection: Option<Rejected>,
+    /// Oldest first.
+    pub history: Vec<HistoryEntry>,
+    /// The version that the history begins with.
+    pub oldest_kept: u64,
+    /// What approving the held run would do to it.
+    pub held: Option<Op>,
+    pub deliveries: Vec<ObjectDelivery>,
+}
+
+/// What the source last said of an id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ObjectState {
+    Published,
+    Rejected,
+    /// It fails `where`.
+    Filtered,
+    /// It meets `deleted_when`.
+    Withdrawn,
+    /// It is absent, but a record that could not be read may be to blame.
+    Missing,
+    Absent,
+}
+
+impl From<EntryState> for ObjectState {
+    fn from(state: EntryState) -> Self {
+        match state {
+            EntryState::Published => Self::Published,
+            EntryState::Rejected => Self::Rejected,
+            EntryState::Filtered => Self::Filtered,
+            EntryState::Withdrawn => Self::Withdrawn,
+            EntryState::Missing => Self::Missing,
+            EntryState::Gone => Self::Absent,
+        }
+    }
+}
+
+/// What one version did to an object.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct HistoryEntry {
+    pub version: u64,
+    pub at: Timestamp,
+    pub run: Option<RunId>,
+    pub op: Op,
+    /// Its state in that version, which for a deletion is the cause.
+    pub state: ObjectState,
+    /// The paths that an update changed. A rollback names none.
+    pub fields: Vec<String>,
+}
+
+/// A record that stands refused.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Rejected {
+    pub id: Option<String>,
+    pub reason: String,
+    pub field: Option<String>,
+    /// Such as `line 7` or `record 7`.
+    pub position: String,
+    pub since: Timestamp,
+}
+
+impl From<Reject> for Rejected {
+    fn from(reject: Reject) -> Self {
+        let Reject { id, problem, position, since, .. } = reject;
+        Self {
+            id,
+            reason: problem.reason,
+            field: problem.field,
+            position: position.to_string(),
+            since,
+        }
+    }
+}
+
+impl From<ChangeEvent> for HistoryEntry {
+    fn from(ChangeEvent { version, at, run, op, state, fields }: ChangeEvent) -> Self {
+        Self { version, at, run, op, state: state.into(), fields }
+    }
+}

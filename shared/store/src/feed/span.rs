@@ -1,0 +1,140 @@
+//! Shortcuts through a feed's history.
+//!
+//! Each manifest names its parent, so reaching back 3,000 versions by parents takes 3,000 requests in
+//! a row. A manifest therefore also lists [`Span`]s that cover the versions before it.
+//!
+//! A span is a single version, or eight spans of equal length: 8 versions, 64, 512 and so on. A long
+//! span has a file that names its parts, and its parts' changes merged into one list. Any version is
+//! then a few requests away, and any range of versions consists of a few dozen spans. Each change
+//! is written once more for each level.
+//!
+//! Spans only repeat what the manifests say. Versions that no span covers are reached by parents.
+
+use feedflip_core::error::{Result, unless_damaged};
+use feedflip_core::format;
+use feedflip_core::format::Versioned;
+use futures::TryStreamExt;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{FeedFiles, History, Manifest};
+use crate::sorted::{Piece, PieceWriter};
+use crate::upload::Upload;
+
+/// The most changes that one run merges. A span with more is read through its parts.
+const MAX_MERGED_CHANGES: u64 = 2_000_000;
+
+/// Consecutive versions.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    pub first: u64,
+    pub last: u64,
+    /// How many changes those versions have made.
+    pub changes: u64,
+    /// The last manifest of a single version, or else a [`SpanFile`].
+    pub key: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SpanFile {
+    /// Oldest first.
+    pub parts: Vec<Span>,
+    /// A [`Touched`] line for each id. They are collected with the span's first version.
+    pub merged: Option<Vec<Piece>>,
+}
+
+impl Versioned for SpanFile {
+    const FORMAT: u32 = 1;
+}
+
+impl Span {
+    pub fn is_single(&self) -> bool {
+        self.first == self.last
+    }
+
+    /// For a span of several versions.
+    pub async fn read(&self, files: &FeedFiles) -> Result<SpanFile> {
+        format::decode(&self.key, &files.read_cached(&self.key).await?)
+    }
+
+    /// The key of the last manifest of `version`, if one of `spans` covers it.
+    pub(super) async fn find_manifest(
+        files: &FeedFiles,
+        spans: &[Self],
+        version: u64,
+    ) -> Result<Option<String>> {
+        let covering = |spans: &[Self]| {
+            spans.iter().find(|span| (span.first..=span.last).contains(&version)).cloned()
+        };
+        let mut found = covering(spans);
+        while let Some(span) = found.take_if(|span| !span.is_single()) {
+            found = covering(&span.read(files).await?.parts);
+        }
+        Ok(found.map(|span| span.key))
+    }
+}
+
+/// Writes the spans of a new version.
+pub(super) struct SpanWriter<'a> {
+    pub files: &'a FeedFiles,
+    pub upload: &'a mut Upload,
+    /// The files of earlier versions may be gone.
+    pub oldest_kept: u64,
+    pub lines_per_piece: usize,
+    /// How many spans make the next longer one.
+    pub parts: usize,
+}
+
+impl SpanWriter<'_> {
+    /// The `history` of the version that follows `parent`.
+    pub async fn history_after(&mut self, parent: &Manifest) -> Result<Vec<Span>> {
+        // The first load is left out. It changes every object, and would be copied for each level.
+        let Some(key) = parent.key.clone().filter(|_| parent.version > 1) else {
+            return Ok(Vec::new());
+        };
+        let changes = parent.changes.iter().map(|piece| piece.lines).sum();
+        let mut spans = parent.history.clone();
+        spans.retain(|span| span.last >= self.oldest_kept);
+        spans.push(Span { first: parent.version, last: parent.version, changes, key });
+        while let Some(start) = spans.len().checked_sub(self.parts)
+            && spans[start..].iter().map(|part| part.last - part.first).all_equal()
+        {
+            let parts = spans.split_off(start);
+            // A part may just have been collected, and a missing shortcut must not fail a run.
+            match unless_damaged(self.join(parts).await)? {
+                Some(span) => spans.push(span),
+                None => spans.clear(),
+            }
+        }
+        Ok(spans)
+    }
+
+    async fn join(&mut self, parts: Vec<Span>) -> Result<Span> {
+        let (first, last) = (parts[0].first, parts[parts.len() - 1].last);
+        let changes = parts.iter().map(|part| part.changes).sum();
+        let mut merged = None;
+        if first >= self.oldest_kept && changes <= MAX_MERGED_CHANGES {
+            merged = Some(self.merge_changes(&parts, first).await?);
+        }
+        let key = self
+            .upload
+            .add("history/span.json", format::encode(&SpanFile { parts, merged }))
+            .await?;
+        // The next longer span may read it at once.
+        self.upload.flush().await?;
+        Ok(Span { first, last, changes, key })
+    }
+
+    async fn merge_changes(&mut self, parts: &[Span], first: u64) -> Result<Vec<Piece>> {
+        let mut history = History::new(self.files);
+        history.add_spans(parts, first - 1).await?;
+        let mut pages = history.touched("");
+        let mut writer = PieceWriter::new("history/list.jsonl", self.lines_per_piece);
+        while let Some(page) = pages.try_next().await? {
+            for touched in page {
+                writer.push(self.upload, &touched, None).await?;
+            }
+        }
+        writer.finish(self.upload).await
+    }
+}
