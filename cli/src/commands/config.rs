@@ -10,6 +10,7 @@ use tracing::warn;
 
 use crate::args::{ConfigCommand, Global};
 use crate::aws;
+use crate::exit::Exit;
 use crate::output::Output;
 use crate::site::{Access, Site, feeds_named, local_config, read_bundle};
 
@@ -19,8 +20,12 @@ pub async fn run(global: &Global, command: ConfigCommand, output: Output) -> Res
             let bundle = read_bundle(global)?;
             let findings = bundle.check()?;
             findings.warnings.iter().for_each(|warning| warn!("{warning}"));
-            if !findings.mistakes.is_empty() {
-                return Err(ConfigError(findings.mistakes.join("\n")).into());
+            if let Some((last, others)) = findings.mistakes.split_last() {
+                // A line for each, because line breaks within an error are escaped.
+                for mistake in others {
+                    Exit::report(&ConfigError(mistake.clone()).into());
+                }
+                return Err(ConfigError(last.clone()).into());
             }
             let names = usable_names(global, &bundle)?;
             output.print(&names, |names| vec![format!("The configuration is valid.{names}")])

@@ -53,7 +53,8 @@ impl OnFeed {
 
     pub async fn changes(self, since: u64) -> Result<()> {
         let mut out = BufWriter::new(io::stdout());
-        let (_, mut changes) = self.engine.reader.changes(&self.feed, since, None).await?;
+        let (_, mut changes) =
+            self.engine.reader.changes(&self.feed, since, None, usize::MAX).await?;
         while let Some(change) = changes.try_next().await? {
             out.write_all(&change.to_json_line())?;
         }

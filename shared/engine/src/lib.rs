@@ -36,6 +36,8 @@ mod run;
 mod scheduler;
 mod state;
 mod streams;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 mod upkeep;
 mod usage;
 mod worker;

@@ -23,6 +23,9 @@ pub struct Contents {
     pub results: BTreeMap<(String, u64), BTreeMap<String, String>>,
     reports: BTreeMap<(String, u64), String>,
     pub keys: BTreeMap<(String, u128), Key>,
+    /// How often a file has been read, and how many bytes have been put, for tests of cost.
+    pub reads: u64,
+    pub written_bytes: u64,
 }
 
 /// Its times are in seconds since 1970.
@@ -120,7 +123,9 @@ impl State for Memory {
 #[async_trait]
 impl Blobs for Memory {
     async fn get(&self, key: &str) -> StoreResult<Option<Bytes>> {
-        Ok(self.contents().files.get(key).cloned())
+        let mut contents = self.contents();
+        contents.reads += 1;
+        Ok(contents.files.get(key).cloned())
     }
 
     async fn get_range(&self, key: &str, range: Range<u64>) -> StoreResult<Option<Bytes>> {
@@ -132,7 +137,9 @@ impl Blobs for Memory {
     }
 
     async fn put(&self, files: Vec<(String, Bytes)>) -> StoreResult<()> {
-        self.contents().files.extend(files);
+        let mut contents = self.contents();
+        contents.written_bytes += files.iter().map(|(_, bytes)| bytes.len() as u64).sum::<u64>();
+        contents.files.extend(files);
         Ok(())
     }
 

@@ -66,3 +66,53 @@ impl Runtime {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, pipe};
+    use std::sync::Mutex;
+
+    use async_trait::async_trait;
+
+    use super::*;
+
+    /// A clock that only sleeping moves.
+    #[derive(Default)]
+    struct Simulated(Mutex<Timestamp>);
+
+    #[async_trait]
+    impl Clock for Simulated {
+        fn now(&self) -> Timestamp {
+            *self.0.lock().unwrap()
+        }
+
+        async fn sleep(&self, duration: Duration) {
+            *self.0.lock().unwrap() += duration;
+        }
+    }
+
+    impl Random for Simulated {
+        fn next(&self) -> u64 {
+            0
+        }
+    }
+
+    #[tokio::test]
+    async fn a_phase_is_a_span_and_a_slow_one_logs_its_time() {
+        let (mut reader, writer) = pipe().unwrap();
+        let subscriber =
+            tracing_subscriber::fmt().without_time().with_writer(Arc::new(writer)).finish();
+        let logging = tracing::subscriber::set_default(subscriber);
+        let runtime = Runtime::new(Arc::new(Simulated::default()), Arc::new(Simulated::default()));
+        runtime.phase("quick", "homes", async { info!("inside") }).await;
+        runtime.phase("scan", "homes", runtime.sleep(Duration::from_secs(12))).await;
+        drop(logging);
+
+        let mut log = String::new();
+        reader.read_to_string(&mut log).unwrap();
+        let lines = Vec::from_iter(log.lines());
+        assert_eq!(lines.len(), 2, "{log}");
+        assert!(lines[0].contains(r#"phase{phase="quick" feed="homes"}"#), "{log}");
+        assert!(lines[1].contains("[slow phase] scan took 12.0 s"), "{log}");
+    }
+}

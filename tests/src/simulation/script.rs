@@ -351,7 +351,7 @@ async fn carry_out(engine: &Engine, command: Command, world: &World) -> Result<(
         Command::Collect => engine.upkeep.collector.collect(FEED, Duration::ZERO).await.map(drop),
         Command::Recover => engine.upkeep.recovery.recover(FEED).await.map(drop),
         Command::Changes(since) => {
-            let (version, changes) = engine.reader.changes(FEED, since, None).await?;
+            let (version, changes) = engine.reader.changes(FEED, since, None, usize::MAX).await?;
             let changes: Vec<_> = changes.try_collect().await?;
             world.audit().check_changes(since, version, &changes);
             if version > since + 4 {

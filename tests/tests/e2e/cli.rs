@@ -52,6 +52,7 @@ fn a_check_refuses_what_cannot_work_but_the_other_feeds_still_run() {
     let refusal = site.fails(2, "config check");
     assert_has(&refusal, "line 7: `set.x` calls the unknown function `shout`");
     assert_has(&refusal, "line 9: `webhook` must start with http:// or https://");
+    assert_eq!(refusal.lines().filter(|line| line.starts_with("error: ")).count(), 2);
     site.sync("published", json!({"inserted": 1}));
     site.configure_source("a.csv", "omit = ['media[*].owner']");
     assert_has(site.ok("config check") + &site.log(), "line 4: `omit` has the path");

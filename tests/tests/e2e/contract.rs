@@ -7,7 +7,9 @@ use bytes::Bytes;
 use feedflip_aws::{Bucket, Table, TableKeys};
 use feedflip_local::{Folder, Sqlite, SqliteKeys};
 use feedflip_store::memory::Memory;
-use feedflip_store::ports::{Batches, Blobs, Claim, Claims, Keys, State, StateRecord, Write};
+use feedflip_store::ports::{
+    Batches, Blobs, Claim, Claims, KEYS_PER_PAGE, Keys, State, StateRecord, Write,
+};
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 
@@ -135,6 +137,11 @@ async fn files_are_put_listed_and_deleted(blobs: &dyn Blobs) {
     }
     assert_eq!(blobs.get_range("x/absent", 0..1).await.unwrap(), None);
     assert_eq!(blobs.list("x/many/").await.unwrap(), keys);
+    let first = blobs.list_page("x/many/", "").await.unwrap();
+    assert!(first.has_more && keys.starts_with(&first.keys) && first.keys.len() <= KEYS_PER_PAGE);
+    // After a key that is not there, as when it has just been deleted.
+    let last = blobs.list_page("x/many/", &format!("{}-", keys[997])).await.unwrap();
+    assert_eq!((&last.keys[..], last.has_more), (&keys[998..], false));
     assert!(blobs.list("x/absent/").await.unwrap().is_empty());
 
     blobs.delete(Vec::new()).await.unwrap();

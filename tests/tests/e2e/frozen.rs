@@ -195,8 +195,8 @@ fn dump_table(emulator: &Emulator) -> Vec<Value> {
 #[test]
 fn each_kind_of_message_is_saved_and_still_read() {
     let mut saved = BTreeSet::new();
-    for sample in samples() {
-        for line in fs::read_to_string(sample.join("messages.jsonl")).unwrap().lines() {
+    for folder in [samples(), vec![repository().join("tests/fixtures")]].concat() {
+        for line in fs::read_to_string(folder.join("messages.jsonl")).unwrap().lines() {
             let mut message: Value = serde_json::from_str(line).unwrap();
             message.as_object_mut().unwrap().remove("format");
             saved.insert(message["kind"].as_str().unwrap().to_owned());

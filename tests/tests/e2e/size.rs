@@ -2,9 +2,15 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Api, Gate, Reply, Server, Site, homes, jsonl, wait_for, with};
+use crate::support::{
+    Api, Gate, Reply, Server, Site, assert_has, assert_like, homes, jsonl, wait_for, with,
+};
 
-on_both_back_ends!(every_command_ends_on_a_feed_of_many_shards);
+on_both_back_ends!(
+    every_command_ends_on_a_feed_of_many_shards,
+    a_long_history_reads_the_same_before_and_after_its_start_is_collected,
+    a_backlog_of_several_pieces_is_sent_or_parked
+);
 
 /// More shards than are ever read at once.
 const MANY: u32 = 17 * 4096 + 1;
@@ -56,6 +62,54 @@ fn every_command_ends_on_a_feed_of_many_shards(site: &Site) {
         site.ok(command);
     }
     assert_eq!(site.read_export("all.jsonl"), jsonl(&homes(0..MANY - MANY / 3)));
+}
+
+fn a_long_history_reads_the_same_before_and_after_its_start_is_collected(site: &Site) {
+    site.configure("keep = { versions = 6, age = '0s' }");
+    let mut feed = homes(0..12);
+    for version in 1..=11 {
+        feed[0]["price"] = version.into();
+        feed[version]["price"] = 0.into();
+        site.feed(&feed);
+        site.sync("published", json!({}));
+    }
+    assert!(site.keys().iter().any(|key| key.contains("/history/")));
+    let id = feed[0]["id"].as_str().unwrap();
+    let check = |oldest: u32| {
+        let history = site.json(&format!("why homes {id}"))[0]["history"].take();
+        let versions = history.as_array().unwrap().iter().map(|event| event["version"].clone());
+        assert_eq!(Vec::from_iter(versions), Vec::from_iter(oldest..=11));
+        assert_eq!(lines(site, &format!("changes homes --since {oldest}")), 12 - oldest);
+        assert_has(site.ok(&format!("get homes {id} --at 7")), r#""price":7"#);
+        site.ok("verify homes");
+    };
+    check(1);
+    site.ok("gc homes --grace 0s");
+    check(6);
+}
+
+fn a_backlog_of_several_pieces_is_sent_or_parked(site: &Site) {
+    let portal = Server::start();
+    portal
+        .respond(|request| Reply::status(if request.path.ends_with('0') { 200 } else { 400 }, ""));
+    let url = &portal.url;
+    site.configure(&format!(
+        "layout = 'packed'\ndestinations.portal = {{ kind = 'http', url = '{url}/{{{{ id }}}}' }}"
+    ));
+    let mut feed = homes(0..1200);
+    site.feed(&feed);
+    site.sync_with("--no-deliver", "published", json!({"inserted": 1200}));
+    assert_like(&site.json("deliver homes"), json!([{"sent": 120, "parked": 1080}]));
+
+    feed[777]["price"] = 1.into();
+    site.feed(&feed);
+    site.sync_with("--no-deliver", "published", json!({"updated": 1}));
+    assert_like(&site.json("deliver homes"), json!([{"sent": 0, "parked": 1080}]));
+    assert_eq!(portal.requests().len(), 1201);
+    let explanation = site.json(&format!("why homes {}", feed[777]["id"].as_str().unwrap()));
+    assert_eq!(explanation[0]["deliveries"][0]["state"], "parked");
+    let listed = Api::of(site).get("/feeds/homes/destinations/portal/parked?limit=1").json();
+    assert_eq!(listed["total"], 1080);
 }
 
 #[test]

@@ -121,6 +121,30 @@ fn a_run_whose_coordinator_died_is_finished_by_a_tick() {
 }
 
 #[test]
+fn a_collection_that_takes_longer_than_an_invocation_is_handed_over_and_ends() {
+    let proxy = Proxy::listing_slowly();
+    let site = Site::on(Emulator::start(&[("CoordinatorTimeout", "6")], |url| proxy.start(url)));
+    site.configure("");
+    site.feed(&homes(0..20));
+    site.sync("published", json!({"inserted": 20}));
+    let run = site.status()["last_run"]["run"].as_str().unwrap().to_owned();
+    let garbage =
+        (0..700).map(|n| (format!("feeds/homes/versions/{run}/objects/garbage-{n}"), "{}".into()));
+    site.on_blobs(async |blobs| blobs.put(garbage.collect()).await.unwrap());
+
+    site.ok("tick");
+    let is_garbage = |key: &String| key.contains("garbage") || key.contains("/work/");
+    wait_for("the garbage to go", || {
+        std::thread::sleep(Duration::from_secs(1));
+        !site.keys().iter().any(is_garbage)
+    });
+    assert!(site.log().matches("handing the garbage collection over").count() >= 3);
+    assert_eq!(site.status()["conditions"], json!({}));
+    site.ok("verify homes");
+    site.assert_published(&homes(0..20));
+}
+
+#[test]
 fn the_bucket_refuses_plain_http() {
     let site = Site::on(Emulator::start(&[], str::to_owned));
     site.configure("");

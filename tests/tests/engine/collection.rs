@@ -5,7 +5,7 @@ use std::time::Duration;
 use feedflip_engine::{Outcome, RunOptions};
 use serde_json::{Value, json};
 
-use crate::rig::{FEED, MIRROR, PORTAL, Rig, homes};
+use feedflip_engine::testing::{FEED, MIRROR, PORTAL, Rig, homes};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const KEEP_ONE: &str = "keep = { versions = 1, age = '0s' }";

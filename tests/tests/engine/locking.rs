@@ -3,7 +3,7 @@
 use feedflip_engine::{Outcome, RunOptions};
 use feedflip_store::monitor::AlertKind;
 
-use crate::rig::{FEED, Rig, assert_has, homes};
+use feedflip_engine::testing::{FEED, Rig, assert_has, homes};
 
 const PLAIN: RunOptions = RunOptions { full: false, repair: false, no_deliver: false };
 const FULL: RunOptions = RunOptions { full: true, ..PLAIN };

@@ -6,7 +6,6 @@
 mod collection;
 mod locking;
 mod recovery;
-mod rig;
 mod rules;
 mod scans;
 mod streams;

@@ -10,7 +10,7 @@ use feedflip_store::feed::AppliedFile;
 use feedflip_store::ports::StateRecord;
 use serde_json::json;
 
-use crate::rig::{FEED, MIRROR, PORTAL, Rig, assert_has, homes};
+use feedflip_engine::testing::{FEED, MIRROR, PORTAL, Rig, assert_has, homes};
 
 #[derive(Clone)]
 struct Backup {
@@ -100,7 +100,7 @@ async fn a_lost_or_older_state_is_rebuilt_with_the_history() {
         assert_all_writers_stop(&rig).await;
         recover_and_go_on(&rig, 3, 3).await;
         assert_eq!(rig.version(Some(1)).await, homes(20, 1));
-        assert!(rig.engine.reader.changes(FEED, 0, None).await.is_ok());
+        assert!(rig.engine.reader.changes(FEED, 0, None, usize::MAX).await.is_ok());
     }
 }
 
@@ -124,7 +124,10 @@ async fn older_files_are_published_under_a_number_that_follows_none() {
     backups[1].restore_files(&rig);
     assert_all_writers_stop(&rig).await;
     assert_has(recover_and_go_on(&rig, 5, 1).await, "version 3 is lost");
-    assert!(matches!(rig.engine.reader.changes(FEED, 3, None).await, Err(Error::NotKept(_))));
+    assert!(matches!(
+        rig.engine.reader.changes(FEED, 3, None, usize::MAX).await,
+        Err(Error::NotKept(_))
+    ));
 }
 
 #[tokio::test(start_paused = true)]
@@ -296,7 +299,7 @@ async fn to_readers_a_lost_state_is_no_empty_feed() {
     backups[0].restore_state(&rig);
     let (engine, reader) = (&rig.engine, CachedReader::new(rig.engine.dependencies()));
     let errors = [
-        engine.reader.changes(FEED, 0, None).await.err(),
+        engine.reader.changes(FEED, 0, None, usize::MAX).await.err(),
         engine.reader.export(FEED, None).await.err(),
         engine.reader.why(FEED, "h01").await.err(),
         reader.get(FEED, "h01", None).await.err(),

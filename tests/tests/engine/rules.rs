@@ -7,7 +7,7 @@ use feedflip_core::error::SourceError;
 use feedflip_engine::{Outcome, RunOptions};
 use serde_json::{Value, json};
 
-use crate::rig::{FEED, PORTAL, Rig, assert_has, homes};
+use feedflip_engine::testing::{FEED, PORTAL, Rig, assert_has, homes};
 
 const FULL: RunOptions = RunOptions { full: true, repair: false, no_deliver: false };
 

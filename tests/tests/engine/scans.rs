@@ -5,7 +5,7 @@ use feedflip_store::feed::{Applied, AppliedFile};
 use feedflip_store::monitor::AlertKind;
 use serde_json::{Value, json};
 
-use crate::rig::{FEED, MIRROR, Rig, assert_has, homes};
+use feedflip_engine::testing::{FEED, MIRROR, Rig, assert_has, homes};
 
 const INCREMENTAL: &str = "modified = 'at'\nincremental.query.since = '{{ since }}'";
 

@@ -5,7 +5,7 @@ use feedflip_events::{CountQuery, Verdicts};
 use futures::TryStreamExt;
 use serde_json::json;
 
-use crate::rig::{Rig, assert_has};
+use feedflip_engine::testing::{Rig, assert_has};
 
 const STREAM: &str = "[events.views]
 id = 'id'

@@ -10,6 +10,8 @@ mod requested_ids;
 mod scan;
 mod seal;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use feedflip_core::error::{Error, Result, SourceError};
 use feedflip_core::record::Rules;

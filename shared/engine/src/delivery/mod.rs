@@ -23,6 +23,8 @@ mod sender;
 mod state;
 mod status;
 mod store;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -5,6 +5,8 @@ mod flip;
 mod gather;
 mod guard;
 mod rejects;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

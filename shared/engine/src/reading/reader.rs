@@ -41,11 +41,13 @@ impl Reader {
 
     /// Each id that has changed after version `since`, in order, and the version that this leads to.
     /// 0 stands for the time before version 1. To continue a list, give its version and last id.
+    /// No object is fetched beyond the first `limit` changes.
     pub async fn changes(
         &self,
         feed: &str,
         since: u64,
         after: Option<(u64, &str)>,
+        limit: usize,
     ) -> Result<(u64, BoxStream<'static, Result<Change>>)> {
         let state = self.feeds.state_to_read(feed).await?;
         if since > 0 || state.oldest_kept > 0 {
@@ -59,7 +61,11 @@ impl Reader {
         let changes = filter_map(touched, |touched: Touched| {
             Some((touched.net_op(), touched.id, touched.object))
         });
-        let loaded = with_objects(snapshot.files(), changes, |(_, _, range)| range.as_ref());
+        let loaded = with_objects(
+            snapshot.files(),
+            flatten(changes).take(limit).boxed(),
+            |(_, _, range)| range.as_ref(),
+        );
         Ok((
             snapshot.version(),
             loaded.map_ok(|((op, id, _), object)| Change { op, id, object }).boxed(),

@@ -7,6 +7,8 @@ mod reach;
 mod recover;
 mod remains;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 pub use self::collect::{Collected, Collector};

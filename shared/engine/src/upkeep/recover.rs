@@ -14,7 +14,7 @@ use feedflip_store::runtime::Runtime;
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
-use super::remains::Remains;
+use super::remains::{Candidate, Remains};
 use crate::delivery::DestinationStore;
 use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
@@ -123,6 +123,12 @@ impl Recovery {
                     && one.sequence <= head.sequence
                     && one.version >= state.oldest_kept
             });
+        }
+        // A first load that began under this state and never flipped is no version that was lost.
+        let is_unfinished_load =
+            |one: &Candidate| one.sequence == 1 && one.created >= state.created;
+        if heads().next().is_none() && candidates.iter().all(is_unfinished_load) {
+            candidates.clear();
         }
         // Without a pointer to go by, any manifest may have been active.
         let published = candidates.iter().filter(|one| one.is_proven || heads().next().is_none());

@@ -8,6 +8,7 @@ use feedflip_store::concurrent;
 use feedflip_store::feed::{Entry, FeedFiles, Head, Manifest, Op, READ_AHEAD, Snapshot};
 use futures::TryStreamExt;
 use itertools::Itertools;
+use jiff::Timestamp;
 
 pub(super) struct Remains<'a> {
     files: &'a FeedFiles,
@@ -23,6 +24,7 @@ pub(super) struct Remains<'a> {
 pub(super) struct Candidate {
     pub sequence: u64,
     pub version: u64,
+    pub created: Timestamp,
     pub key: String,
     /// Whether it is known to have been active.
     pub is_proven: bool,
@@ -44,12 +46,13 @@ impl<'a> Remains<'a> {
             concurrent::in_groups(Vec::from_iter(keys).into_iter().map(read), READ_AHEAD);
         let mut candidates = Vec::new();
         while let Some(manifest) = manifests.try_next().await? {
-            let Some(Manifest { key: Some(key), sequence, version, replaces, .. }) = manifest
+            let Some(Manifest { key: Some(key), sequence, version, created, replaces, .. }) =
+                manifest
             else {
                 continue;
             };
             active.extend(replaces);
-            candidates.push(Candidate { sequence, version, key, is_proven: false });
+            candidates.push(Candidate { sequence, version, created, key, is_proven: false });
         }
         // A damaged manifest cannot say which it has replaced, but only one may be there to choose.
         for head in heads.iter().filter(|head| self.has(&head.manifest)) {

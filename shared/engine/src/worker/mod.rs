@@ -2,6 +2,8 @@
 
 mod details;
 mod processor;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

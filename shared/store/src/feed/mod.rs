@@ -21,6 +21,8 @@ mod snapshot;
 mod source_state;
 mod span;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use self::cache::IndexCache;
 pub use self::changes::{Changed, Edit, Op};

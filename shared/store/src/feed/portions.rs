@@ -10,7 +10,6 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{BlobRange, FeedFiles, Pack};
-use crate::sorted::{Pages, flatten};
 
 /// The first portion is small, for a reader that wants only the start. Each next one is twice as
 /// large, up to the last size.
@@ -26,7 +25,7 @@ const MAX_FILES: usize = 1024;
 /// Pairs each item with the bytes of its object, if `range` says that it has one.
 pub fn with_objects<T: Send + 'static>(
     files: &FeedFiles,
-    items: Pages<'static, T>,
+    items: BoxStream<'static, Result<T>>,
     range: fn(&T) -> Option<&BlobRange>,
 ) -> BoxStream<'static, Result<(T, Option<Bytes>)>> {
     let files = files.clone();
@@ -42,7 +41,7 @@ pub fn with_objects<T: Send + 'static>(
             Ok(stream::iter(portion).map(pair))
         }
     };
-    in_portions(flatten(items), range).and_then(load).try_flatten().boxed()
+    in_portions(items, range).and_then(load).try_flatten().boxed()
 }
 
 /// `range` tells where an item's object lies, if it has one.

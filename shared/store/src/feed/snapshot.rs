@@ -14,7 +14,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
 use super::{Entry, FeedFiles, History, Lookup, Manifest, Span, with_objects};
-use crate::sorted::{Keyed, Pages, filter_map, merge};
+use crate::sorted::{Keyed, Pages, filter_map, flatten, merge};
 
 /// It is cheap to clone.
 #[derive(Clone)]
@@ -101,7 +101,7 @@ impl Snapshot {
     pub fn objects(&self) -> BoxStream<'static, Result<Object>> {
         let published =
             filter_map(self.entries(), |entry: Entry| Some((entry.id, entry.since, entry.object?)));
-        let loaded = with_objects(&self.files, published, |(_, _, range)| Some(range));
+        let loaded = with_objects(&self.files, flatten(published), |(_, _, range)| Some(range));
         let object = |((id, changed_at, _), json): (_, Option<Bytes>)| Object {
             id,
             json: json.unwrap_or_default(),

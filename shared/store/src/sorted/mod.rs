@@ -7,6 +7,8 @@ mod editor;
 mod lines;
 mod merge;
 mod piece;
+#[cfg(test)]
+mod tests;
 
 use feedflip_core::error::Result;
 use futures::stream::BoxStream;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::server::{read_request, write_reply};
 use super::{Reply, Request};
@@ -23,6 +24,7 @@ const FAULTS: [Fault; 4] = [Fault::DropReply, Fault::Throttle, Fault::FailAfter,
 #[derive(Clone, Default)]
 pub struct Proxy {
     is_faulty: bool,
+    lists_slowly: bool,
     /// For each service, the number of calls and the faults among them.
     calls: Arc<Mutex<BTreeMap<String, Calls>>>,
     /// For each operation, the number of calls and the bytes of their bodies.
@@ -38,6 +40,11 @@ struct Calls {
 impl Proxy {
     pub fn faulty() -> Self {
         Self { is_faulty: true, ..Self::default() }
+    }
+
+    /// S3 then lists only twenty keys at a time, and takes a while over them.
+    pub fn listing_slowly() -> Self {
+        Self { lists_slowly: true, ..Self::default() }
     }
 
     /// Returns its own URL.
@@ -62,7 +69,11 @@ impl Proxy {
     }
 
     fn serve(&self, mut stream: TcpStream, upstream: &str) -> io::Result<()> {
-        let request = read_request(&stream)?;
+        let mut request = read_request(&stream)?;
+        if self.lists_slowly && request.path.contains("max-keys=1000") {
+            request.path = request.path.replace("max-keys=1000", "max-keys=20");
+            std::thread::sleep(Duration::from_millis(400));
+        }
         // From the signature's scope: KEY/DATE/REGION/SERVICE/…
         let scope = request.headers.get("authorization").and_then(|value| value.split('/').nth(3));
         let service = scope.unwrap_or_default();

@@ -1,4 +1,7 @@
-//! An installation with one feed, `homes`, whose source, portal and clock are the test's.
+//! For tests: an installation with one feed, `homes`, on a back end in memory. The test plays its
+//! source, its portal, its queue and its clock.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -8,12 +11,6 @@ use async_trait::async_trait;
 use feedflip_core::config::{Bundle, Destination, FeedConfig};
 use feedflip_core::error::{SinkError, SourceError};
 use feedflip_core::record::{Detail, Object, Position, Record};
-use feedflip_engine::ports::{
-    Chunk, Portal, Queue, Reply, Request, Scan, ScanRequest, Sinks, Sources,
-};
-use feedflip_engine::{
-    Dependencies, Engine, Following, Message, RateLimiter, Rejected, Report, RunOptions, Tuning,
-};
 use feedflip_store::configs::ConfigSource;
 use feedflip_store::feed::Applied;
 use feedflip_store::memory::Memory;
@@ -22,6 +19,12 @@ use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+
+use crate::message::Role;
+use crate::ports::{Chunk, Portal, Queue, Reply, Request, Scan, ScanRequest, Sinks, Sources};
+use crate::{
+    Dependencies, Engine, Following, Message, RateLimiter, Rejected, Report, RunOptions, Tuning,
+};
 
 pub const FEED: &str = "homes";
 pub const MIRROR: &str = "feeds/homes/current.json";
@@ -72,7 +75,12 @@ pub fn assert_has(text: impl std::fmt::Debug, part: &str) {
 }
 
 impl Rig {
+    /// `keys` are added to the feed's configuration.
     pub async fn new(keys: &str) -> Self {
+        Self::tuned(keys, Tuning { shard_entries: 8, ..Tuning::default() }).await
+    }
+
+    pub async fn tuned(keys: &str, tuning: Tuning) -> Self {
         let now = "2026-01-02T12:00:00Z".parse().unwrap();
         let world = World(Arc::new(Mutex::new(Outside { now, ..Outside::default() })));
         let (memory, ports) = (Arc::new(Memory::default()), Arc::new(world.clone()));
@@ -91,7 +99,7 @@ impl Rig {
             config: ConfigSource::Pushed,
             command: "feedflip".to_owned(),
             is_dry_run: false,
-            tuning: Tuning { shard_entries: 8, ..Tuning::default() },
+            tuning,
         });
         let rig = Self { engine, memory, world };
         rig.configure(keys).await;
@@ -143,6 +151,20 @@ impl Rig {
         let tick = Message::tick(self.now());
         self.outside().queue.push_back(tick);
         self.drain().await;
+    }
+
+    /// Empties the queue, and returns what was in it.
+    pub fn take_messages(&self) -> Vec<Message> {
+        self.outside().queue.drain(..).collect()
+    }
+
+    /// Queues a run of `records`, and handles messages until the next one is for `role`.
+    pub async fn run_until(&self, records: &[Value], role: Role) {
+        self.feed(records);
+        self.engine.request_run(FEED, RunOptions::default()).await.unwrap();
+        while self.outside().queue[0].role() != role {
+            self.step().await;
+        }
     }
 
     /// Handles the next message, if there is one.
@@ -257,7 +279,7 @@ impl Sinks for World {
 #[async_trait]
 impl Portal for World {
     async fn send(&self, request: Request, _: Timestamp) -> Result<Reply, SinkError> {
-        let status = if request.url.ends_with("/refused") { 422 } else { 200 };
+        let status = if request.url.contains("/refused") { 422 } else { 200 };
         self.lock().requests.push(request);
         Ok(Reply { status, ..Reply::default() })
     }
@@ -282,6 +304,7 @@ impl Clock for World {
     }
 
     /// The runtime's time is paused, so this ends as soon as nothing else can go on.
+    #[expect(clippy::disallowed_methods, reason = "this is the clock")]
     async fn sleep(&self, duration: Duration) {
         tokio::time::sleep(duration).await;
         self.lock().now += duration;
