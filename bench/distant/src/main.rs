@@ -1,5 +1,5 @@
-//! For `bench/limits.py`: does one role's work for the feed in this folder, as a process of its
-//! own, on files that are as slow to reach as S3. The queue is a file.
+//! For `bench/limits.py` and `bench/history.py`: does one step for the feed in this folder, as a
+//! process of its own, on files that are as slow to reach as S3. The queue is a file.
 
 use std::fs::{self, File};
 use std::io::Write as _;
@@ -19,6 +19,7 @@ use feedflip_engine::{Dependencies, Engine, Message, Role, RunOptions, Tuning};
 use feedflip_local::{Folder, Sqlite, SqliteKeys};
 use feedflip_store::configs::ConfigSource;
 use feedflip_store::ports::{Blobs, KeyPage, StoreResult, Tagged, Write};
+use futures::TryStreamExt;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -29,11 +30,15 @@ const BYTES_A_SECOND: f64 = 70e6;
 const PUTS_AT_ONCE: usize = 32;
 const KEYS_PER_REQUEST: usize = 1000;
 
+/// The largest page of changes that the API gives.
+const PAGE: usize = 1000;
+
 const QUEUE: &str = "queue.jsonl";
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let step = std::env::args().nth(1).unwrap_or_default();
+    let argument = std::env::args().nth(2).unwrap_or_default();
     // Workers run side by side on Lambda, and each has only a batch to do.
     let engine = engine(step != "work")?;
     let feed = engine.config().await?.feeds.keys().next().context("there is no feed")?.to_string();
@@ -49,7 +54,19 @@ async fn main() -> Result<()> {
             eprintln!("{collected:?}");
             Ok(())
         }
-        _ => bail!("name a step: coordinate, work, finalize or collect"),
+        // These two print how many lines their answer has. The state's read takes as long as a file's.
+        "why" => {
+            sleep(LATENCY).await;
+            println!("{}", engine.reader.why(&feed, &argument).await?.history.len());
+            Ok(())
+        }
+        "changes" => {
+            sleep(LATENCY).await;
+            let (_, page) = engine.reader.changes(&feed, argument.parse()?, None, PAGE).await?;
+            println!("{}", page.try_collect::<Vec<_>>().await?.len());
+            Ok(())
+        }
+        _ => bail!("name a step: coordinate, work, finalize, collect, why ID or changes SINCE"),
     }
 }
 
