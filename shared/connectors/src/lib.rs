@@ -13,6 +13,7 @@ mod sinks;
 mod source;
 mod survey;
 mod system;
+mod transport;
 mod webhook;
 
 pub use self::cloud::{Cloud, Listed, StoredObject};
@@ -21,7 +22,7 @@ pub use self::export::Exporter;
 pub use self::formats::check_alike;
 pub use self::redact::Redactor;
 pub use self::source::dispatch::Connectors;
-pub use self::source::origin::Body;
 pub use self::survey::{Choice, PagingChoice, Survey};
 pub use self::system::{SystemClock, SystemRandom};
+pub use self::transport::Body;
 pub use self::webhook::Webhook;

@@ -1,8 +1,7 @@
 //! Every kind of destination, behind the engine's one trait.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
-use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -14,12 +13,11 @@ use feedflip_engine::ports::{Portal, Sinks};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
-use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 
-use crate::cloud::NO_CLOUD;
 use crate::compression::Output;
 use crate::http::HttpPortal;
+use crate::transport::{self, Fill, Location};
 use crate::{Connectors, Exporter};
 
 type Objects<'a> = BoxStream<'a, Result<Object, SinkError>>;
@@ -41,21 +39,10 @@ impl Sinks for Connectors {
         objects: Objects<'_>,
     ) -> Result<(), SinkError> {
         let path = config.path.as_deref().unwrap_or_default();
-        let write = async {
-            let Some((bucket, key)) = in_bucket(path) else {
-                let target = self.folder.join(path);
-                let next = file_beside(&target)?;
-                fill(next.as_file().try_clone()?, config, version, objects).await?;
-                return spawn_blocking(move || replace(&target, next)).await?;
-            };
-            let cloud = self.cloud.as_ref().ok_or_else(|| io::Error::other(NO_CLOUD))?;
-            let mut file = tempfile::tempfile()?;
-            fill(file.try_clone()?, config, version, objects).await?;
-            file.rewind()?;
-            let uploaded = cloud.upload(bucket, key, file).await;
-            uploaded.map_err(|cause| io::Error::other(SinkError::Interrupted(cause)))
-        };
-        write.await.map_err(|error| {
+        let location = Location::parse(path);
+        let transport = transport::choose(&location, self);
+        let content: Fill = Box::new(move |file| Box::pin(fill(file, config, version, objects)));
+        transport.write(&location.path, content).await.map_err(|error| {
             let text = format!("cannot write {path}: {error}");
             match error.downcast() {
                 Ok(SinkError::Interrupted(_)) => SinkError::Interrupted(text),
@@ -65,13 +52,12 @@ impl Sinks for Connectors {
     }
 
     fn is_missing(&self, config: &Destination) -> bool {
-        let path = config.path.as_deref().filter(|path| in_bucket(path).is_none());
-        path.is_some_and(|path| self.folder.join(path).try_exists().is_ok_and(|is_there| !is_there))
+        let Some(path) = &config.path else {
+            return false;
+        };
+        let location = Location::parse(path);
+        transport::choose(&location, self).is_missing(&location.path)
     }
-}
-
-fn in_bucket(path: &str) -> Option<(&str, &str)> {
-    path.strip_prefix("s3://")?.split_once('/')
 }
 
 async fn fill(
@@ -137,30 +123,4 @@ impl Read for Rereading {
         file.seek(SeekFrom::Start(self.1))?;
         file.read(buffer).inspect(|read| self.1 += *read as u64)
     }
-}
-
-/// Clearing away an earlier one also keeps a sender that has stalled from ever putting it in place.
-fn file_beside(target: &Path) -> io::Result<NamedTempFile> {
-    let target = std::path::absolute(target)?;
-    let (folder, name) =
-        target.parent().zip(target.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-    let prefix = format!(".{}.feedflip-", name.display());
-    fs::create_dir_all(folder)?;
-    for entry in fs::read_dir(folder)?.flatten() {
-        if entry.file_name().to_string_lossy().starts_with(&prefix) {
-            let _ = fs::remove_file(entry.path());
-        }
-    }
-    // With the usual permissions rather than a temporary file's, so that a web server can read it.
-    tempfile::Builder::new().prefix(&prefix).make_in(folder, |path| File::create_new(path))
-}
-
-fn replace(target: &Path, next: NamedTempFile) -> io::Result<()> {
-    if let Ok(old) = fs::metadata(target) {
-        next.as_file().set_permissions(old.permissions())?;
-    }
-    next.as_file().sync_all()?;
-    let folder = next.path().parent().map(File::open).transpose()?;
-    next.persist(target)?;
-    folder.map_or(Ok(()), |folder| folder.sync_all())
 }

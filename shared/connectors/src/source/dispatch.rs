@@ -16,6 +16,7 @@ use crate::secrets::Secrets;
 use crate::source::files;
 use crate::source::opening::{Opened, Opening};
 use crate::survey::{self, Survey};
+use crate::transport::Access;
 
 #[derive(Clone)]
 pub struct Connectors {
@@ -29,16 +30,17 @@ pub struct Connectors {
 impl Sources for Connectors {
     async fn open(&self, request: ScanRequest<'_>) -> Opened {
         let blame = self.blame(request.config);
-        let (config, opening) = (request.config, Opening::new(self, &request, &blame.secrets));
+        let config = request.config;
         let open = async {
             if config.http.is_paged() {
-                return pages::open(opening.session().await?, config, request.bookmark).await;
+                let session = Access::new(self, &request, &blame.secrets).session().await?;
+                return pages::open(session, config, request.bookmark).await;
             }
-            let location = blame.secrets.reveal(&config.source).await?;
-            match opening.is_several_files(&location) {
-                true => files::open(opening, location, request.applied, request.bookmark).await,
-                false => opening.one(&location, request.bookmark).await,
+            let opening = Opening::new(self, &request, &blame.secrets).await?;
+            if opening.is_several_files() {
+                return files::open(opening, request.applied, request.bookmark).await;
             }
+            opening.one(&opening.location.path, request.bookmark).await
         };
         match open.await {
             Ok(scan) => Ok(scan.map(|scan| Box::new(Blamed { scan, blame }) as Box<dyn Scan>)),
@@ -78,8 +80,8 @@ impl Connectors {
     pub async fn survey(&self, request: ScanRequest<'_>) -> Result<Survey, SourceError> {
         let blame = self.blame(request.config);
         let look = async {
-            let location = blame.secrets.reveal(&request.config.source).await?;
-            survey::survey(&Opening::new(self, &request, &blame.secrets), &location).await
+            let opening = Opening::new(self, &request, &blame.secrets).await?;
+            survey::survey(&opening).await
         };
         look.await.map_err(|error| blame.on(error))
     }

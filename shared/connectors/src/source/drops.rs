@@ -8,8 +8,8 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::cloud::Listed;
 use crate::source::opening::Opening;
-use crate::source::origin::Want;
 use crate::source::reading::source_error;
+use crate::transport::Want;
 
 /// The most files that one run reads only because they were applied without a hash.
 const MAX_CAUGHT_UP: usize = 200;
@@ -27,11 +27,10 @@ pub(crate) struct Drops {
 impl Drops {
     pub async fn find(
         opening: &Opening,
-        folder: &str,
         listed: Vec<Listed>,
         before: &Applied,
     ) -> Result<Self, SourceError> {
-        let (settle, now) = (opening.config.settle, opening.limiter.now());
+        let (settle, now) = (opening.access.config.settle, opening.access.limiter.now());
         // A time far ahead comes from a wrong clock, and would hold up every file.
         let has_settled =
             |file: &Listed| now.duration_since(file.modified).unsigned_abs() >= settle.0;
@@ -52,7 +51,7 @@ impl Drops {
                 continue;
             }
             caught_up += usize::from(is_same_edition);
-            let content = content_hash(opening, folder, &file.name).await?;
+            let content = content_hash(opening, &file.name).await?;
             match &known.content {
                 Some(known) if *known != content => {
                     waiting.push(file);
@@ -77,13 +76,9 @@ impl Drops {
     }
 }
 
-pub(crate) async fn content_hash(
-    opening: &Opening,
-    folder: &str,
-    name: &str,
-) -> Result<String, SourceError> {
+pub(crate) async fn content_hash(opening: &Opening, name: &str) -> Result<String, SourceError> {
     let hash = async {
-        let download = opening.download(&format!("{folder}{name}"), Want::All).await?;
+        let download = opening.download(&opening.location.path_of(name), Want::All).await?;
         let download = download.ok_or(SourceError::Changed)?;
         let (bytes, _pump) = (BufReader::new(download.bytes), download.pump);
         let hashed = tokio::task::spawn_blocking(|| hash_of(bytes)).await;

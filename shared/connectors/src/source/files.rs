@@ -13,7 +13,6 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::cloud::Listed;
 use crate::source::drops::{Drops, content_hash};
 use crate::source::opening::{Opened, Opening};
-use crate::source::pattern;
 use crate::source::relay::{self, Outlet};
 
 #[derive(Serialize, Deserialize)]
@@ -56,15 +55,10 @@ impl Plan {
     }
 }
 
-pub(crate) async fn open(
-    opening: Opening,
-    location: String,
-    applied: &Applied,
-    bookmark: Option<&str>,
-) -> Opened {
-    let (listed, folder) = (opening.list(&location).await?, pattern::split(&location).0);
-    let plan = match opening.config.files {
-        Files::Each => Plan::each(Drops::find(&opening, folder, listed, applied).await?),
+pub(crate) async fn open(opening: Opening, applied: &Applied, bookmark: Option<&str>) -> Opened {
+    let listed = opening.list().await?;
+    let plan = match opening.access.config.files {
+        Files::Each => Plan::each(Drops::find(&opening, listed, applied).await?),
         Files::Together => Plan::together(listed)?,
     };
     let (mut first, mut within, mut content) = (0, None, None);
@@ -85,9 +79,9 @@ pub(crate) async fn open(
     }
     // Before the scan, so that content which arrives during it counts as not applied.
     if let (Some(dropped), None) = (&plan.dropped, &content) {
-        content = Some(content_hash(&opening, folder, &dropped.name).await?);
+        content = Some(content_hash(&opening, &dropped.name).await?);
     }
-    let reader = Reader { opening, location, plan, content };
+    let reader = Reader { opening, plan, content };
     let Some(scan) = reader.open_file(first, within.as_deref()).await? else {
         return Ok(None);
     };
@@ -97,18 +91,14 @@ pub(crate) async fn open(
 
 struct Reader {
     opening: Opening,
-    location: String,
     plan: Plan,
     content: Option<String>,
 }
 
 impl Reader {
     async fn open_file(&self, index: usize, bookmark: Option<&str>) -> Opened {
-        let (folder, name) = (pattern::split(&self.location).0, &self.plan.files[index].name);
-        self.opening
-            .one(&format!("{folder}{name}"), bookmark)
-            .await
-            .map_err(|error| self.blame(index, error))
+        let path = self.opening.location.path_of(&self.plan.files[index].name);
+        self.opening.one(&path, bookmark).await.map_err(|error| self.blame(index, error))
     }
 
     fn blame(&self, index: usize, error: SourceError) -> SourceError {
@@ -156,9 +146,7 @@ impl Reader {
             }
         }
         // A snapshot whose files were replaced one by one under the scan is no snapshot.
-        if self.plan.dropped.is_none()
-            && Plan::hash(&self.opening.list(&self.location).await?) != hash
-        {
+        if self.plan.dropped.is_none() && Plan::hash(&self.opening.list().await?) != hash {
             return Err(SourceError::Changed);
         }
         let Plan { files, warnings, dropped, mut applied } = self.plan;

@@ -6,7 +6,6 @@ pub(crate) mod download_cache;
 pub(crate) mod drops;
 mod files;
 pub(crate) mod opening;
-pub(crate) mod origin;
 pub(crate) mod pattern;
 pub(crate) mod pipe;
 pub(crate) mod reading;

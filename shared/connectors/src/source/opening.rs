@@ -1,78 +1,78 @@
 //! Opens one file or download, at its start or at a bookmark.
 
-use std::sync::Arc;
-
-use feedflip_core::config::{FeedConfig, Files, Mode, SourceKind};
+use feedflip_core::config::{Files, Mode};
 use feedflip_core::error::SourceError;
-use feedflip_engine::RateLimiter;
 use feedflip_engine::ports::{Scan, ScanRequest, Spool};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::cloud::{Listed, NO_CLOUD};
-use crate::http::Session;
+use crate::cloud::Listed;
 use crate::http::links::link;
 use crate::secrets::Secrets;
 use crate::source::dispatch::Connectors;
-use crate::source::origin::{self, Download, Want};
 use crate::source::reading::{Bookmark, Reading, source_error};
-use crate::source::{download_cache, pattern, relay, spool};
+use crate::source::{download_cache, relay, spool};
+use crate::transport::{self, Access, Download, Location, Transport, Want, listing};
 
 /// `None` if there is a bookmark, and the source is not known to be the one it was made in.
 pub(crate) type Opened = Result<Option<Box<dyn Scan>>, SourceError>;
 
 /// A [`ScanRequest`] that can be kept, since a scan of several files opens them as it goes.
 pub(crate) struct Opening {
-    connectors: Connectors,
-    secrets: Secrets,
-    pub config: Arc<FeedConfig>,
-    pub limiter: RateLimiter,
+    pub access: Access,
+    pub location: Location,
+    transport: Box<dyn Transport>,
     spool: Option<Spool>,
     download_cache: Spool,
     may_reuse: bool,
-    since: Option<String>,
     known_edition: Option<String>,
 }
 
 impl Opening {
-    pub fn new(connectors: &Connectors, request: &ScanRequest, secrets: &Secrets) -> Self {
-        Self {
-            connectors: connectors.clone(),
-            secrets: secrets.clone(),
-            config: Arc::new(request.config.clone()),
-            limiter: request.limiter.clone(),
+    /// Fills in the secrets of the feed's `source`, parses it, and chooses its transport.
+    pub async fn new(
+        connectors: &Connectors,
+        request: &ScanRequest<'_>,
+        secrets: &Secrets,
+    ) -> Result<Self, SourceError> {
+        let location = Location::parse(&secrets.reveal(&request.config.source).await?);
+        Ok(Self {
+            access: Access::new(connectors, request, secrets),
+            transport: transport::choose(&location, connectors),
+            location,
             spool: request.spool.clone(),
             download_cache: request.download_cache.clone(),
             may_reuse: request.may_reuse,
-            since: request.since.map(str::to_owned),
             known_edition: request.known_edition.map(str::to_owned),
-        }
+        })
     }
 
-    pub fn is_several_files(&self, location: &str) -> bool {
-        !is_http(location) && (pattern::is_pattern(location) || self.config.files == Files::Each)
+    pub fn is_several_files(&self) -> bool {
+        self.transport.can_list()
+            && (self.location.is_pattern || self.access.config.files == Files::Each)
     }
 
-    pub async fn list(&self, location: &str) -> Result<Vec<Listed>, SourceError> {
-        let Connectors { folder, cloud, .. } = &self.connectors;
-        origin::listing::list(location, folder, cloud.as_deref()).await
+    pub async fn list(&self) -> Result<Vec<Listed>, SourceError> {
+        listing::list(self.transport.as_ref(), &self.location).await
     }
 
-    pub async fn one(&self, location: &str, bookmark: Option<&str>) -> Opened {
+    pub async fn one(&self, path: &str, bookmark: Option<&str>) -> Opened {
         let reading = match bookmark {
-            Some(bookmark) => self.resume(location, bookmark).await?,
-            None => self.begin(location).await?,
+            Some(bookmark) => self.resume(path, bookmark).await?,
+            None => self.begin(path).await?,
         };
-        let tells_edition = is_http(location) && self.config.http.reuse.is_none();
+        let tells_edition =
+            self.transport.can_revalidate() && self.access.config.http.reuse.is_none();
         Ok(match reading {
-            Some(reading) => Some(reading.start(&self.config, location, tells_edition)),
+            Some(reading) => Some(reading.start(&self.access.config, path, tells_edition)),
             None if bookmark.is_some() => None,
             None => Some(relay::unchanged(self.known_edition.clone(), Vec::new())),
         })
     }
 
     /// Returns `None` if the source says that it is still the known edition.
-    async fn begin(&self, location: &str) -> Result<Option<Reading>, SourceError> {
-        let Self { config, download_cache, limiter, .. } = self;
+    async fn begin(&self, path: &str) -> Result<Option<Reading>, SourceError> {
+        let Access { config, limiter, .. } = &self.access;
+        let download_cache = &self.download_cache;
         let source = (&config.source, &config.http.query, &config.member, config.encoding);
         let source = xxh3_64(serde_json::json!(source).to_string().as_bytes());
         if let Some(reuse) = config.http.reuse.filter(|_| self.may_reuse)
@@ -83,7 +83,7 @@ impl Opening {
             return self.read_copy(Bookmark { copy: Some(key), ..Bookmark::default() }).await;
         }
         let want = self.known_edition.as_deref().map_or(Want::All, Want::OtherThan);
-        let Some(download) = self.download(location, want).await? else {
+        let Some(download) = self.download(path, want).await? else {
             return Ok(None);
         };
         if link(&download.headers, "next").is_some() && config.mode == Mode::Full {
@@ -108,11 +108,13 @@ impl Opening {
     }
 
     /// Returns `None` unless the source is known to be the one that `bookmark` was made in.
-    async fn resume(&self, location: &str, bookmark: &str) -> Result<Option<Reading>, SourceError> {
+    async fn resume(&self, path: &str, bookmark: &str) -> Result<Option<Reading>, SourceError> {
         let Ok(bookmark) = serde_json::from_str::<Bookmark>(bookmark) else {
             return Ok(None);
         };
-        if bookmark.copy.is_some() && (self.spool.is_some() || self.config.http.reuse.is_some()) {
+        if bookmark.copy.is_some()
+            && (self.spool.is_some() || self.access.config.http.reuse.is_some())
+        {
             return self.read_copy(bookmark).await;
         }
         let Some(edition) = bookmark.edition.as_deref() else {
@@ -120,13 +122,13 @@ impl Opening {
         };
         // One byte early, since a range that begins at the very end is an error.
         let offset = if bookmark.is_packed { 0 } else { bookmark.offset.saturating_sub(1) };
-        let download = self.download(location, Want::Rest { offset, edition }).await?;
+        let download = self.download(path, Want::Rest { offset, edition }).await?;
         let Some(download) = download.filter(|download| download.edition == bookmark.edition)
         else {
             return Ok(None);
         };
         match bookmark.is_packed {
-            true => Reading::new(download, bookmark).unpacked(&self.config).await.map(Some),
+            true => Reading::new(download, bookmark).unpacked(&self.access.config).await.map(Some),
             false => Ok(Some(Reading::new(download, bookmark))),
         }
     }
@@ -140,38 +142,9 @@ impl Opening {
 
     pub async fn download(
         &self,
-        location: &str,
+        path: &str,
         want: Want<'_>,
     ) -> Result<Option<Download>, SourceError> {
-        if is_http(location) {
-            return origin::url::open(self.session().await?, want).await;
-        }
-        let offset = if let Want::Rest { offset, .. } = want { offset } else { 0 };
-        let Some((_, rest)) = location.split_once("://") else {
-            let file = origin::file::open(&self.connectors.folder.join(location), offset);
-            return file.map(Some).map_err(SourceError::Failed);
-        };
-        let failed = |cause: &str| SourceError::Failed(cause.to_owned());
-        let (bucket, key) = rest.split_once('/').ok_or(failed("write it as s3://BUCKET/KEY"))?;
-        let cloud = self.connectors.cloud.as_ref().ok_or(failed(NO_CLOUD))?;
-        let object = cloud.object(bucket, key, offset).await?;
-        Ok(Some(Download::of(object.body, object.offset, object.length, object.etag, true)))
+        self.transport.open(path, want, &self.access).await
     }
-
-    pub async fn session(&self) -> Result<Session, SourceError> {
-        let (Connectors { folder, http, .. }, since) = (&self.connectors, self.since.as_deref());
-        Session::new(
-            &self.config,
-            since,
-            folder,
-            Arc::clone(http),
-            self.secrets.clone(),
-            self.limiter.clone(),
-        )
-        .await
-    }
-}
-
-fn is_http(location: &str) -> bool {
-    !matches!(SourceKind::of(location), SourceKind::File | SourceKind::S3)
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use tokio::sync::mpsc;
 
-use crate::source::origin::Body;
+use crate::transport::Body;
 
 /// The reading end. Once the [`Pump`] is dropped it fails, so its thread never outlives a scan.
 pub(crate) struct Pipe {

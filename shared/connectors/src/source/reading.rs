@@ -13,10 +13,10 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::formats::{self, Input, Mark, Progress, Records, charset_of};
-use crate::source::origin::Download;
 use crate::source::pattern::file_name;
 use crate::source::pipe::Pump;
 use crate::source::unpack::unpack;
+use crate::transport::Download;
 
 /// A place in one edition of a source.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::source::origin::Download;
+use crate::transport::Download;
 
 const PART_BYTES: u64 = 8 << 20;
 

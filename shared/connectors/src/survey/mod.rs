@@ -24,9 +24,8 @@ use crate::formats;
 use crate::http::hints::Hints;
 use crate::http::page::identity;
 use crate::source::opening::Opening;
-use crate::source::origin::Want;
-use crate::source::pattern;
 use crate::source::reading::{Bookmark, Reading, source_error};
+use crate::transport::Want;
 
 const SAMPLE_BYTES: usize = 32 << 20;
 
@@ -59,19 +58,20 @@ struct Sample {
     first_page: FirstPage,
 }
 
-pub(crate) async fn survey(opening: &Opening, location: &str) -> Result<Survey, SourceError> {
-    let is_http = SourceKind::of(location) == SourceKind::Http;
-    let mut location = location.to_owned();
-    if opening.is_several_files(&location) {
-        let first = opening.list(&location).await?.into_iter().next();
+pub(crate) async fn survey(opening: &Opening) -> Result<Survey, SourceError> {
+    let is_http = opening.location.kind == SourceKind::Http;
+    let mut path = opening.location.path.clone();
+    if opening.is_several_files() {
+        let first = opening.list().await?.into_iter().next();
         let first = first.ok_or_else(|| SourceError::Failed("no file matches".to_owned()))?;
-        location = format!("{}{}", pattern::split(&location).0, first.name);
+        path = opening.location.path_of(&first.name);
     }
-    let download = opening.download(&location, Want::All).await?.ok_or(SourceError::Changed)?;
+    let download = opening.download(&path, Want::All).await?.ok_or(SourceError::Changed)?;
     let headers = download.headers.clone();
-    let reading = Reading::new(download, Bookmark::default()).unpacked(&opening.config).await?;
+    let reading =
+        Reading::new(download, Bookmark::default()).unpacked(&opening.access.config).await?;
     let (name, config) =
-        (reading.bookmark.member.unwrap_or(location), FeedConfig::clone(&opening.config));
+        (reading.bookmark.member.unwrap_or(path), FeedConfig::clone(&opening.access.config));
     let bytes = reading.download.bytes;
     let look = tokio::task::spawn_blocking(move || {
         let mut head = Vec::new();
@@ -81,7 +81,8 @@ pub(crate) async fn survey(opening: &Opening, location: &str) -> Result<Survey, 
     let Sample { mut survey, config, first_page } =
         look.await.map_err(|panic| SourceError::Failed(panic.to_string()))??;
     if is_http && (survey.is_whole || first_page.hints.has_link_header) {
-        let found = paging::find(&opening.session().await?, &Arc::new(config), &first_page).await;
+        let found =
+            paging::find(&opening.access.session().await?, &Arc::new(config), &first_page).await;
         survey.paging = found.paging;
         survey.total_path = found.total_path;
         survey.doubts.extend(found.doubt);

@@ -1,7 +1,11 @@
-//! A feed that is one download from an http(s) URL.
+//! The transport for a feed that is one download from an http(s) URL.
+//!
+//! Its edition is a strong `ETag`, or else `Last-Modified`. An interrupted download resumes with a
+//! range request, as long as the edition is the same. Paged APIs are read by [`crate::http::pages`].
 
 use std::io;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use feedflip_core::error::SourceError;
 use futures::{StreamExt, stream};
@@ -11,17 +15,47 @@ use reqwest::header::{
 };
 use reqwest::{Response, StatusCode};
 
-use super::{Download, Want};
+use super::{Access, Download, Fill, Transport, Want};
+use crate::cloud::Listed;
 use crate::http::{Session, explain};
 
 /// A download that is cut this often in a row, with no byte between, is given up.
 const MAX_FRUITLESS_CUTS: u32 = 3;
 
-/// Returns `None` if the source says that it is still the edition that is not wanted.
-pub(crate) async fn open(
-    session: Session,
-    want: Want<'_>,
-) -> Result<Option<Download>, SourceError> {
+pub(super) struct HttpTransport;
+
+#[async_trait]
+impl Transport for HttpTransport {
+    /// Ignores the path, because the session has the source's URL together with `http.query`.
+    async fn open(
+        &self,
+        _: &str,
+        want: Want<'_>,
+        access: &Access,
+    ) -> Result<Option<Download>, SourceError> {
+        open(access.session().await?, want).await
+    }
+
+    async fn list(&self, _: &str, _: &str) -> Result<Vec<Listed>, SourceError> {
+        Err(SourceError::Failed("a URL has no files to list".to_owned()))
+    }
+
+    /// Always fails. The configuration's checks refuse a URL as a file destination's `path`.
+    async fn write(&self, _: &str, _: Fill<'_>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn can_list(&self) -> bool {
+        false
+    }
+
+    fn can_revalidate(&self) -> bool {
+        true
+    }
+}
+
+/// Starts the download. Returns `None` if the server answers 304 Not Modified.
+async fn open(session: Session, want: Want<'_>) -> Result<Option<Download>, SourceError> {
     let Some(part) = ask(&session, want).await? else {
         return Ok(None);
     };

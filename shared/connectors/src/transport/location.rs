@@ -1,0 +1,65 @@
+//! The parsed form of a feed's `source` or a file destination's `path`.
+//!
+//! [`SourceKind::of`] recognises the scheme, as it does when the configuration is checked. The rest
+//! stays text, because only the transport knows its syntax.
+
+use feedflip_core::config::SourceKind;
+
+use crate::source::pattern;
+
+#[derive(Debug)]
+pub(crate) struct Location {
+    pub kind: SourceKind,
+    /// The part that the transport is given: a file's path, `BUCKET/KEY`, or a whole URL.
+    pub path: String,
+    /// Whether it has a wildcard or ends in `/`. That means nothing to a transport that cannot list.
+    pub is_pattern: bool,
+}
+
+impl Location {
+    /// Parses `text`, whose secrets must be filled in already.
+    pub fn parse(text: &str) -> Self {
+        let kind = SourceKind::of(text);
+        let path = match (kind, text.split_once("://")) {
+            (SourceKind::S3, Some((_, rest))) => rest,
+            _ => text,
+        };
+        Self { kind, path: path.to_owned(), is_pattern: pattern::is_pattern(text) }
+    }
+
+    /// The path of the file that a listing of this location calls `name`.
+    pub fn path_of(&self, name: &str) -> String {
+        let (folder, _) = pattern::split(&self.path);
+        format!("{folder}{name}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_location_is_split_into_its_kind_and_its_path() {
+        for (text, kind, path, is_pattern) in [
+            ("feeds/a.csv", SourceKind::File, "feeds/a.csv", false),
+            ("/drops/", SourceKind::File, "/drops/", true),
+            ("s3://bucket/a://b.csv", SourceKind::S3, "bucket/a://b.csv", false),
+            ("S3://bucket/*.csv", SourceKind::S3, "bucket/*.csv", true),
+            ("s3://", SourceKind::S3, "", true),
+            ("HTTPS://host/a.csv", SourceKind::Http, "HTTPS://host/a.csv", false),
+            ("gopher://host/a.csv", SourceKind::Unknown, "gopher://host/a.csv", false),
+        ] {
+            let location = Location::parse(text);
+            assert_eq!(location.kind, kind, "{text}");
+            assert_eq!(location.path, path, "{text}");
+            assert_eq!(location.is_pattern, is_pattern, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_listed_name_is_relative_to_the_folder_before_the_first_wildcard() {
+        assert_eq!(Location::parse("s3://bucket/in/*/*.csv").path_of("a/b"), "bucket/in/a/b");
+        assert_eq!(Location::parse("drops/").path_of("a.csv"), "drops/a.csv");
+        assert_eq!(Location::parse("*.csv").path_of("a.csv"), "a.csv");
+    }
+}
