@@ -1,4 +1,7 @@
-//! Compresses a destination's file as its name says.
+//! Compresses a destination's file according to its extension: `.gz` or `.zst`.
+//!
+//! The extensions of other compressed formats are refused, so that plain text never gets such a
+//! name.
 
 use std::fs::File;
 use std::io::{self, Write};

@@ -1,4 +1,7 @@
 //! Writes a whole version as JSON Lines, JSON or CSV.
+//!
+//! Objects are pushed one at a time, and none is kept in memory. CSV takes two passes, because its
+//! header depends on every object.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
@@ -9,10 +12,11 @@ use feedflip_core::template::escape_csv_formula;
 use indexmap::IndexSet;
 use serde_json::Value;
 
-/// As many as a spreadsheet has.
+/// The most columns in a CSV export, which is as many as a spreadsheet has.
 const MAX_COLUMNS: usize = 16_384;
 
-/// Each column repeats the names of the fields around it, so a header can far outgrow its objects.
+/// The limit on all column names together. Each name repeats those of the enclosing fields, so a
+/// header can be far larger than its objects.
 const MAX_HEADER_BYTES: usize = 16 << 20;
 
 pub struct Exporter<W: Write> {
@@ -25,7 +29,7 @@ enum Form {
     List {
         is_empty: bool,
     },
-    /// The header needs every object's fields, so the rows wait in a temporary file.
+    /// CSV. The header needs every object's fields, so the rows are buffered in a temporary file.
     Table {
         columns: Columns,
         rows: BufWriter<File>,
@@ -91,7 +95,8 @@ fn write_table(columns: &IndexSet<String>, mut rows: File, out: &mut impl Write)
     Ok(())
 }
 
-/// In memory, since the CSV writer would hide the kind of an error of the output.
+/// Encodes one CSV line in memory. Writing straight to the output would hide the kind of its I/O
+/// errors behind the CSV writer's own.
 fn csv_line(cells: impl IntoIterator<Item = String>) -> io::Result<Vec<u8>> {
     let mut line = csv::WriterBuilder::new().buffer_capacity(1024).from_writer(Vec::new());
     line.write_record(cells)?;
@@ -103,7 +108,8 @@ fn csv_line(cells: impl IntoIterator<Item = String>) -> io::Result<Vec<u8>> {
 struct Columns {
     names: IndexSet<String>,
     name_bytes: usize,
-    /// The object that has used up most of the room. That need not be the one that fills it.
+    /// The object that added the most to the header, which the error names. It need not be the one
+    /// that crosses the limit.
     widest_id: String,
     widest_share: f64,
 }
@@ -127,7 +133,7 @@ impl Columns {
         Ok(row)
     }
 
-    /// The share that is used of the nearer of the two limits.
+    /// The fraction used of the limit on columns or of that on header bytes, whichever is higher.
     fn fullness(&self) -> f64 {
         let columns = self.names.len() as f64 / MAX_COLUMNS as f64;
         columns.max(self.name_bytes as f64 / MAX_HEADER_BYTES as f64)

@@ -1,4 +1,8 @@
-//! Where feedflip meets the outside: feed formats, the places feeds come from and go to, and webhooks.
+//! feedflip's connections to the outside: sources, feed formats, destinations and webhooks.
+//!
+//! [`Connectors`] implements the engine's `Sources` and `Sinks`. To read a feed, `transport`
+//! fetches the bytes, `source` decompresses them and keeps the bookmark, and `formats` splits them
+//! into records. Paged APIs and portals go through `http`.
 //!
 //! This crate is internal to feedflip, whose interface is its commands, routes and files.
 

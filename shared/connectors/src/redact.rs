@@ -11,13 +11,14 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine as 
 
 use crate::secrets::encode;
 
-/// The bytes that count as recognisable: at a secret's start, anywhere in it, and anywhere in an
-/// encoding of it. Fewer would also match ordinary words.
+/// The shortest fragments that are redacted: at a secret's start, anywhere in it, and anywhere in
+/// an encoding of it. Shorter ones would also match ordinary words.
 const START_BYTES: usize = 4;
 const FRAGMENT_BYTES: usize = 6;
 const ENCODED_FRAGMENT_BYTES: usize = 8;
 
-/// Enough for a URL inside HTML inside JSON inside the quotes of an error message.
+/// The most rounds of unescaping. It is enough for a URL inside HTML inside JSON inside the quotes
+/// of an error message.
 const MAX_ESCAPE_LAYERS: usize = 5;
 const MAX_ENTITY_BYTES: usize = 12;
 
@@ -73,7 +74,7 @@ impl Redactor {
     }
 }
 
-/// The forms of a secret that unescaping does not lead back from.
+/// The encodings of a secret that unescaping cannot undo, such as hex and base64.
 fn encodings(secret: &str) -> Vec<String> {
     let hex = String::from_iter(secret.bytes().map(|byte| format!("{byte:02x}")));
     let mut forms = vec![
@@ -110,7 +111,7 @@ fn layers(text: &str) -> impl Iterator<Item = Layer> {
 }
 
 impl Layer {
-    /// Returns `None` if nothing is escaped.
+    /// The text after one more round of unescaping, or `None` if nothing is escaped.
     fn unescaped(&self) -> Option<Self> {
         let mut inner = Self::default();
         let mut at = 0;

@@ -1,4 +1,7 @@
-//! Every kind of destination, behind the engine's one trait.
+//! The engine's [`Sinks`] port, for every kind of destination.
+//!
+//! A portal is sent HTTP requests, through [`HttpPortal`]. A file destination is rewritten whole:
+//! this module encodes the objects, and the location's transport replaces the file.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
@@ -60,6 +63,7 @@ impl Sinks for Connectors {
     }
 }
 
+/// Writes `objects` to `file`, with the destination's template or format and its compression.
 async fn fill(
     file: File,
     config: &Destination,
@@ -78,7 +82,8 @@ async fn fill(
     spawn_blocking(move || exporter.finish()?.finish()).await?
 }
 
-/// A template may count the objects, and loop over them twice. So they wait in a temporary file.
+/// Writes `objects` through a template. They are buffered in a temporary file, because a template
+/// may count them or loop over them twice.
 async fn render(
     output: Output,
     template: Template,
@@ -114,7 +119,8 @@ fn to_object(heading: io::Result<Vec<u8>>, json: io::Result<Vec<u8>>) -> io::Res
     Ok(Object { id, changed_at, json: json?.into() })
 }
 
-/// Reads a file from a position of its own, since loops may be nested.
+/// A reader with its own offset in a shared file. A template's loops over the objects may be
+/// nested.
 struct Rereading(Arc<File>, u64);
 
 impl Read for Rereading {

@@ -1,4 +1,5 @@
-//! The real clock and real randomness.
+//! The system's clock and randomness, which implement the [`Clock`] and [`Random`] ports outside of
+//! tests.
 
 use std::time::Duration;
 
@@ -22,8 +23,9 @@ impl Clock for SystemClock {
 pub struct SystemRandom;
 
 impl Random for SystemRandom {
-    /// Tokens must differ between processes that start alike, as Lambda's do. The standard
-    /// library's hash keys come from the operating system, which a clock-seeded generator's do not.
+    /// A random number from the standard library's hash keys, which the operating system seeds.
+    /// Tokens must differ between processes that start alike, as Lambda's do, and a generator
+    /// seeded from the clock would not ensure that.
     fn next(&self) -> u64 {
         use std::hash::{BuildHasher, RandomState};
         RandomState::new().hash_one(0)

@@ -1,4 +1,6 @@
 //! Sends alerts to the configured webhook.
+//!
+//! Each call makes one POST, and returns a failure to the caller with the URL's secrets redacted.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,7 +45,7 @@ impl Alerts for Webhook {
 }
 
 impl Webhook {
-    /// Without `cloud`, `${ssm:…}` is refused.
+    /// Creates the sender. Without `cloud`, a `${ssm:…}` in the URL is refused.
     pub fn new(cloud: Option<Arc<dyn Cloud>>) -> Self {
         Self { cloud, clients: Clients::default() }
     }

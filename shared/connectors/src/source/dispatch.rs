@@ -1,4 +1,7 @@
-//! Every kind of source, behind the engine's one trait.
+//! The engine's [`Sources`] port, for every kind of source.
+//!
+//! A source is read as a paged API, as several files, or as one file. In each case, errors are
+//! given the source's name and have their secrets redacted.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,7 +23,7 @@ use crate::transport::Access;
 
 #[derive(Clone)]
 pub struct Connectors {
-    /// What file names are relative to.
+    /// The folder that relative file names start from.
     pub(crate) folder: PathBuf,
     pub(crate) cloud: Option<Arc<dyn Cloud>>,
     pub(crate) http: Arc<Shared>,
@@ -71,12 +74,13 @@ impl Sources for Connectors {
 }
 
 impl Connectors {
-    /// Without `cloud`, `s3://` and `${ssm:…}` are refused.
+    /// Creates the connectors. Without `cloud`, `s3://` and `${ssm:…}` are refused.
     pub fn new(folder: PathBuf, cloud: Option<Arc<dyn Cloud>>) -> Self {
         Self { folder, cloud, http: Arc::default() }
     }
 
-    /// Looks at the start of the source. Of the configuration, only how to reach it need be right.
+    /// Samples the start of the source, to propose a configuration. Only the settings for
+    /// connecting to it have to be right.
     pub async fn survey(&self, request: ScanRequest<'_>) -> Result<Survey, SourceError> {
         let blame = self.blame(request.config);
         let look = async {
@@ -91,7 +95,8 @@ impl Connectors {
     }
 }
 
-/// Every error leaves this crate through here: with the source named, and without its secrets.
+/// Adds the source's name to an error, and redacts its secrets. Every source error passes through
+/// here.
 struct Blame {
     source: String,
     secrets: Secrets,

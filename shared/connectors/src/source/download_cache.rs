@@ -1,4 +1,8 @@
-//! Keeps the last download of a source that may be asked only now and then.
+//! The cache of a source's last download, for `http.reuse`. Some sources allow only a few
+//! downloads.
+//!
+//! Each download is spooled to a folder named after its time. The label, `latest.json`, points to
+//! the current one, and is written only once that copy is complete.
 
 use std::io::{self, Read};
 use std::time::Duration;
@@ -53,7 +57,7 @@ pub(crate) async fn store(
         let key = label_key(cache);
         let old = cache.blobs.get_tagged(&key).await?;
         cache.blobs.replace(&key, old.as_ref().map(|old| old.tag.as_str()), label.into()).await?;
-        // Only older ones go, so a writer that has stalled cannot remove its successor's.
+        // Only older copies are deleted, so a stalled writer cannot remove a newer one.
         let older =
             cache.blobs.list(&cache.folder).await?.into_iter().filter(|key| *key < own.folder);
         cache.blobs.delete(older.collect()).await

@@ -1,4 +1,8 @@
-//! Under `files = "each"`: which of the dropped files is next.
+//! Chooses the next file to apply under `files = "each"`.
+//!
+//! Files are applied one at a time, in order of name. A file is pending if its name is new or its
+//! content hash has changed. It has *settled* once it has gone unmodified for `settle`, which
+//! suggests that its upload is complete.
 
 use std::io::{self, BufRead, BufReader};
 
@@ -11,12 +15,11 @@ use crate::source::opening::Opening;
 use crate::source::reading::source_error;
 use crate::transport::Want;
 
-/// The most files that one run reads only because they were applied without a hash.
+/// The most files that one run reads only to fill in a missing content hash.
 const MAX_CAUGHT_UP: usize = 200;
 
 pub(crate) struct Drops {
-    /// The first file whose content has not been applied, once it has settled. The others wait
-    /// behind it.
+    /// The first pending file, if it has settled. Later files wait for it.
     pub next: Option<Listed>,
     pub has_more: bool,
     /// The applied files that are still there.
@@ -31,7 +34,8 @@ impl Drops {
         before: &Applied,
     ) -> Result<Self, SourceError> {
         let (settle, now) = (opening.access.config.settle, opening.access.limiter.now());
-        // A time far ahead comes from a wrong clock, and would hold up every file.
+        // A time far in the future comes from a wrong clock. It counts as settled, or it would
+        // block every later file.
         let has_settled =
             |file: &Listed| now.duration_since(file.modified).unsigned_abs() >= settle.0;
         let (mut applied, mut waiting, mut warnings) = (Applied::new(), Vec::new(), Vec::new());

@@ -1,4 +1,8 @@
-//! A source that is several files: all of them as one snapshot, or the next one that was dropped.
+//! A source that consists of several files.
+//!
+//! Under `files = "together"`, one scan reads all matching files as one snapshot. Under `"each"`,
+//! it reads only the next pending file. The bookmark has a hash of the files' names and editions,
+//! so a scan resumes only if none has changed.
 
 use std::sync::Arc;
 
@@ -77,7 +81,7 @@ pub(crate) async fn open(opening: Opening, applied: &Applied, bookmark: Option<&
         let chunk = Chunk { warnings, applied, is_unchanged: true, ..Chunk::default() };
         return Ok(Some(relay::spawn(|outlet| async move { outlet.send(chunk).await })));
     }
-    // Before the scan, so that content which arrives during it counts as not applied.
+    // Hashed before the scan, so that content which arrives during it counts as not applied.
     if let (Some(dropped), None) = (&plan.dropped, &content) {
         content = Some(content_hash(&opening, &dropped.name).await?);
     }
@@ -145,7 +149,7 @@ impl Reader {
                 outlet.send(Chunk { bookmark: bookmark.clone(), ..chunk }).await?;
             }
         }
-        // A snapshot whose files were replaced one by one under the scan is no snapshot.
+        // If files were replaced during the scan, it may have mixed two snapshots.
         if self.plan.dropped.is_none() && Plan::hash(&self.opening.list().await?) != hash {
             return Err(SourceError::Changed);
         }

@@ -1,5 +1,9 @@
-//! From a location to records. `dispatch` picks the way, `opening` finds the bytes, and `reading`
-//! has a format cut them up.
+//! Turns a feed's source into a scan: a sequence of chunks of records, each with a bookmark from
+//! which the scan can resume.
+//!
+//! `dispatch` decides between a paged API, one file, and several `files`. For each file, `opening`
+//! gets the bytes from the transport, `unpack` decompresses them, and `reading` runs the format's
+//! reader on them. `spool` and `download_cache` keep copies in the blob store.
 
 pub(crate) mod dispatch;
 pub(crate) mod download_cache;

@@ -1,4 +1,8 @@
 //! Opens one file or download, at its start or at a bookmark.
+//!
+//! A resumed scan seeks to the bookmark's offset if the edition is unchanged. Under a deadline, a
+//! source that cannot seek, or that is compressed or transcoded, is first copied to the spool.
+//! Under `http.reuse`, the download cache holds that copy.
 
 use feedflip_core::config::{Files, Mode};
 use feedflip_core::error::SourceError;
@@ -13,10 +17,12 @@ use crate::source::reading::{Bookmark, Reading, source_error};
 use crate::source::{download_cache, relay, spool};
 use crate::transport::{self, Access, Download, Location, Transport, Want, listing};
 
-/// `None` if there is a bookmark, and the source is not known to be the one it was made in.
+/// The result of opening a scan. It is `None` if the scan cannot resume from its bookmark, because
+/// the source may have changed.
 pub(crate) type Opened = Result<Option<Box<dyn Scan>>, SourceError>;
 
-/// A [`ScanRequest`] that can be kept, since a scan of several files opens them as it goes.
+/// An owned [`ScanRequest`], with the source's location and transport. A scan of several files
+/// keeps it, to open each in turn.
 pub(crate) struct Opening {
     pub access: Access,
     pub location: Location,
@@ -55,6 +61,7 @@ impl Opening {
         listing::list(self.transport.as_ref(), &self.location).await
     }
 
+    /// Opens a scan of the one file at `path`.
     pub async fn one(&self, path: &str, bookmark: Option<&str>) -> Opened {
         let reading = match bookmark {
             Some(bookmark) => self.resume(path, bookmark).await?,
@@ -69,7 +76,8 @@ impl Opening {
         })
     }
 
-    /// Returns `None` if the source says that it is still the known edition.
+    /// Opens the file at its start. Returns `None` if the source says that it is still the known
+    /// edition.
     async fn begin(&self, path: &str) -> Result<Option<Reading>, SourceError> {
         let Access { config, limiter, .. } = &self.access;
         let download_cache = &self.download_cache;
@@ -107,7 +115,8 @@ impl Opening {
             .await
     }
 
-    /// Returns `None` unless the source is known to be the one that `bookmark` was made in.
+    /// Opens the file at `bookmark`. Returns `None` unless the source is known to be unchanged
+    /// since then.
     async fn resume(&self, path: &str, bookmark: &str) -> Result<Option<Reading>, SourceError> {
         let Ok(bookmark) = serde_json::from_str::<Bookmark>(bookmark) else {
             return Ok(None);

@@ -1,8 +1,8 @@
-//! Patterns for the names of files.
+//! Glob patterns for file names, in a location or among a zip's members. Matching ignores case.
 
 use glob::{MatchOptions, Pattern};
 
-/// A `*` stays within one folder, and passes over hidden files.
+/// The rules of matching: a `*` stays within one folder, and skips hidden files.
 const OPTIONS: MatchOptions = MatchOptions {
     case_sensitive: false,
     require_literal_separator: true,

@@ -1,4 +1,6 @@
-//! Lets a reader's thread read from an asynchronous download.
+//! A bridge from an asynchronous download to the blocking [`Read`] that a format's reader needs.
+//!
+//! A task, the [`Pump`], feeds a bounded channel, so a slow reader slows the download.
 
 use std::io::{self, Read};
 
@@ -10,7 +12,8 @@ use crate::transport::Body;
 
 /// The reading end. Once the [`Pump`] is dropped it fails, so its thread never outlives a scan.
 pub(crate) struct Pipe {
-    /// `None` marks the proper end, which a channel that has merely closed must not pass for.
+    /// The pieces of the body. `None` marks its end, and a channel that closes without it means
+    /// that the download was aborted.
     pieces: mpsc::Receiver<Option<io::Result<Bytes>>>,
     piece: Bytes,
     has_ended: bool,

@@ -1,4 +1,7 @@
 //! Runs a format's reader on a thread of its own, and hands its records over in chunks.
+//!
+//! Each chunk carries a [`Bookmark`], with the offset and the reader's state after its last record.
+//! The channel is bounded, so the reader stays only a little ahead of the engine.
 
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -18,20 +21,20 @@ use crate::source::pipe::Pump;
 use crate::source::unpack::unpack;
 use crate::transport::Download;
 
-/// A place in one edition of a source.
+/// A position in one edition of a source, from which a scan can resume.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Bookmark {
     pub edition: Option<String>,
     pub is_packed: bool,
     /// The name of the member, in a zip.
     pub member: Option<String>,
-    /// What the server named when the scan began. The offset depends on it.
+    /// The charset that the server named when the scan began. The offset depends on it.
     pub charset: Option<Charset>,
-    /// The key of its copy in the spool.
+    /// The key of the source's copy in the spool or the download cache.
     pub copy: Option<String>,
-    /// In the unpacked bytes.
+    /// The offset in the decompressed and transcoded bytes.
     pub offset: u64,
-    /// The reader's state there; `None` at the start.
+    /// The reader's state at `offset`, or `None` at the start.
     pub progress: Option<Progress>,
 }
 
@@ -42,11 +45,12 @@ pub(crate) struct Reading {
     meter: Arc<Meter>,
 }
 
-/// What the download has given, before any unpacking.
+/// The download's byte count before decompression, and its first error.
 #[derive(Default)]
 struct Meter {
     taken: AtomicU64,
-    /// Readers know errors only as text, and the kind of this one decides what becomes of the run.
+    /// The first error, with its kind. Readers reduce errors to text, but the kind decides whether
+    /// the run is retried or fails.
     error: OnceLock<SourceError>,
 }
 
@@ -62,7 +66,7 @@ impl Reading {
         Self { download, bookmark, meter }
     }
 
-    /// For a download that is at its start.
+    /// Adds decompression and transcoding. The download must be at its start.
     pub async fn unpacked(mut self, config: &Arc<FeedConfig>) -> Result<Self, SourceError> {
         if self.bookmark.progress.is_none() {
             self.bookmark.charset = charset_of(&self.download.headers);
@@ -76,8 +80,9 @@ impl Reading {
         Ok(self)
     }
 
-    /// `name` is the source's file name or URL, which may tell its format. `tells_edition` is for
-    /// a source that can later be asked whether it has changed.
+    /// Starts the reader's thread. `name` is the source's file name or URL, which may indicate its
+    /// format. With `tells_edition`, chunks report the edition, so that a later run can ask the
+    /// source whether it has changed.
     pub fn start(self, config: &Arc<FeedConfig>, name: &str, tells_edition: bool) -> Box<dyn Scan> {
         let Self { download: Download { mut bytes, pump, offset, length, .. }, bookmark, meter } =
             self;
@@ -120,7 +125,7 @@ impl Read for Metered {
 }
 
 struct Threaded {
-    /// `Ok(None)` is the proper end.
+    /// The reader's output. `Ok(None)` marks the end of a complete source.
     results: mpsc::Receiver<Result<Option<(Records, Mark)>, String>>,
     file: String,
     bookmark: Bookmark,

@@ -1,4 +1,6 @@
-//! Scans whose chunks are made ahead, on a task of their own.
+//! Scans whose chunks are produced by a task of their own, ahead of the engine.
+//!
+//! The producer is a plain loop that sends to an [`Outlet`]. Dropping the scan aborts it.
 
 use async_trait::async_trait;
 use feedflip_core::error::SourceError;
@@ -18,8 +20,8 @@ impl Outlet {
     }
 }
 
-/// `produce` makes the next chunk while the coordinator works on this one. Its success is the
-/// source's proper end.
+/// Runs `produce` as a scan, so that it prepares the next chunk while the coordinator works on the
+/// current one. The scan is complete only if `produce` returns `Ok`.
 pub(crate) fn spawn<F>(produce: impl FnOnce(Outlet) -> F) -> Box<dyn Scan>
 where
     F: Future<Output = Result<(), SourceError>> + Send + 'static,

@@ -1,4 +1,4 @@
-//! A copy of a source, unpacked, in the blob store.
+//! The spool: a decompressed copy of a source in the blob store, in parts of a fixed size.
 //!
 //! Under a deadline, a source that cannot be read from an offset would be read from its start by
 //! every invocation, and might never be finished.
@@ -49,7 +49,7 @@ pub(crate) async fn open(spool: &Spool, key: &str, offset: u64) -> io::Result<Do
     Ok(Download::of(body, skipped * PART_BYTES, Some(parts.length), None, true))
 }
 
-/// The blob store's trouble is not the source's, and may pass.
+/// Marks a blob store error as transient, since the source is not at fault.
 pub(crate) fn interrupted(error: StoreError) -> io::Error {
     io::Error::other(SourceError::Interrupted(error.to_string()))
 }

@@ -100,7 +100,8 @@ fn edition_of(metadata: &Metadata) -> String {
     format!("{}-{}", metadata.len(), modified.unwrap_or_default().as_nanos())
 }
 
-/// Fails at the end of a file that was written to meanwhile: that end proves nothing.
+/// A reader that fails at the end of the file if it was modified meanwhile. What was read may then
+/// be incomplete.
 struct Unchanging {
     file: File,
     edition: String,
@@ -123,7 +124,7 @@ fn in_folder(folder: &Path, rest: &str) -> Result<Vec<Listed>, String> {
     let depth = if rest.contains("**") { usize::MAX } else { rest.split('/').count() };
     for entry in walkdir::WalkDir::new(folder).max_depth(depth).follow_links(true) {
         let entry = match entry {
-            // It has been renamed or removed just now.
+            // The entry was renamed or removed during the listing.
             Err(error)
                 if error.depth() > 0
                     && error
@@ -148,7 +149,8 @@ fn in_folder(folder: &Path, rest: &str) -> Result<Vec<Listed>, String> {
     Ok(files)
 }
 
-/// Clearing away an earlier one also keeps a sender that has stalled from ever putting it in place.
+/// Creates a temporary file beside `target`, and removes earlier ones. That also keeps a stalled
+/// writer from renaming its outdated file into place.
 fn file_beside(target: &Path) -> io::Result<NamedTempFile> {
     let target = std::path::absolute(target)?;
     let (folder, name) =

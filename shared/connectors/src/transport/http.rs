@@ -19,7 +19,7 @@ use super::{Access, Download, Fill, Transport, Want};
 use crate::cloud::Listed;
 use crate::http::{Session, explain};
 
-/// A download that is cut this often in a row, with no byte between, is given up.
+/// The most retries in a row of a download that is interrupted without yielding a byte.
 const MAX_FRUITLESS_CUTS: u32 = 3;
 
 pub(super) struct HttpTransport;
@@ -72,20 +72,20 @@ async fn open(session: Session, want: Want<'_>) -> Result<Option<Download>, Sour
 /// A response with some or all of the source.
 struct Part {
     response: Response,
-    /// Where it begins.
+    /// The offset in the source at which the body begins.
     offset: u64,
-    /// Of the whole source.
+    /// The length of the whole source.
     length: Option<u64>,
     edition: Option<String>,
 }
 
-/// A download that goes on from where it is cut, as long as the source stays the same.
+/// A download that resumes after an interruption, as long as the edition stays the same.
 struct Transfer {
     session: Session,
     part: Part,
-    /// Of the next byte to give.
+    /// The offset of the next byte to return.
     offset: u64,
-    /// Bytes that were given already, from a server that knows no ranges.
+    /// The number of bytes to discard, because the server ignored the range and sent them again.
     to_skip: u64,
 }
 
@@ -142,7 +142,8 @@ async fn ask(session: &Session, want: Want<'_>) -> Result<Option<Part>, SourceEr
         .filter_map(|(name, value)| Some((name, value.parse().ok()?)))
         .collect();
     let mut response = session.open(&session.source, &headers).await?;
-    // Without the whole length, a range that ends early would pass for the end of the source.
+    // Without the total length, a range that ends early would be mistaken for the end of the
+    // source.
     if header(&response, CONTENT_RANGE).is_some_and(|range| range.ends_with("/*")) {
         response = session.open(&session.source, &HeaderMap::new()).await?;
     }
@@ -152,7 +153,7 @@ async fn ask(session: &Session, want: Want<'_>) -> Result<Option<Part>, SourceEr
         (StatusCode::NOT_MODIFIED, Want::OtherThan(_)) => return Ok(None),
         (StatusCode::RANGE_NOT_SATISFIABLE, Want::Rest { .. }) => return Err(SourceError::Changed),
         (StatusCode::PARTIAL_CONTENT, Want::Rest { offset, edition: asked }) => {
-            // After `If-Range` it need not repeat its date.
+            // A reply to `If-Range` need not repeat `Last-Modified`.
             edition.get_or_insert_with(|| asked.to_owned());
             let other_range =
                 || SourceError::Failed("it sent another range than was asked for".to_owned());
@@ -163,10 +164,11 @@ async fn ask(session: &Session, want: Want<'_>) -> Result<Option<Part>, SourceEr
     Ok(Some(Part { response, offset, length, edition }))
 }
 
-/// A weak tag does not promise the same bytes, and an unquoted one would pass for a date.
+/// The response's edition: a strong `ETag`, or else `Last-Modified`. A weak tag does not promise
+/// the same bytes, and an unquoted one would be mistaken for a date.
 fn edition_of(response: &Response) -> Option<String> {
     let etag = header(response, ETAG).filter(|tag| tag.starts_with('"'));
-    // A file may be written again within the second that its date names.
+    // A date in the current second is no use, since the file may change again within that second.
     let date = header(response, LAST_MODIFIED).filter(|date| Some(*date) != header(response, DATE));
     etag.or(date).filter(|edition| edition.len() <= 256).map(str::to_owned)
 }

@@ -8,7 +8,7 @@ use crate::source::pattern;
 
 pub(super) const MAX_FILES: usize = 100_000;
 
-/// What uploaders call a file until it is whole, and what Windows leaves in a folder.
+/// The endings of names to ignore: unfinished uploads, and files that Windows leaves in a folder.
 const PASSED_OVER: [&str; 6] =
     [".part", ".filepart", ".tmp", ".crdownload", "Thumbs.db", "desktop.ini"];
 
@@ -32,7 +32,7 @@ pub(super) fn check_count(files: &[Listed]) -> Result<(), String> {
     }
 }
 
-/// So that `drop-9` comes before `drop-10`.
+/// A sort key with zero-padded numbers, so that `drop-9` comes before `drop-10`.
 fn with_numbers_padded(name: &str) -> String {
     let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
     let pad = |run: &[u8]| {

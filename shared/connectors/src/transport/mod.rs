@@ -120,21 +120,22 @@ impl Access {
     }
 }
 
-/// Bytes as they arrive. It fails, rather than ends, if it is cut short.
+/// A stream of bytes. If the transfer is interrupted, it yields an error instead of ending.
 pub type Body = BoxStream<'static, io::Result<Bytes>>;
 
 /// An open source.
 pub(crate) struct Download {
     pub bytes: Box<dyn Read + Send>,
     pub pump: Option<Pump>,
-    /// Where `bytes` begins: at or before the offset that was asked for.
+    /// The offset at which `bytes` begins. It may be before the one that was requested.
     pub offset: u64,
-    /// Of the whole source.
+    /// The length of the whole source.
     pub length: Option<u64>,
-    /// Changes whenever the content does. Without one, a scan cannot be resumed.
+    /// The source's edition. Without one, a scan cannot be resumed.
     pub edition: Option<String>,
     pub can_seek: bool,
-    /// Those of its HTTP reply, which may say that it is only a page.
+    /// The headers of an HTTP reply, which may show that it is only one page. Empty for other
+    /// transports.
     pub headers: HeaderMap,
 }
 
@@ -159,7 +160,7 @@ impl Download {
     }
 }
 
-/// What is wanted of a source.
+/// The part of a source to open, and the condition on its edition.
 #[derive(Clone, Copy)]
 pub(crate) enum Want<'a> {
     All,

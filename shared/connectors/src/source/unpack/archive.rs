@@ -1,4 +1,7 @@
 //! Finds the feed in a zip.
+//!
+//! The feed is the one member that matches `member`. Without that key, it is the only file, or the
+//! only one with a feed's extension. Its CRC is checked at its end.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -41,7 +44,8 @@ pub(super) fn open(bytes: Stream, config: &FeedConfig) -> io::Result<(String, St
     Ok((names[index].clone(), Box::new(Checked { bytes: CrcReader::new(bytes), crc })))
 }
 
-/// The zip crate's own reader borrows its archive, and so could not be passed on.
+/// A decompressor for a member's raw bytes. The zip crate's own reader borrows its archive, and so
+/// cannot be returned.
 fn decoder(packed: io::Take<File>, method: CompressionMethod) -> io::Result<Stream> {
     Ok(match method {
         CompressionMethod::STORE => Box::new(packed),

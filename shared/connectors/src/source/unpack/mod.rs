@@ -1,4 +1,7 @@
-//! Takes off a source's wrappings: gzip, zstd, zip, and an encoding that is not UTF-8.
+//! Decompresses a source (gzip, zstd, zip) and transcodes it to UTF-8.
+//!
+//! Each layer is recognised by its first bytes. Its output is bounded by `limits.unpacked_size`,
+//! which stops a decompression bomb.
 
 mod archive;
 
@@ -14,22 +17,24 @@ use crate::formats::{Decoder, needs_decoder};
 
 pub(crate) type Stream = Box<dyn Read + Send>;
 
-/// A server may gzip a zip that has a gzipped member.
+/// The most layers of compression. A server may gzip a zip that has a gzipped member.
 const MAX_LAYERS: usize = 3;
 
-/// Enough for any signature, and for an XML declaration.
+/// The number of bytes that are inspected: enough for any signature, and for an XML declaration.
 const START_BYTES: u64 = 256;
 
 pub(crate) struct Unpacked {
     pub bytes: Stream,
-    /// Whether these are other bytes than the source's, so that an offset in them is none in it.
+    /// Whether the bytes are decompressed or transcoded. If so, an offset in them is not an offset
+    /// in the source.
     pub is_packed: bool,
     /// The name of the member that was chosen from a zip.
     pub member: Option<String>,
 }
 
-/// Goes by the first bytes, since a name may say nothing, or be wrong. `charset` is the one that
-/// the server names, which counts only where the configuration names none. It blocks.
+/// Wraps `bytes` in the decoders that its first bytes call for, since a file name may be missing or
+/// wrong. `charset` is the server's, and applies only if the configuration has no `encoding`. This
+/// function blocks.
 pub(crate) fn unpack(
     mut bytes: Stream,
     config: &FeedConfig,
@@ -95,7 +100,8 @@ fn refuse_foreign(start: &[u8]) -> io::Result<()> {
     Err(failure(format!("it is {what}: {advice}")))
 }
 
-/// `None` for text that the readers take as it is. They mend stray bytes themselves.
+/// The encoding to transcode from, or `None` if the readers can take the text as it is. They repair
+/// stray bytes themselves.
 fn encoding_of(start: &[u8], config: &FeedConfig) -> Option<&'static Encoding> {
     match start {
         [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => Some(UTF_16LE),
@@ -104,7 +110,8 @@ fn encoding_of(start: &[u8], config: &FeedConfig) -> Option<&'static Encoding> {
     }
 }
 
-/// Bounds what a decoder gives, and says that it is this layer that failed, which its errors do not.
+/// One decompressor, with a limit on its output. It also names the compression in errors, which the
+/// decompressors do not.
 struct Layer {
     bytes: Stream,
     name: &'static str,
