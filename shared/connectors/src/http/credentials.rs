@@ -1,4 +1,7 @@
-//! How a source or a destination is shown who is asking.
+//! Authentication to a source or a portal: headers, basic auth, OAuth2 and client certificates.
+//!
+//! [`Credentials`] fills in the secrets once, and adds them to each request that it builds. The
+//! caller decides which hosts may receive them.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +17,7 @@ use super::oauth::Grant;
 use super::{Clients, Settings, Tokens};
 use crate::secrets::{Secrets, decode};
 
-/// What all the requests of a process share.
+/// The caches of clients and tokens that all the requests of a process share.
 #[derive(Default)]
 pub(crate) struct Shared {
     pub clients: Clients,
@@ -48,7 +51,8 @@ pub(super) fn take_login(url: &mut Url) -> Option<(String, Option<String>)> {
 }
 
 impl Credentials {
-    /// `basic` is the login from the URL. `folder` is what certificates' names are relative to.
+    /// Resolves the credentials in `http`. `basic` is the login from the URL, which `http.basic`
+    /// overrides. Certificates' file names are relative to `folder`.
     pub async fn new(
         http: &Http,
         mut basic: Option<(String, Option<String>)>,
@@ -74,7 +78,7 @@ impl Credentials {
         Ok(Self { headers, shared, secrets, settings, basic, grant })
     }
 
-    /// A request that carries them, and the token that is among them.
+    /// Builds an authenticated request. Also returns its OAuth2 token, if it has one.
     pub async fn request(
         &self,
         method: Method,
@@ -93,12 +97,12 @@ impl Credentials {
         Ok((request, token))
     }
 
-    /// A client for a host that is not to see them.
+    /// A client without the client certificate, for a host that must not receive credentials.
     pub fn anonymous(&self) -> Result<Client, SourceError> {
         self.client(&Settings { identity: None, ..self.settings.clone() })
     }
 
-    /// The OAuth2 token, if there is to be one. This also builds the client, which can be slow.
+    /// The OAuth2 token, if OAuth2 is configured. This also builds the client, which can be slow.
     pub async fn token(&self, now: Timestamp) -> Result<Option<String>, SourceError> {
         let client = self.client(&self.settings)?;
         let Some(grant) = &self.grant else {
@@ -109,7 +113,7 @@ impl Credentials {
         Ok(Some(token))
     }
 
-    /// Forgets a token that has been turned down.
+    /// Removes from the cache a token that the server has rejected.
     pub async fn refuse(&self, token: &str) {
         if let Some(grant) = &self.grant {
             self.shared.tokens.forget(grant, token).await;

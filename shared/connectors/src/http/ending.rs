@@ -1,8 +1,8 @@
-//! Tells the true end of a paged list from one that is cut short, by the source's own replies.
+//! Decides whether a paged list has really ended or was cut short, from the source's own replies.
 //!
-//! A source that contradicts itself outright fails the scan. Where a value only looks as if it
-//! promised more, or the list may have shrunk meanwhile, the scan passes with a doubt: it warns,
-//! and deletes nothing that it alone has missed.
+//! A source that clearly contradicts itself fails the scan. If a value only suggests more records,
+//! or the list may have shrunk meanwhile, the scan succeeds with a *doubt*: it warns, and an object
+//! that only this scan has missed is not deleted.
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ struct Previous {
     reply: Reply,
     size: usize,
     last_record: u64,
-    /// Whether it was the page before it again, in which case its counts prove nothing.
+    /// Whether it repeated the page before it, in which case its counts prove nothing.
     is_repeat: bool,
 }
 
@@ -53,7 +53,7 @@ impl Ending {
         self.last_link.take_if(|last| is_at_or_past(&reply.url, last));
     }
 
-    /// Keeps `page`, which is not the final one, to judge the next reply by.
+    /// Remembers a page that is not the final one, so that the next reply can be compared with it.
     pub fn pass(&mut self, page: &Page, is_repeat: bool) {
         if let Some([_, last_record]) = page.edges {
             let (reply, size) = (page.reply.clone(), page.size);
@@ -61,11 +61,12 @@ impl Ending {
         }
     }
 
-    /// Whether `reply`, which is no list, is the source's way to say that the list has ended.
+    /// Whether `reply` is the source's way to say that the list has ended: no content, a blank
+    /// body, or an out-of-range status.
     pub fn is_past_end(&self, reply: &Reply, progress: &Progress) -> bool {
         let is_no_content = reply.status == StatusCode::NO_CONTENT;
         let Some(previous) = &self.previous else {
-            // In a full scan, this would pass an outage for an empty feed.
+            // In a full scan, an outage could be mistaken for an empty feed.
             return is_no_content && self.session.is_incremental;
         };
         if is_no_content || (is_blank(reply) && self.has_lines(previous) && !self.is_led()) {
@@ -74,7 +75,8 @@ impl Ending {
         if !is_blank(reply) && !is_out_of_range(reply) {
             return false;
         }
-        // A cursor that has expired is refused in the same way, after a page of any size.
+        // An expired cursor gets the same reply, so with a cursor a short page does not prove the
+        // end.
         let is_opaque = self.is_led() && !has_position(&reply.url);
         let full_size = match progress.list_pages {
             1 => page_size(&self.session.source).unwrap_or_default(),
@@ -83,7 +85,8 @@ impl Ending {
         self.was_last(previous, progress, previous.size < full_size && !is_opaque)
     }
 
-    /// Whether a page that came again did so because the source stays on its last page.
+    /// Whether `page` is a repeat because the source answers any request past the end with its last
+    /// page.
     pub fn is_last_page_again(&self, page: &Page, progress: &Progress) -> bool {
         let Some(previous) = &self.previous else {
             return false;
@@ -104,7 +107,8 @@ impl Ending {
             && self.expects_more(&page.reply, progress) == Some(false)
     }
 
-    /// Judges a scan that ends with `page`, or with a reply that is no page. Returns its doubt.
+    /// Checks a scan that ends with `page`, or with a reply that is not a page. Returns the doubt
+    /// about its completeness, if there is one.
     pub async fn check(
         &self,
         page: Option<&Page>,
@@ -118,7 +122,8 @@ impl Ending {
         {
             return Ok(Some(doubt));
         }
-        // The configured total says more than values that are known only by their names.
+        // The configured total is more reliable than hints, which are recognised only by their
+        // names.
         if self.config.http.total_path.is_some() {
             return Ok(None);
         }
@@ -142,7 +147,8 @@ impl Ending {
         )))
     }
 
-    /// By OData's standard `$top` caps the whole result, though some take it for the page size.
+    /// A warning if the scan ended after exactly `$top` records. In OData's standard, `$top` caps
+    /// the whole result, though some take it for the page size.
     pub fn doubt_about_top(&self, progress: &Progress) -> Option<String> {
         let top = param(&self.session.source, "$top")?.parse::<u64>().ok()?;
         (progress.lowest_total().is_none() && progress.records == top).then(|| {
@@ -173,19 +179,20 @@ impl Ending {
             || (self.config.records.is_none() && starts_with_object)
     }
 
-    /// Whether `previous` was the list's last page: by its own word, or else by being short.
+    /// Whether `previous` was the list's last page: by what the source states, or else by being
+    /// short.
     fn was_last(&self, previous: &Previous, progress: &Progress, is_short: bool) -> bool {
         let expects_more = self.expects_more(&previous.reply, progress);
         !previous.is_repeat && expects_more.map_or(is_short, |expects_more| !expects_more)
     }
 
-    /// Whether the source says that records follow those of `reply`, if it says either.
+    /// Whether the source says that more records follow `reply`, or `None` if it does not say.
     fn expects_more(&self, reply: &Reply, progress: &Progress) -> Option<bool> {
         if self.config.http.total_path.is_some() {
             return progress.expects_more();
         }
         let hints = Hints::of(reply, &self.config);
-        // A count that the scan has passed means something else, such as the size of the page.
+        // A count that the scan has exceeded means something else, such as the size of the page.
         let is_below = |done: u64, count: Option<Count>| {
             count.filter(|count| count.value >= done.max(1)).map(|count| done < count.value)
         };
@@ -207,7 +214,8 @@ impl Ending {
         (!is_at_or_past(&reply.url, &last)).then_some(last)
     }
 
-    /// Asks for the page that was named last, since only that tells lost links from a shorter list.
+    /// Fetches the page that was named `last`. Only that shows whether links were lost or the list
+    /// has shrunk.
     async fn check_last_page(
         &self,
         last: &Url,

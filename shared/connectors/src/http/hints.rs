@@ -14,7 +14,7 @@ use crate::formats;
 
 const MAX_HINTS: usize = 500;
 
-/// Parts of the names of objects that are about the list, unlike `facets` or `included`.
+/// Words in the names of objects that describe the list itself, unlike `facets` or `included`.
 const WRAPPER_WORDS: [&str; 9] =
     ["pag", "meta", "link", "cursor", "next", "last", "info", "summary", "nav"];
 const NEXT_WORDS: [&str; 7] =
@@ -53,9 +53,10 @@ const HAS_MORE_NAMES: [&str; 4] = ["hasmore", "hasnext", "hasnextpage", "moreres
 pub(crate) struct Hint {
     /// Its key, its header's name or its link's `rel`, as the reply spells it.
     pub key: String,
-    /// `None` where no path leads to it on every page: in a header, or in a list of links.
+    /// The value's path. It is `None` in a header or a list of links, where no path finds it on
+    /// every page.
     pub path: Option<String>,
-    /// Empty for `null`.
+    /// The value as text, which is empty for `null`.
     pub text: String,
 }
 
@@ -94,7 +95,8 @@ pub(crate) struct Hints {
 }
 
 impl Hints {
-    /// `outline` is the reply's body, in which the records are at the path `records`.
+    /// Collects the hints in a reply. `outline` is its body, in which the records are at the path
+    /// `records`.
     pub fn new(headers: &HeaderMap, outline: Option<&Value>, records: Option<&Path>) -> Self {
         let mut hints = Self::default();
         if let (Some(Value::Object(fields)), Some(records)) = (outline, records) {
@@ -156,7 +158,7 @@ impl Hints {
         }
     }
 
-    /// `prefix` is the path of `fields` with a closing dot, or empty at the top.
+    /// Adds the hints in `fields`. `prefix` is their path with a closing dot, or empty at the top.
     fn add_fields(&mut self, prefix: &str, fields: &Map<String, Value>, records: &str) {
         for (key, value) in fields {
             let path = format!("{prefix}{key}");

@@ -1,8 +1,8 @@
 //! Paging by the last record's value, without losing the records that share it.
 //!
-//! A source may give what is after the value, or include it. Either way, a page can end in the
-//! middle of equal values. So the next page is asked from the value before those, and what comes
-//! twice is dropped.
+//! A source may return the records after the value, or include those that equal it. Either way, a
+//! page can end in the middle of equal values. So the next request uses the last value before
+//! those, and records that arrive twice are dropped.
 
 use std::collections::HashSet;
 
@@ -15,11 +15,12 @@ use super::page::identity;
 pub(super) struct LastValue {
     /// The id and value of each record on the page before.
     previous: HashSet<(u64, String)>,
-    /// Whether that page was left in the middle of equal values, for want of another to ask from.
+    /// Whether that page ended in a value that later records may share, and had no earlier value to
+    /// continue from.
     has_jumped: bool,
 }
 
-/// What a page was asked with, and what is known of its size.
+/// The value that a page was requested with, and whether the page may be full.
 pub(super) struct Asked<'a> {
     pub path: &'a Path,
     pub value: Option<String>,
@@ -56,7 +57,8 @@ impl LastValue {
                 "a whole page has one `{path}`, so paging would skip records: ask for larger pages, or page by the id"
             )
         };
-        // There was more, so the page before was full, and may not have held all of its value.
+        // More records followed, so the previous page was full, and may have left out some with its
+        // last value.
         if self.has_jumped && !is_asked(first) {
             return Err(too_many());
         }

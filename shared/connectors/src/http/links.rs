@@ -1,4 +1,7 @@
 //! Small operations on URLs and `Link` headers.
+//!
+//! They find and set paging parameters, compare the positions of two pages, and read a link by its
+//! `rel`.
 
 use reqwest::Url;
 use reqwest::header::{HeaderMap, LINK};

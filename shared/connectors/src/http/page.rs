@@ -1,4 +1,7 @@
 //! One reply of a paged source, and the records in it.
+//!
+//! A page is read whole into memory. The identities of its first and last record, its [`Edges`],
+//! show when a source repeats it or when it has changed before a resume.
 
 use std::sync::Arc;
 
@@ -14,7 +17,7 @@ use super::Session;
 use super::retry::Reply;
 use crate::formats::{self, Records};
 
-/// The identities of a page's first and last record, by which it is known again.
+/// The identities of a page's first and last record, or `None` if it is empty.
 pub(crate) type Edges = Option<[u64; 2]>;
 
 pub(crate) struct Page {
@@ -62,7 +65,8 @@ impl Page {
     }
 }
 
-/// Some APIs answer 206 for each page but the last. A range of bytes, though, is a cut reply.
+/// Whether `reply` is a 206 that holds a page. Some APIs answer 206 for each page but the last, but
+/// a range of bytes means a truncated reply.
 fn is_range_of_records(reply: &Reply, config: &FeedConfig) -> bool {
     let range = reply.headers.get(CONTENT_RANGE);
     reply.status == StatusCode::PARTIAL_CONTENT
@@ -73,7 +77,7 @@ fn is_range_of_records(reply: &Reply, config: &FeedConfig) -> bool {
 fn records_in(body: &Bytes, config: &FeedConfig) -> Result<Records, String> {
     let read = formats::read_page(body, config)?;
     let records = &read.records;
-    // Where no list is named, an error message reads as one line of JSON Lines.
+    // Without `records`, an error message parses as one line of JSON Lines.
     let is_lone_object =
         records.len() == 1 && config.records.is_none() && body.trim_ascii_start().starts_with(b"{");
     if is_lone_object && id_of(&records[0], config).is_none() {
@@ -89,7 +93,8 @@ fn id_of(record: &Record, config: &FeedConfig) -> Option<Vec<String>> {
     config.id.paths().iter().map(|path| path.text_in(&record.text)).collect()
 }
 
-/// By its id if it has one, since its other fields may differ with each request.
+/// A hash that identifies a record. It covers only the id if there is one, since other fields may
+/// differ with each request.
 pub(crate) fn identity(record: &Record, config: &FeedConfig) -> u64 {
     id_of(record, config)
         .map_or_else(|| xxh3_64(&record.text), |id| xxh3_64(id.join("\0").as_bytes()))

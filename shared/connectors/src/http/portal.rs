@@ -1,4 +1,7 @@
-//! One request to a portal. Waiting and trying again are the engine's, which knows the rate.
+//! Sends single requests to a portal.
+//!
+//! The engine does the waiting and retrying, because it knows the rate. Secrets are redacted from
+//! errors and from the message that quotes a reply.
 
 use std::time::Duration;
 
@@ -74,7 +77,7 @@ impl HttpPortal {
         let status = response.status();
         let body = whole_body(response).await?;
         let words = answered(status, &body);
-        // It may have been revoked early. The next attempt has a new one.
+        // The token may have been revoked early. The retry gets a new one.
         if let Some(token) = token.filter(|_| status == StatusCode::UNAUTHORIZED) {
             self.credentials.refuse(&token).await;
             return Err(SourceError::Interrupted(words));
@@ -92,7 +95,8 @@ impl Portal for HttpPortal {
     }
 }
 
-/// An object's values are percent-encoded by now, so they cannot name a secret.
+/// Fills in the secrets in `url`. An object's values are percent-encoded by now, so they cannot
+/// name a secret.
 async fn reveal(secrets: &Secrets, url: &str) -> Result<String, SourceError> {
     let url =
         WithSecrets::try_from(url.to_owned()).map_err(|error| SourceError::Failed(error.0))?;

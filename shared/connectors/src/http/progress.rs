@@ -1,4 +1,7 @@
-//! How far a paged scan has come, and how far its source says that it has to go.
+//! The counts of a paged scan, and the totals that its source has stated.
+//!
+//! The total may change during a scan, so its extremes are kept. A scan fails if it ends below the
+//! lowest, and stops early only on reaching the highest.
 
 use feedflip_core::error::SourceError;
 use serde::{Deserialize, Serialize};
@@ -7,9 +10,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Progress {
-    /// The replies that were read.
+    /// The number of replies that were read.
     pub pages: u64,
-    /// The replies that are pages of the list: not a second copy of the first, nor an empty end.
+    /// The number of replies that are pages of the list: not a second copy of the first, nor an
+    /// empty end.
     pub list_pages: u64,
     pub records: u64,
     pub largest_page: usize,
@@ -21,7 +25,7 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn note_total(&mut self, total: u64, is_page_empty: bool) {
-        // An outage often looks like an empty list, which must not talk the total down.
+        // An outage often looks like an empty list, which must not lower the total.
         if total == 0 && is_page_empty && self.total.is_some() {
             return;
         }
@@ -30,7 +34,7 @@ impl Progress {
         self.total = Some(total);
     }
 
-    /// The records that the list has had throughout the scan, at the least.
+    /// The lowest total that the source has stated during the scan.
     pub fn lowest_total(&self) -> Option<u64> {
         self.lowest_total.or(self.total)
     }
@@ -57,7 +61,8 @@ impl Progress {
         })
     }
 
-    /// Whether the total says that more records are to come, if it says either.
+    /// Whether the total says that more records are to come, or `None` if it is absent or
+    /// inconclusive.
     pub fn expects_more(&self) -> Option<bool> {
         if self.records < self.lowest_total()? {
             return Some(true);

@@ -1,4 +1,7 @@
 //! The `Retry-After` header, in the standard's forms and in those that servers really send.
+//!
+//! The value may be seconds, a duration with a unit, a date or a Unix time. Each becomes a wait
+//! that is added to the local time, so the server's clock may differ from it.
 
 use std::time::Duration;
 
@@ -8,10 +11,10 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use jiff::tz::TimeZone;
 use reqwest::header::{DATE, HeaderMap, RETRY_AFTER};
 
-/// Nobody asks for a wait of over thirty years, so such a number is a Unix time.
+/// The lowest number that is read as a Unix time. Nobody asks for a wait of over thirty years.
 const EARLIEST_UNIX_TIME: Duration = Duration::from_secs(1_000_000_000);
 
-/// RFC 850's and C's `asctime`, which HTTP still obliges a client to read.
+/// The date formats of RFC 850 and of C's `asctime`, which HTTP still requires a client to accept.
 const OBSOLETE_DATE_FORMATS: [&str; 2] = ["%A, %d-%b-%y %H:%M:%S GMT", "%a %b %e %H:%M:%S %Y"];
 
 /// The time before which the server does not want to be asked again.
