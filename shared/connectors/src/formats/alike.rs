@@ -1,4 +1,7 @@
 //! The properties that every reader has to have, for the property tests and the fuzz targets.
+//!
+//! A reader must yield the same records however its input is buffered and wherever it resumes, and
+//! its output must stay in proportion to its input.
 
 use std::cell::RefCell;
 use std::io::{self, Read};
@@ -13,7 +16,7 @@ use crate::source::unpack::unpack;
 /// markup around stray bytes, each of which becomes three.
 const MAX_GROWTH: usize = 64;
 
-/// Gives its bytes in pieces of sizes that a seed decides.
+/// A reader that returns its bytes in pieces of random sizes, from a seed.
 struct Trickle<'a>(&'a [u8], fastrand::Rng);
 
 impl Read for Trickle<'_> {
@@ -37,7 +40,7 @@ pub(super) fn chunks(
     };
     let offset = from.map_or(0, |mark| mark.offset);
     let source = Trickle(&bytes[offset as usize..], fastrand::Rng::with_seed(seed));
-    // Through JSON, as a bookmark goes.
+    // The state makes a round trip through JSON, as it does in a bookmark.
     let progress = from.map(|mark| {
         serde_json::from_value(serde_json::json!(mark.progress)).expect("a bookmark reads back")
     });
@@ -61,7 +64,7 @@ pub fn check_alike(source: &[u8], config: &FeedConfig, seed: u64) -> usize {
         let records = records.into_iter().map(|record| (record.text, record.position, record.flaw));
         ending.is_ok().then_some((Vec::from_iter(records), warnings))
     };
-    // Telling the format reads far ahead, so only a scan from after that gets small pieces.
+    // Detecting the format reads far ahead, so only a scan that starts after it gets small pieces.
     let mut input = Input::new(Box::new(&bytes[..]), 0, config.limits, &|_, _| true);
     let Ok(progress) = begin(&mut input, config, config.source.as_written()) else {
         return 0;
@@ -83,7 +86,8 @@ pub fn check_alike(source: &[u8], config: &FeedConfig, seed: u64) -> usize {
     whole.len()
 }
 
-/// Each record may also repeat the header and the `context`, since the format asks for that.
+/// Panics if the output is more than [`MAX_GROWTH`] times the input. The header and the `context`,
+/// which each record repeats by design, are not counted.
 fn check_proportion(chunks: &[(Records, Mark)], input: usize, header: usize, config: &FeedConfig) {
     let context = config.context.keys().map(|name| name.len() + 6 * input.min(MAX_VALUE_BYTES));
     let repeated = MAX_GROWTH * header + context.sum::<usize>();

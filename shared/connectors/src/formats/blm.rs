@@ -1,4 +1,6 @@
 //! Rightmove's BLM: a header that declares two separators, the columns, the rows, and `#END#`.
+//!
+//! Each row becomes a JSON object. A file without `#END#` is truncated, and fails the scan.
 
 use feedflip_core::config::FeedConfig;
 use feedflip_core::record::{Position, Record};
@@ -44,7 +46,7 @@ impl Reader {
         Ok(Self { field_end, row_end, columns: Columns::new(names, config), rows: 0 })
     }
 
-    /// It leaves `#END#` unread, so that a scan can be resumed at its very end.
+    /// Reads the next row. It leaves `#END#` unread, so that a scan can be resumed at its very end.
     pub(super) fn next(&mut self, input: &mut Input) -> Result<Option<Record>> {
         input.skip_space()?;
         if input.peek(5)?.starts_with(b"#END#") {
@@ -71,7 +73,8 @@ impl Reader {
         }))
     }
 
-    /// Descriptions have tildes too. So a row ends only at the end of a line, or after its last field.
+    /// Reads the bytes of one row. The row separator, usually `~`, also occurs in descriptions, so
+    /// it counts only at the end of a line or after the last field.
     fn read_row(&self, input: &mut Input) -> Result<Capture> {
         let (mut text, mut fields, needed) = (Capture::default(), 0, self.columns.needed());
         loop {

@@ -26,7 +26,7 @@ pub(crate) fn charset_of(headers: &HeaderMap) -> Option<Charset> {
     (encoding != UTF_8 && encoding.is_ascii_compatible()).then_some(Charset(encoding))
 }
 
-/// A reply that is held whole and is not packed, as UTF-8.
+/// Transcodes a whole, uncompressed reply to UTF-8.
 pub(crate) fn decode_body(body: Bytes, headers: &HeaderMap) -> Bytes {
     match charset_of(headers) {
         Some(charset) if !is_utf8(&body) => charset.0.decode(&body).0.into_owned().into(),
@@ -40,10 +40,11 @@ pub(crate) fn needs_decoder(head: &[u8], charset: Charset) -> bool {
     charset.0 != WINDOWS_1252 && declared_encoding(head).is_none()
 }
 
-/// Passes ASCII through, and settles on UTF-8 or the charset where other text begins.
+/// A transcoder that passes ASCII through. At the first other byte, it takes a sample to decide
+/// between UTF-8 and the charset.
 pub(crate) struct Decoder {
     bytes: BufReader<Stream>,
-    /// `None` once that is settled.
+    /// The server's charset, or `None` once the decision is made.
     charset: Option<Charset>,
 }
 

@@ -1,4 +1,7 @@
 //! The columns of a table, in CSV or BLM, and the records that its rows become.
+//!
+//! A row becomes a JSON object of strings, keyed by the columns' names. It is *ragged* if it has
+//! too few fields, or values beyond the last column.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -21,7 +24,8 @@ pub(super) struct Columns {
 #[derive(Debug, Serialize, Deserialize)]
 struct Column {
     name: String,
-    /// It is left out of a record in which it is empty, and a row may stop short of it.
+    /// Whether its header cell is blank. Such a column is left out of a record in which it is
+    /// empty, and a row may end before it.
     is_nameless: bool,
 }
 
@@ -38,14 +42,14 @@ impl From<Columns> for Arc<[Column]> {
     }
 }
 
-/// Names that differ only in case, spaces or underscores are one name.
+/// A name in a form for comparison: in lower case, and without spaces or underscores.
 pub(super) fn plain(name: &str) -> String {
     name.chars().filter(|c| !c.is_whitespace() && *c != '_').flat_map(char::to_lowercase).collect()
 }
 
 impl Columns {
-    /// A column is spelt as the configuration spells it. A blank or repeated name gets its
-    /// column's number, as in `column_3` and `price_4`.
+    /// Names the columns. One that the configuration mentions takes the configuration's spelling. A
+    /// blank or repeated name gets its column's number, as in `column_3` and `price_4`.
     pub fn new(mut names: Vec<String>, config: &FeedConfig) -> Self {
         let (configured, plain_names) =
             (config.field_names(), Vec::from_iter(names.iter().map(|name| plain(name))));
@@ -76,7 +80,7 @@ impl Columns {
         self.all.len()
     }
 
-    /// The fields that a row needs to have.
+    /// The number of fields that a row must have.
     pub fn needed(&self) -> usize {
         self.needed
     }
@@ -89,7 +93,8 @@ impl Columns {
         })
     }
 
-    /// Where semicolons separate the fields, `1.250` is as likely to be over a thousand as not.
+    /// The reason to reject a row with an ambiguous number, if `decimal` is not set. Where
+    /// semicolons separate the fields, `1.250` is as likely to mean 1250 as 1.25.
     pub fn doubtful_number(&self, fields: &[Vec<u8>], config: &FeedConfig) -> Option<String> {
         let numbers = config.types.iter().filter(|(_, to)| {
             config.decimal.is_none() && matches!(to, Type::Number | Type::Integer)

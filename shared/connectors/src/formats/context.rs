@@ -1,4 +1,7 @@
 //! The `context` values: read outside the records, and joined to each record that follows them.
+//!
+//! A value stays in scope until the element, list or object around it ends. The values in scope are
+//! part of the bookmark.
 
 use std::cell::LazyCell;
 use std::sync::Arc;
@@ -11,7 +14,7 @@ use serde_json::{Map, Value};
 use super::Input;
 use super::route::{Step, follow};
 
-/// Every record gets a copy, and so does the bookmark.
+/// The length at which a value is truncated. Every record gets a copy, and so does the bookmark.
 pub(super) const MAX_VALUE_BYTES: usize = 1024;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -21,11 +24,12 @@ pub(crate) struct Context(Arc<Vec<Found>>);
 struct Found {
     name: String,
     value: Value,
-    /// It holds while this many elements, lists or objects are open.
+    /// The nesting depth of its scope. The value is dropped once fewer elements, lists or objects
+    /// are open.
     depth: usize,
 }
 
-/// The values of `context` that may lie at the end of `trail`, each with what is left of its path.
+/// The `context` names whose paths lead through `trail`, each with the rest of its path.
 pub(super) fn paths_into<'a>(
     config: &'a FeedConfig,
     trail: impl Iterator<Item = Step<'a>> + Clone,
@@ -35,8 +39,8 @@ pub(super) fn paths_into<'a>(
 }
 
 impl Context {
-    /// Takes the values that lie in a part that a reader passes on its way to the records. `paths`
-    /// are those that lead into it, and `read` is called only if there are any.
+    /// Collects the values in a part of the document outside the records. `paths` are those that
+    /// lead into the part, and `read` parses it only if there are any.
     pub(super) fn pass<'a>(
         &mut self,
         paths: impl Iterator<Item = (&'a String, &'a str)>,
@@ -57,21 +61,23 @@ impl Context {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Forgets what belonged to the part that has just ended, with `depth` still open.
+    /// Drops the values whose scope has ended, now that only `depth` levels are open.
     pub(super) fn leave(&mut self, depth: usize) {
         if self.0.iter().any(|found| found.depth > depth) {
             Arc::make_mut(&mut self.0).retain(|found| found.depth <= depth);
         }
     }
 
-    /// Tells the engine what the list of records that begins or ends here is about.
+    /// Reports the current values as a section, at the first record or the end of a list of
+    /// records. The engine needs sections for `full_when` and `scope`.
     pub(super) fn mark_section(&self, config: &FeedConfig, input: &mut Input) {
         if config.full_when.is_some() || config.scope.is_some() {
             input.pending.sections.push(self.fields(config));
         }
     }
 
-    /// The values come first, so that a field of the record's own with such a name wins.
+    /// Adds the values to `record`. They come first, so that the record's own field of the same
+    /// name wins.
     pub(super) fn join(&self, config: &FeedConfig, record: &mut Record) {
         let record = record.flaw.as_mut().map_or(&mut record.text, |flaw| &mut flaw.readable);
         let Some(own) = record.strip_prefix(b"{").filter(|_| !config.context.is_empty()) else {
@@ -82,7 +88,7 @@ impl Context {
         *record = [&fields.as_bytes()[..fields.len() - 1], comma.as_bytes(), own].concat().into();
     }
 
-    /// One that has not been found is null.
+    /// The values as a JSON object, with null for any that was not found.
     pub(super) fn fields(&self, config: &FeedConfig) -> Value {
         let value_of = |name: &String| {
             self.0.iter().find(|found| found.name == *name).map(|found| found.value.clone())

@@ -1,4 +1,7 @@
-//! Turns a row or an element into JSON, once the engine has found that it is new.
+//! Deferred conversion of a CSV row or an XML element to JSON.
+//!
+//! The engine converts a record only if its raw bytes are new. The same bytes mean something else
+//! under another header or `context`, so those go into a salt for the record's hash.
 
 use std::sync::Arc;
 
@@ -9,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Context, Repairs, check_size, csv, xml};
 
-/// All that a record's own bytes do not tell of how to read them.
+/// The settings needed to parse a record's bytes, such as a CSV file's separator and columns.
 #[derive(Debug, Serialize)]
 pub(super) enum Dialect {
     Csv(csv::Dialect),

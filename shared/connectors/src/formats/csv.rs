@@ -1,8 +1,8 @@
-//! CSV.
+//! The reader for CSV.
 //!
-//! The usual parsers read on past a quote that was never closed, and so fold the rows after it
-//! into one value. Those rows would count as deleted. This one notices, and reads them again. No line
-//! is put back twice, so the time stays in proportion to the input.
+//! The usual parsers read on past a quote that was never closed, and so fold the rows after it into
+//! one value. Those rows would count as deleted. This one rejects the broken line, and reads the
+//! later ones again. No line is put back twice, so the time stays linear in the input.
 
 use std::cmp::Reverse;
 
@@ -23,8 +23,8 @@ pub(crate) struct Reader {
     pub(super) dialect: Dialect,
     /// Lines read.
     line: u64,
-    /// The last line that an unclosed quote has swallowed. A row that begins before it gets one
-    /// line only, or a run of broken rows would each be read to the end of that run.
+    /// The last line that an unclosed quote has swallowed. A row that begins before it is limited
+    /// to one line. Otherwise each of many broken rows would be read to the end of them all.
     #[serde(default)]
     swallowed_until: u64,
 }
@@ -115,7 +115,7 @@ impl Reader {
                 &mut input.repairs,
             ));
         }
-        // Copied, since a short row would hold on to all its room.
+        // Copied, since a short row would keep its whole buffer allocated.
         Ok(Record::new(row.text.bytes.clone(), Position::Line(line)))
     }
 
@@ -192,7 +192,7 @@ impl Dialect {
     }
 }
 
-/// A row near the start, as a header.
+/// A row near the start that may be the header.
 struct Candidate {
     separator: u8,
     names: Vec<String>,
@@ -202,7 +202,8 @@ struct Candidate {
     end: usize,
 }
 
-/// The one that a spreadsheet's `sep=` line names, or else all.
+/// The separators to try: the one that a spreadsheet's `sep=` line names, or else all the usual
+/// ones.
 fn separators(head: &[u8]) -> impl Iterator<Item = u8> {
     let named = match head.strip_prefix(b"\"").unwrap_or(head) {
         [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', separator, ..]
@@ -227,8 +228,8 @@ fn candidates(head: &[u8], separator: u8) -> impl Iterator<Item = Candidate> {
     })
 }
 
-/// The names in the header, where the id is not known yet: the first row that is mostly filled, of
-/// those that have as many fields as most.
+/// Guesses the header's names while the id is not known yet. The header is the first mostly filled
+/// row among those with the most common number of fields.
 pub(crate) fn likely_header(document: &[u8]) -> Vec<String> {
     let head = without_mark(&document[..document.len().min(HEAD_BYTES)]);
     let filled = |row: &Candidate| row.names.iter().filter(|name| !name.is_empty()).count();

@@ -1,4 +1,7 @@
 //! One row of CSV: where it ends, and the values of its fields.
+//!
+//! A row is kept as raw bytes with the offsets of its fields, and values are unquoted only on
+//! demand. A misplaced quote is recorded, so that the CSV reader can recover from it.
 
 use super::columns::MAX_COLUMNS;
 use super::{Capture, Input, Repair, Repairs, Result};
@@ -16,13 +19,13 @@ pub(super) enum Reach {
 /// A row as it was written.
 #[derive(Default)]
 pub(super) struct Row {
-    /// With its line break.
+    /// The raw bytes, including the line break.
     pub text: Capture,
     /// Where each field ends in `text`.
     pub ends: Vec<usize>,
     pub line_breaks_within: u64,
-    /// Whether a quote is not where it belongs. Text after a closing quote, for example, is a sign
-    /// that this quote was meant to open.
+    /// Whether a quote is misplaced. Text after a closing quote, for example, suggests that this
+    /// quote was meant to open a field.
     pub has_stray_quote: bool,
     pub has_line_break: bool,
 }
@@ -61,8 +64,9 @@ impl Row {
         }
     }
 
-    /// A backslash is ordinary text, as in `"C:\"`. It escapes quotes only in a field that shows
-    /// so, by a `\"` that can neither end the field nor be half of a doubled quote.
+    /// Reads the quoted part of a field. A backslash is ordinary text, as in `"C:\"`. It escapes
+    /// quotes only once the field has a `\"` that can neither end the field nor be half of a
+    /// doubled quote.
     fn read_quoted(
         &mut self,
         input: &mut Input,

@@ -1,14 +1,18 @@
-//! Tells a source's format from the configuration, its name, or its first bytes.
+//! Detects a source's format.
+//!
+//! The configured `format` wins, then the file's extension, then the first bytes. The content
+//! overrules the extension only for JSON and JSON Lines, which are often misnamed.
 
 use feedflip_core::config::{FeedConfig, Format};
 
 use super::{BYTE_ORDER_MARK, Input, Result, excerpt_for, without_mark};
 use crate::source::pattern::file_name;
 
-/// How much is looked at.
+/// The number of bytes at the start that are inspected.
 pub(super) const HEAD_BYTES: usize = 64 << 10;
 
-/// Also skips a byte order mark, and refuses input that is plainly something else.
+/// Detects the format of `input`. Also skips a byte order mark, and refuses input that is plainly
+/// something else.
 pub(super) fn format(input: &mut Input, config: &FeedConfig, name: &str) -> Result<Format> {
     if input.peek(3)?.starts_with(BYTE_ORDER_MARK) {
         input.skip(3);
@@ -17,7 +21,8 @@ pub(super) fn format(input: &mut Input, config: &FeedConfig, name: &str) -> Resu
     of_head(&head[..head.len().min(HEAD_BYTES)], config, name)
 }
 
-/// The same, before `records` is known: one object on one line may then be a whole document.
+/// Detects the format before `records` is known. One object on one line may then be a whole JSON
+/// document.
 pub(crate) fn likely_format(document: &[u8], config: &FeedConfig, name: &str) -> Result<Format> {
     let document = without_mark(document);
     Ok(match of_head(&document[..document.len().min(HEAD_BYTES)], config, name)? {
@@ -76,7 +81,8 @@ fn by_extension(name: &str) -> Option<Format> {
     }
 }
 
-/// JSON and JSON Lines often go by each other's names.
+/// The format that the extension names, corrected by `head`. JSON and JSON Lines often have each
+/// other's extension.
 fn by_name(name: &str, head: &[u8], has_records: bool) -> Option<Format> {
     match by_extension(name)? {
         Format::Jsonl if head.starts_with(b"[") => None,

@@ -16,8 +16,8 @@ pub(super) fn has_error(object: &Value) -> bool {
     fields.any(|(name, value)| is_error(&plain(name)) && !is_blank(value))
 }
 
-/// For a reply without records: whether it has an error, or a status or a message that is not
-/// plainly one of success.
+/// Whether a reply without records has an error, or a status or a message that is not plainly one
+/// of success.
 pub(super) fn may_report_failure(reply: &Value) -> bool {
     let is_failure = |(name, value): (&String, &Value)| match plain(name).as_str() {
         "success" | "ok" if *value == false => true,

@@ -1,4 +1,7 @@
 //! A buffer over a source's bytes, which also gathers the records made from them.
+//!
+//! A reader peeks at bytes, consumes them, and emits each finished record. [`Input`] tracks the
+//! offset, and delivers the records in chunks, each with the [`Mark`] after its last one.
 
 use std::io::{self, ErrorKind, Read};
 use std::mem;
@@ -11,10 +14,11 @@ use super::{Capture, Mark, Progress, Repairs, Result, size_of_record};
 
 const BUFFER_BYTES: usize = 512 << 10;
 
-/// Records can be far larger than their input, since each repeats the header or the `context`.
+/// The size of pending records that forces a delivery. Records can be far larger than their input,
+/// since each repeats the header or the `context`.
 const MAX_PENDING_BYTES: usize = 8 * BUFFER_BYTES;
 
-/// Records in a row, and what was found among them.
+/// Consecutive records, with the warnings and sections found among them.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Records {
     pub records: Vec<Record>,
@@ -35,11 +39,12 @@ impl Records {
     }
 }
 
-/// Takes records and the place after the last. Returns false once nobody wants any more.
+/// The callback that receives records and the position after the last. It returns false to stop the
+/// reader.
 type Deliver<'a> = &'a dyn Fn(Records, Mark) -> bool;
 
-/// Records are delivered just before each read of the source. So a chunk is about one buffer, and
-/// none is held back while the source stalls.
+/// A reader's buffered input, and its pending output. Records are delivered just before each read
+/// of the source, so a chunk is about one buffer, and none is held back while the source stalls.
 pub(crate) struct Input<'a> {
     source: Box<dyn Read + 'a>,
     buffer: Vec<u8>,
@@ -47,14 +52,14 @@ pub(crate) struct Input<'a> {
     start: usize,
     end: usize,
     has_ended: bool,
-    /// Of `buffer[start]`, in the source.
+    /// The offset of `buffer[start]` in the source.
     offset: u64,
     /// The offset at which the bytes that were last put back end.
     unread_until: u64,
     limits: Limits,
     pub(super) pending: Records,
     pending_bytes: usize,
-    /// Those made in the record that is being read.
+    /// The repairs made in the record that is being read.
     pub(super) repairs: Repairs,
     mark: Option<Mark>,
     deliver: Deliver<'a>,
@@ -71,7 +76,7 @@ impl<'a> Input<'a> {
         Self { source, buffer, end, has_ended, offset, deliver, ..Self::of(&[], limits) }
     }
 
-    /// For bytes that are all at hand.
+    /// An input over bytes that are all in memory. It delivers nothing.
     pub(super) fn of(bytes: &[u8], limits: Limits) -> Self {
         Self {
             source: Box::new(io::empty()),
@@ -90,7 +95,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// The unread bytes at hand: `wanted` or more, unless the source ends sooner.
+    /// The buffered unread bytes: at least `wanted`, unless the source ends sooner.
     pub(super) fn peek(&mut self, wanted: usize) -> Result<&[u8]> {
         while self.end - self.start < wanted && !self.has_ended {
             self.refill()?;
@@ -107,7 +112,7 @@ impl<'a> Input<'a> {
         self.offset += length as u64;
     }
 
-    /// Moves `length` of the bytes at hand into `capture`.
+    /// Moves `length` buffered bytes into `capture`.
     pub(super) fn take(&mut self, length: usize, capture: &mut Capture) {
         capture.push(&self.buffer[self.start..self.start + length], self.limits.record_size.0);
         self.skip(length);

@@ -1,7 +1,7 @@
-//! One JSON document with a list of records somewhere in it.
+//! The reader for one JSON document with a list of records somewhere in it.
 //!
-//! This only finds where each record begins and ends. A parser would give up on the whole
-//! document at the first bad record, and could not go on from an offset.
+//! It only finds where each record begins and ends. A parser would give up on the whole document at
+//! the first bad record, and could not resume from an offset.
 
 use std::sync::Arc;
 
@@ -15,10 +15,10 @@ use super::error_reply::has_error;
 use super::route::{Step, follow, starts_with_position};
 use super::{Capture, Context, Input, Repairs, Result};
 
-/// A key is kept for the bookmark up to this length, which no path reaches.
+/// The length at which a key is truncated in the bookmark. No path is that long.
 const MAX_KEY_BYTES: usize = 2048;
 
-/// Lists in lists are followed on the way to the records, and each is in the bookmark.
+/// The deepest nesting on the way to the records. Each open level is stored in the bookmark.
 const MAX_OPEN: usize = 128;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ struct Container {
     /// The index of the item that is being read.
     #[serde(default)]
     index: usize,
-    /// Its key, in an object. Older bookmarks have none.
+    /// The key of that item, in an object. A stored bookmark may lack it.
     key: Option<Arc<str>>,
 }
 
@@ -133,7 +133,7 @@ impl Reader {
     fn trail<'a>(&'a self, path: &'a str) -> impl Iterator<Item = Step<'a>> + Clone {
         let offset = |container: &Container| path.len().saturating_sub(container.path_left);
         self.open.iter().enumerate().map(move |(depth, container)| match self.open.get(depth + 1) {
-            // For want of the key, the part of the path that matched it.
+            // The bookmark had no key, so the part of the path that matched it stands in.
             Some(inner) if !container.is_list && container.key.is_none() => {
                 let matched = path.get(offset(container)..offset(inner)).unwrap_or_default();
                 Step::Name(matched.trim_end_matches('.'))
@@ -144,7 +144,7 @@ impl Reader {
 }
 
 /// Whether an object in the list's place is a record, rather than an error or a wrapper. One that
-/// cannot be read counts too, so that it is rejected and its object is not taken for absent.
+/// cannot be parsed counts too, so that it is rejected instead of being treated as absent.
 fn is_list_of_one(text: &Capture, config: &FeedConfig) -> bool {
     parse(text).is_none_or(|object| {
         let has = |path: &Path| path.find(&object).iter().any(|value| !value.is_null());
@@ -185,8 +185,7 @@ fn skim_value(input: &mut Input, path: Option<&str>, depth: usize) -> Result<Val
 }
 
 impl Container {
-    /// Moves to the next item's value, or past the container's end. A comma before the end is let
-    /// pass.
+    /// Moves to the next item's value, or past the container's end. A trailing comma is accepted.
     fn has_next(&mut self, input: &mut Input) -> Result<bool> {
         let end = if self.is_list { b']' } else { b'}' };
         if self.has_items && next_byte(input)? != end {

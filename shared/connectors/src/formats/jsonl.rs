@@ -1,4 +1,7 @@
-//! JSON Lines. The engine parses each line, and only if it has not met those bytes before.
+//! The reader for JSON Lines.
+//!
+//! It only splits the input into lines. The engine parses a line, and only if it has not seen those
+//! bytes before.
 
 use feedflip_core::record::{Position, Record};
 use serde::de::IgnoredAny;
@@ -17,7 +20,7 @@ impl Reader {
     pub(super) fn next(&mut self, input: &mut Input) -> Result<Option<Record>> {
         loop {
             let mut line = Capture::default();
-            // Files that have been joined may each begin with one.
+            // Concatenated files may each begin with a byte order mark.
             if input.peek_byte()? == Some(BYTE_ORDER_MARK[0])
                 && input.peek(3)?.starts_with(BYTE_ORDER_MARK)
             {
@@ -41,7 +44,7 @@ impl Reader {
                     (false, false) => return Err("it is empty".to_owned()),
                 }
             }
-            // A last line that is broken, with no line break after it, is how a cut file ends.
+            // Invalid JSON on the last line, with no line break after it, means a truncated file.
             let is_broken = || {
                 serde_json::from_str::<IgnoredAny>(&String::from_utf8_lossy(&line.bytes)).is_err()
             };

@@ -1,7 +1,9 @@
-//! Streaming readers. Each cuts its input into records, which become JSON text.
+//! Streaming readers for the feed formats. Each splits its input into records, which become JSON
+//! text.
 //!
-//! A reader holds one record at most, gives the same records however its input arrives, and can
-//! go on after any of them from a [`Mark`]. It fails unless the input reaches its proper end.
+//! A reader holds at most one record, yields the same records however its input is buffered, and
+//! can resume after any of them from a [`Mark`]. It fails if the input is truncated. A single bad
+//! record is returned with a [`Flaw`], and reading continues.
 
 mod alike;
 mod blm;
@@ -48,7 +50,7 @@ pub(crate) use self::outline::outline;
 pub(crate) use self::page::{page_text, read_page, value_in};
 use self::repair::{Repair, Repairs};
 
-/// An error is a sentence about the source, such as "it ends inside a record".
+/// A reader's result. The error is a sentence about the source, such as "it ends inside a record".
 type Result<T> = std::result::Result<T, String>;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -56,19 +58,19 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// The most that a page or a sample may grow to in memory.
 const MAX_HELD_BYTES: usize = 1 << 30;
 
-/// The place just after a record.
+/// The position just after a record, from which reading can resume.
 #[derive(Debug, Clone)]
 pub(crate) struct Mark {
     pub offset: u64,
     pub progress: Progress,
 }
 
-/// All that is known between two records.
+/// The whole state of reading between two records. It is stored in the bookmark.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Progress {
     reader: Reader,
     context: Context,
-    /// Those that have had their warning.
+    /// The kinds of repair that have been warned of already.
     repairs: Repairs,
     has_records: bool,
 }
@@ -82,7 +84,7 @@ enum Reader {
     Blm(blm::Reader),
 }
 
-/// Reads `input` to its end: from its start, or from where a reader had made this `progress`.
+/// Reads `input` to its end, from its start or from the position at which `progress` was saved.
 pub(crate) fn read(
     mut input: Input,
     config: &FeedConfig,
@@ -116,7 +118,7 @@ pub(crate) fn read(
     }
 }
 
-/// All of a source that is small enough to hold, and how reading it ended.
+/// Reads a source that fits in memory. Returns its records, and whether reading succeeded.
 pub(crate) fn read_all(source: impl Read, config: &FeedConfig) -> (Records, Result<()>) {
     let (all, held) = (RefCell::new(Records::default()), Cell::new(0));
     let deliver = |mut chunk: Records, _| {
@@ -155,7 +157,8 @@ fn begin(input: &mut Input, config: &FeedConfig, name: &str) -> Result<Progress>
         has_records: false,
     };
     progress.warn_of_repairs(input, &"the header");
-    // With no values to wait for, a file is known for what it is even if it has no record.
+    // Without `context` there are no values to wait for, so even a file with no records gets its
+    // section.
     if config.context.is_empty() {
         progress.context.mark_section(config, input);
     }
@@ -163,7 +166,8 @@ fn begin(input: &mut Input, config: &FeedConfig, name: &str) -> Result<Progress>
 }
 
 impl Progress {
-    /// `conversion` is the last record's, which mostly serves again.
+    /// Reads the next record. `conversion` caches the last record's converter, which can usually be
+    /// reused.
     fn next(
         &mut self,
         input: &mut Input,
@@ -198,7 +202,8 @@ impl Progress {
         Ok(Some(record))
     }
 
-    /// For the readers that leave their records as they came, unless those have a flaw.
+    /// The dialect of a reader that defers conversion to JSON, as CSV and XML do for records
+    /// without a flaw.
     fn dialect(&self, config: &FeedConfig) -> Option<Dialect> {
         match &self.reader {
             Reader::Csv(reader) => Some(Dialect::Csv(reader.dialect.clone())),
@@ -237,7 +242,7 @@ impl Capture {
         }
     }
 
-    /// The record that these bytes are, being JSON text already.
+    /// Makes a record of bytes that are JSON text already.
     fn into_record(self, position: Position, input: &mut Input) -> Record {
         if self.is_too_long {
             let text = Bytes::from(self.bytes);

@@ -1,4 +1,6 @@
 //! The start of a JSON or XML document as one value, for finding out how it is laid out.
+//!
+//! The document may be truncated or malformed. The outline then has what came before that point.
 
 use feedflip_core::config::{Format, Limits};
 use serde_json::Value;
@@ -23,7 +25,8 @@ pub(crate) fn outline(document: &[u8], format: Format) -> Option<Value> {
     }
 }
 
-/// One broken record must not hide where the records are.
+/// Parses `json` up to its first syntax error, so that one broken record does not hide where the
+/// records are.
 fn json_before_flaw(json: &[u8]) -> Option<Value> {
     let error = match serde_json::from_slice(&closed(json)) {
         Ok(whole) => return Some(whole),

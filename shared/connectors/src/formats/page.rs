@@ -1,4 +1,7 @@
 //! One page of a paged source: its records, and the values beside them.
+//!
+//! A page is held in memory, so it can be read once for its records and again for a link, a cursor
+//! or a total.
 
 use std::io::{Cursor, Read};
 
@@ -12,7 +15,7 @@ use super::error_reply::may_report_failure;
 use super::{MAX_HELD_BYTES, Records, Result, charset_of, json, read_all, without_mark, xml};
 use crate::source::unpack::unpack;
 
-/// A page's body, unpacked and decoded, for [`read_page`] and [`value_in`].
+/// A page's body, decompressed and transcoded, for [`read_page`] and [`value_in`].
 pub(crate) fn page_text(body: Bytes, headers: &HeaderMap, config: &FeedConfig) -> Result<Bytes> {
     let mut text = Vec::new();
     unpack(Box::new(Cursor::new(body)), config, charset_of(headers))
@@ -24,7 +27,8 @@ pub(crate) fn page_text(body: Bytes, headers: &HeaderMap, config: &FeedConfig) -
     Ok(text.into())
 }
 
-/// A page may have `null` for an empty list. A whole feed may not, since that deletes everything.
+/// Reads a page's records. A page may have `null` for an empty list. A whole feed may not, since
+/// that would delete everything.
 pub(crate) fn read_page(text: &[u8], config: &FeedConfig) -> Result<Records> {
     match read_all(text, config) {
         (records, Ok(())) => Ok(records),

@@ -1,4 +1,6 @@
-//! What the readers mend rather than refuse. Each kind is a warning in the report.
+//! The defects that readers repair instead of rejecting the record.
+//!
+//! Each kind of repair becomes a warning in the run's report.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -31,12 +33,12 @@ impl fmt::Display for Repair {
     }
 }
 
-/// Each kind once.
+/// A set of the kinds of repair that were made.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Repairs(Vec<Repair>);
 
 impl Repairs {
-    /// Returns whether it is the first of its kind.
+    /// Adds `repair`, and returns whether it is the first of its kind.
     pub fn note(&mut self, repair: Repair) -> bool {
         let is_new = !self.0.contains(&repair);
         self.0.extend(is_new.then_some(repair));
@@ -47,7 +49,7 @@ impl Repairs {
         std::mem::take(&mut self.0)
     }
 
-    /// `bytes` as UTF-8, with any that are not read as Windows-1252.
+    /// `bytes` as text. Any bytes that are not valid UTF-8 are read as Windows-1252.
     pub fn text<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, str> {
         if let Ok(text) = simdutf8::basic::from_utf8(bytes) {
             return text.into();

@@ -1,8 +1,8 @@
 //! Follows a path through a document that is not held in memory.
 //!
-//! [`Path::find`](feedflip_engine::config::Path::find) needs a whole value. A reader sees one key
-//! or item at a time, and asks here whether to enter it or to skip it. A test holds the two to the
-//! same answers.
+//! [`Path::find`](feedflip_core::record::Path::find) needs a whole value. A reader sees one key or
+//! item at a time, and asks here whether to enter it or to skip it. A test checks that the two
+//! agree.
 
 /// One level down in a document.
 #[derive(Clone, Copy)]

@@ -22,10 +22,11 @@ pub(crate) struct Reader {
     open: Arc<Vec<(String, usize)>>,
     has_root: bool,
     has_found_parent: bool,
-    /// The last element that stood where a record might, and whether it came twice in a row.
+    /// The last element found in a record's position under another name, and whether it came twice
+    /// in a row. It shows a wrong `records` when no record is found.
     bystander: Option<(String, bool)>,
     records: u64,
-    /// What the declaration names, unless that is Unicode or the configuration knows better.
+    /// The encoding in the XML declaration, unless that is Unicode or `encoding` is configured.
     declared: Option<Charset>,
 }
 
@@ -45,7 +46,7 @@ impl Reader {
     pub(super) fn begin(input: &mut Input, config: &FeedConfig) -> Result<Self> {
         let declared =
             xml_text::declared_encoding(input.peek(256)?).filter(|_| config.encoding.is_none());
-        // In the others, a character may have a byte that looks like markup.
+        // In a multi-byte encoding, a character may have a byte that looks like markup.
         if let Some(encoding) = declared.filter(|encoding| !encoding.is_single_byte()) {
             return Err(format!("it is in {0}: set `encoding = \"{0}\"`", encoding.name()));
         }
@@ -96,7 +97,8 @@ impl Reader {
         }
     }
 
-    /// Takes the `context` values in the element `name`, which hold while `depth` are open.
+    /// Collects the `context` values in the element `name`. They stay in scope while `depth`
+    /// elements are open.
     fn pass(
         &self,
         name: &str,
@@ -190,7 +192,8 @@ impl Reader {
 }
 
 impl Dialect {
-    /// `text` is an element that the reader has cut out or, with a `flaw`, the start of one.
+    /// Converts an element to a JSON record. With a `flaw`, `text` is only the start of the
+    /// element.
     pub fn convert(
         &self,
         text: Bytes,
@@ -204,7 +207,7 @@ impl Dialect {
         let Some(reason) = flaw.or(problem) else {
             return Record::new(json, position);
         };
-        // A section that is not closed runs on into the records after it.
+        // An unclosed CDATA section or comment swallows the records after it.
         let end = [b"</", name_at(text.get(1..).unwrap_or_default())].concat();
         let may_hide_others = is_cut || memchr::memmem::find_iter(&text, &end).count() > 1;
         flawed(text, position, reason, json, may_hide_others)
@@ -223,7 +226,8 @@ impl Dialect {
     }
 }
 
-/// An index needs a list, and whether an element is repeated shows only after it has been passed.
+/// Refuses a path that continues with an index. An index needs a list, and a streaming reader
+/// learns only afterwards whether an element is repeated.
 fn refuse_index(key: &str, name: &str, rest: &str) -> Result<()> {
     if starts_with_index(rest) {
         return Err(format!("`{key}` cannot pick one <{name}> by its number: remove the number"));
@@ -272,9 +276,10 @@ fn copy_along(input: &mut Input, path: &str, kept: &mut Vec<u8>) -> Result<()> {
     }
 }
 
-/// Counts only tags of this name, so that a wrong tag inside does not hide the element's end.
+/// Reads to the end of the element `name`. It counts only tags of that name, so that a wrong tag
+/// inside does not hide the end.
 fn rest_of_element(input: &mut Input, name: &str, text: &mut Capture) -> Result<()> {
-    // No tag goes on past a `<`, so those of other names need no closer look.
+    // A tag cannot contain `<`, so tags with other names need not be parsed.
     let may_matter = |markup: &[u8]| match markup {
         [b'<', b'!' | b'?', ..] => true,
         [b'<', b'/', rest @ ..] | [b'<', rest @ ..] => {
@@ -303,7 +308,7 @@ fn name_at(bytes: &[u8]) -> &[u8] {
         .unwrap_or_default()
 }
 
-/// Moves the next tag into `text`, and if it `keeps_all` what comes before it too.
+/// Moves the next tag into `text`. With `keeps_all`, what comes before the tag is kept too.
 fn next_tag(input: &mut Input, text: &mut Capture, keeps_all: bool) -> Result<Option<Tag>> {
     while input.take_until(|bytes| memchr::memchr(b'<', bytes), text)?.is_some() {
         if !keeps_all {

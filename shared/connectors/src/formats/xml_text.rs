@@ -1,4 +1,7 @@
-//! The text of XML as exporters write it: in any encoding, and with HTML's habits.
+//! Decodes XML text as exporters really write it: in any encoding, and with HTML's entities and
+//! bare ampersands.
+//!
+//! Nothing here fails. Invalid text is repaired, and the kind of repair is noted for a warning.
 
 use std::borrow::Cow;
 
@@ -7,7 +10,7 @@ use quick_xml::escape::{resolve_html5_entity, resolve_xml_entity};
 
 use super::{Repair, Repairs};
 
-/// Longer than any entity's name.
+/// A limit above the length of any entity's name.
 const MAX_NAME_BYTES: usize = 40;
 
 /// The encoding that the declaration at the start of `head` names, unless that is Unicode.
@@ -19,7 +22,8 @@ pub(super) fn declared_encoding(head: &[u8]) -> Option<&'static Encoding> {
     (encoding.output_encoding() != encoding_rs::UTF_8).then_some(encoding)
 }
 
-/// Text in a legacy encoding is hardly ever valid UTF-8, so where it is, the declaration is wrong.
+/// Decodes `bytes` by the declared encoding, unless they are valid UTF-8. Text in a legacy encoding
+/// hardly ever is, so the declaration is then wrong.
 pub(super) fn decode<'a>(
     bytes: &'a [u8],
     declared: Option<&'static Encoding>,
@@ -50,7 +54,7 @@ pub(super) fn push_literal(out: &mut String, text: &str, repairs: &mut Repairs) 
     out.extend(text.chars().filter(|character| is_legal(*character)));
 }
 
-/// Appends text with its references resolved. Nothing that a DOCTYPE declares is among them.
+/// Appends text with its references resolved. Entities that a DOCTYPE declares are never expanded.
 pub(super) fn push_escaped(out: &mut String, text: &str, repairs: &mut Repairs) {
     let mut parts = text.split('&');
     push_literal(out, parts.next().unwrap_or_default(), repairs);

@@ -1,4 +1,7 @@
 //! Parses one XML element into a tree, which [`xml_value`](super::xml_value) turns into JSON.
+//!
+//! A syntax error ends parsing but keeps the tree so far, so that a rejected record can still be
+//! identified.
 
 use quick_xml::events::{BytesStart, Event};
 use serde_json::{Map, Value};
@@ -11,17 +14,17 @@ pub(super) struct Element {
     pub name: String,
     /// Its place among all elements, in the order in which they begin.
     pub number: u64,
-    /// By `@name`.
+    /// The attributes, keyed by `@name`.
     pub attributes: Map<String, Value>,
-    /// Without that of its children.
+    /// The element's own text, without that of its children.
     pub text: String,
     pub children: Vec<Element>,
-    /// Where it stands in its parent's `text`.
+    /// The offset in its parent's `text` at which it occurs.
     pub offset: usize,
 }
 
-/// The element, and what is wrong with it, if anything. The element then has what could be made
-/// out, in which the id may be found.
+/// Parses an element, and returns it with its error, if any. After an error, the element has the
+/// part that could be parsed, which may include the id.
 pub(super) fn parse(xml: &str, depth: usize, repairs: &mut Repairs) -> (Element, Option<String>) {
     let mut parser = Parser { open: Vec::new(), opened: 0, end_tag: String::new(), depth, repairs };
     let problem = parser.read(xml).err();
@@ -39,7 +42,7 @@ pub(super) fn parse(xml: &str, depth: usize, repairs: &mut Repairs) -> (Element,
 struct Parser<'a> {
     open: Vec<Element>,
     opened: u64,
-    /// That of the outermost element.
+    /// The end tag of the outermost element.
     end_tag: String,
     depth: usize,
     repairs: &'a mut Repairs,
@@ -73,7 +76,8 @@ impl Parser<'_> {
         }
     }
 
-    /// Whether a section has passed the record's end, and is closed by the end of a later one.
+    /// Whether a CDATA section or a comment was left unclosed, so that it ran past the record's end
+    /// and was closed by a later one.
     fn runs_on(&self, text: &str, opening: &str) -> bool {
         !self.open.is_empty() && text.contains(opening) && text.contains(&self.end_tag)
     }

@@ -27,7 +27,7 @@ const INLINE_MARKUP: [&str; 15] = [
     "a", "abbr", "b", "big", "em", "font", "i", "mark", "s", "small", "span", "strong", "sub",
     "sup", "u",
 ];
-/// Markup that parts the words before it from those after it.
+/// Markup that separates the words before it from those after it.
 const BLOCK_MARKUP: [&str; 18] = [
     "blockquote",
     "br",
@@ -57,8 +57,8 @@ pub(super) struct Options<'a> {
     pub omit: &'a [Path],
 }
 
-/// The object, and what is wrong with it, if anything. The object then has what could be made out,
-/// in which the id may be found.
+/// Converts an element to an object, and returns it with its error, if any. After an error, the
+/// object has the part that could be parsed, which may include the id.
 pub(super) fn read(xml: &str, options: Options, repairs: &mut Repairs) -> (Value, Option<String>) {
     let (mut root, problem) = xml_tree::parse(xml, options.limits.depth, repairs);
     if options.keeps_name {

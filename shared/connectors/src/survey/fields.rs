@@ -1,4 +1,7 @@
 //! Statistics of each field in a sample of records.
+//!
+//! A [`Census`] keeps hashes of each field's values and counts their shapes. The id and the
+//! `modified` field are chosen from it.
 
 use std::collections::HashSet;
 
@@ -23,7 +26,7 @@ pub(super) struct Census {
 
 #[derive(Default)]
 pub(super) struct Field {
-    /// A hash of each value, after the index of its record.
+    /// The index of the record and a hash of the value, for each value.
     pub values: Vec<(usize, u64)>,
     pub has_other_than_times: bool,
     /// The fields below count the values of each shape.
@@ -59,7 +62,7 @@ impl Field {
         let is_fraction = text.split_once(['.', ',']).is_some_and(|(whole, rest)| {
             whole.parse::<i64>().is_ok() && rest.parse::<u64>().is_ok()
         });
-        // The letters of `2026-01-02T03:04:05Z` make no code.
+        // The letters in `2026-01-02T03:04:05Z` do not make it a code.
         let has_letter = text.contains(|c: char| c.is_alphabetic() && c != 'T' && c != 'Z');
         let is_code = has_letter && !has_spaces && text.contains(|c: char| c.is_ascii_digit());
         self.row_numbers += usize::from(is_row_number);
@@ -72,7 +75,7 @@ impl Field {
     }
 }
 
-/// How many of `count` records may be flawed without it saying anything about the rest.
+/// The number of outliers that is tolerated among `count` records.
 pub(super) fn few_of(count: usize) -> usize {
     (count / 10).max(usize::from(count >= 3))
 }
@@ -117,7 +120,7 @@ impl Census {
 
     /// The field that says when a record was changed.
     ///
-    /// Only one whose every value can be read, since any other would have its records rejected.
+    /// Every one of its values must parse as a time, since the other records would be rejected.
     pub fn modified(&self) -> Option<String> {
         let times = self.fields.iter().filter(|(_, field)| {
             !field.has_other_than_times && 2 * field.values.len() > self.records.len()

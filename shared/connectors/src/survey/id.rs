@@ -14,7 +14,7 @@ const MAX_PAIR_CANDIDATES: usize = 8;
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Choice {
-    /// More than one where only their values together tell the records apart.
+    /// The id's paths. There are several if only their values together tell the records apart.
     pub paths: Vec<String>,
     /// How many records have the id of an earlier one.
     pub repeats: usize,
@@ -30,7 +30,7 @@ struct Candidate<'a> {
     sign: Sign,
     is_first: bool,
     missing: usize,
-    /// Records that have the value of an earlier one, and are no mere copy of it.
+    /// The number of records that repeat an earlier one's value without being an exact copy of it.
     conflicts: usize,
 }
 
@@ -74,7 +74,8 @@ fn candidates(census: &Census) -> Vec<Candidate<'_>> {
 }
 
 impl Candidate<'_> {
-    /// A field that is called the id is one, even if the feed has some objects twice.
+    /// Whether its name marks it as the id. A few duplicates are tolerated, since a feed may have
+    /// some objects twice.
     fn is_named_id(&self) -> bool {
         let values = self.field.values.len();
         match self.sign {
@@ -106,12 +107,13 @@ impl Candidate<'_> {
             && !is_content(self.path)
     }
 
-    /// A row's number would name another object as soon as one is removed.
+    /// Whether it only numbers the rows. Such an id would name another object as soon as a row is
+    /// removed.
     fn is_row_number(&self) -> bool {
         self.field.is_mostly(self.field.row_numbers) && self.sign < Sign::Id
     }
 
-    /// The lowest is the best.
+    /// The sort key of candidates. The lowest is the best.
     fn rank(&self) -> impl Ord + use<> {
         let flaws = self.missing + self.conflicts;
         let is_flawed = self.sign < Sign::Id && flaws > (self.field.values.len() / 50).max(1);

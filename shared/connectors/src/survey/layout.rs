@@ -1,4 +1,7 @@
-//! Finds the records in the outline of a JSON or XML document: they are where most of its text is.
+//! Finds the records in the outline of a JSON or XML document.
+//!
+//! It descends from the root, always into the name that holds the most text, and stops where the
+//! objects look like records rather than containers of them.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +24,7 @@ type Fields = Map<String, Value>;
 struct Branch<'a> {
     items: Vec<&'a Fields>,
     is_list: bool,
-    /// How many objects of the level have it.
+    /// The number of the level's objects that have this name.
     parents: usize,
     bytes: usize,
 }
@@ -140,7 +143,7 @@ fn add_lists(value: &Value, prefix: &str, lists: &mut Vec<(String, usize)>) {
     }
 }
 
-/// Also returns the length of all the level's text.
+/// The branches of a level by name, and the length of all the level's text.
 fn branches_of<'a>(level: &[&'a Fields]) -> (IndexMap<&'a str, Branch<'a>>, usize) {
     let (mut branches, mut bytes) = (IndexMap::<_, Branch>::new(), 0);
     for (name, value) in level.iter().copied().flatten() {

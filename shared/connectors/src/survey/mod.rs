@@ -1,4 +1,8 @@
 //! A first look at a source, for `init`: its format, its records, their id, and how it pages.
+//!
+//! It reads a sample from the start of the source. `layout` finds the records, `fields` gathers
+//! statistics of them, `id` chooses the id, and `paging` tests ways to get a second page. The
+//! results are guesses, so uncertain ones come with a *doubt* for the user.
 
 mod fields;
 mod id;
@@ -29,7 +33,7 @@ use crate::transport::Want;
 
 const SAMPLE_BYTES: usize = 32 << 20;
 
-/// Enough to hold a table's header and its first row.
+/// A size that holds a table's header and its first row.
 const HEADER_BYTES: usize = 128 << 10;
 
 #[derive(Debug)]
@@ -46,14 +50,14 @@ pub struct Survey {
     pub fields: Vec<String>,
     pub paging: Option<PagingChoice>,
     pub total_path: Option<String>,
-    /// What is unsure about the records and the paging.
+    /// Warnings about uncertain guesses of the records and the paging.
     pub doubts: Vec<String>,
 }
 
 /// What the start of a source shows, before any further request.
 struct Sample {
     survey: Survey,
-    /// With the format, the records and the id that were found.
+    /// The configuration, with the format, the records and the id that were found.
     config: FeedConfig,
     first_page: FirstPage,
 }
@@ -146,14 +150,14 @@ fn sample(
     Ok(Sample { survey, config, first_page })
 }
 
-/// What to read a table with in the place of its id, which is not known yet.
+/// The columns that stand in for a table's id, which is not known yet.
 ///
-/// A reader finds the header by the id's columns, and spells those as the configuration does. So
-/// they have to be spelled as the table does.
+/// A reader finds the header by the id's columns, and renames those to the configuration's
+/// spelling. So they must be spelled as in the table.
 fn header_columns(head: &[u8], config: &FeedConfig) -> Result<IdPaths, String> {
     let no_header = || format!("it has no header. It begins {}", formats::excerpt(head));
     if config.format == Some(Format::Blm) {
-        // It declares its header, and no column has this name.
+        // BLM declares its header, so a name that no column has will do.
         return id_paths(&["#".to_owned()]).ok_or_else(no_header);
     }
     let header = formats::likely_header(head);

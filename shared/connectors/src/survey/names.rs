@@ -1,4 +1,7 @@
 //! What a field's name says about its role.
+//!
+//! Names are compared with lists of words that are common in feeds, mostly in lower case and
+//! without punctuation.
 
 use crate::http::links::bare;
 
@@ -30,7 +33,8 @@ const ID_ENDINGS: [&str; 9] =
     ["id", "sku", "ref", "reference", "key", "code", "nummer", "nr", "number"];
 const ADDRESS_NAMES: [&str; 6] = ["handle", "slug", "url", "link", "loc", "permalink"];
 
-/// Parts of names. Such a field may end like an id and differ in each record, and still be none.
+/// Words in the names of fields that are not ids, although they may end like one and differ in each
+/// record.
 const LOOK_ALIKES: [&str; 12] = [
     "post", "zip", "phone", "telef", "mobi", "fax", "house", "huis", "haus", "paid", "valid",
     "country",
@@ -51,7 +55,7 @@ const CHANGE_WORDS: [&str; 7] =
     ["modif", "updat", "wijzig", "chang", "lastmod", "standvom", "gendert"];
 const MEDIA_WORDS: [&str; 7] = ["image", "img", "photo", "foto", "picture", "media", "anhang"];
 
-/// How much a name says that its field is the id.
+/// How strongly a name suggests that its field is the id.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Sign {
     None,

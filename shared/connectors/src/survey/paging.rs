@@ -14,7 +14,8 @@ use crate::http::page::Page;
 
 const MAX_TRIALS: usize = 12;
 
-/// A reply with more records than this, and all that it has, is an export and no first page.
+/// The largest plausible page. A reply that has more records, and as many as its total, is a full
+/// export.
 const LARGEST_PAGE: u64 = 1000;
 
 const CURSOR_WORDS: [&str; 5] = ["cursor", "after", "continu", "scroll", "pagetoken"];
@@ -44,7 +45,7 @@ pub(super) struct Findings {
 pub(super) struct FirstPage {
     pub hints: Hints,
     pub size: u64,
-    /// Of its records.
+    /// The identities of its records.
     pub identities: HashSet<u64>,
     /// The id of its last record.
     pub last_id: Option<String>,
@@ -150,7 +151,8 @@ impl FirstPage {
         Some(format!("it has `{name}`"))
     }
 
-    /// Whether `hint` is a link to the next page: by its name, or by being this URL one step on.
+    /// Whether `hint` is a link to the next page: by its name, or by being this URL advanced by one
+    /// page.
     fn leads_on(&self, hint: &Hint, source: &Url) -> bool {
         if !hint.is_link() || hint.is_about_next() {
             return hint.is_link();
@@ -182,7 +184,8 @@ impl FirstPage {
     }
 
     fn cursor_trials(&self, source: &Url) -> Vec<Trial> {
-        // A page's number is tried as such, since deletions wait for a second scan only then.
+        // A small number is tried as a page number rather than a cursor, since only then do
+        // deletions wait for a second scan.
         let is_opaque =
             |hint: &&Hint| !hint.text.parse::<u64>().is_ok_and(|number| number <= self.size.max(2));
         let mut trials = Vec::new();
@@ -258,7 +261,7 @@ impl FirstPage {
         )
     }
 
-    /// Where the reply states its total. With that, a scan that stops short fails.
+    /// The path at which the reply states its total. With that, a scan that stops short fails.
     fn total_path(&self, has_paging: bool) -> Option<String> {
         // These also name sums and page sizes, so only a second page makes them credible.
         let vague = self
@@ -281,7 +284,8 @@ fn is_among(name: &str, names: &[&str]) -> bool {
     names.contains(&bare(name).as_str())
 }
 
-/// The parameter for a cursor is mostly its key less "next": `pageToken` for `nextPageToken`.
+/// A key without its leading "next", which is usually the cursor's parameter: `pageToken` for
+/// `nextPageToken`.
 fn without_next(key: &str) -> String {
     let rest = key.strip_prefix("next").unwrap_or(key).trim_start_matches(['_', '-']);
     let mut characters = rest.chars();

@@ -1,3 +1,5 @@
+//! Tests of the readers on sample documents, and the helpers that the other test modules share.
+
 mod growth;
 mod pages;
 mod paths;
