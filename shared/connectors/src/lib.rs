@@ -1,4 +1,8 @@
-//! Where feedflip meets the outside: feed formats, the places feeds come from and go to, and webhooks.
+//! feedflip's connections to the outside: sources, feed formats, destinations and webhooks.
+//!
+//! [`Connectors`] implements the engine's `Sources` and `Sinks`. To read a feed, `transport`
+//! fetches the bytes, `source` decompresses them and keeps the bookmark, and `formats` splits them
+//! into records. Paged APIs and portals go through `http`.
 //!
 //! This crate is internal to feedflip, whose interface is its commands, routes and files.
 
@@ -13,6 +17,7 @@ mod sinks;
 mod source;
 mod survey;
 mod system;
+mod transport;
 mod webhook;
 
 pub use self::cloud::{Cloud, Listed, StoredObject};
@@ -21,7 +26,7 @@ pub use self::export::Exporter;
 pub use self::formats::check_alike;
 pub use self::redact::Redactor;
 pub use self::source::dispatch::Connectors;
-pub use self::source::origin::Body;
 pub use self::survey::{Choice, PagingChoice, Survey};
 pub use self::system::{SystemClock, SystemRandom};
+pub use self::transport::Body;
 pub use self::webhook::Webhook;

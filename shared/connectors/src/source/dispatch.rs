@@ -1,4 +1,7 @@
-//! Every kind of source, behind the engine's one trait.
+//! The engine's [`Sources`] port, for every kind of source.
+//!
+//! A source is read as a paged API, as several files, or as one file. In each case, errors are
+//! given the source's name and have their secrets redacted.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,10 +19,11 @@ use crate::secrets::Secrets;
 use crate::source::files;
 use crate::source::opening::{Opened, Opening};
 use crate::survey::{self, Survey};
+use crate::transport::Access;
 
 #[derive(Clone)]
 pub struct Connectors {
-    /// What file names are relative to.
+    /// The folder that relative file names start from.
     pub(crate) folder: PathBuf,
     pub(crate) cloud: Option<Arc<dyn Cloud>>,
     pub(crate) http: Arc<Shared>,
@@ -29,16 +33,17 @@ pub struct Connectors {
 impl Sources for Connectors {
     async fn open(&self, request: ScanRequest<'_>) -> Opened {
         let blame = self.blame(request.config);
-        let (config, opening) = (request.config, Opening::new(self, &request, &blame.secrets));
+        let config = request.config;
         let open = async {
             if config.http.is_paged() {
-                return pages::open(opening.session().await?, config, request.bookmark).await;
+                let session = Access::new(self, &request, &blame.secrets).session().await?;
+                return pages::open(session, config, request.bookmark).await;
             }
-            let location = blame.secrets.reveal(&config.source).await?;
-            match opening.is_several_files(&location) {
-                true => files::open(opening, location, request.applied, request.bookmark).await,
-                false => opening.one(&location, request.bookmark).await,
+            let opening = Opening::new(self, &request, &blame.secrets).await?;
+            if opening.is_several_files() {
+                return files::open(opening, request.applied, request.bookmark).await;
             }
+            opening.one(&opening.location.path, request.bookmark).await
         };
         match open.await {
             Ok(scan) => Ok(scan.map(|scan| Box::new(Blamed { scan, blame }) as Box<dyn Scan>)),
@@ -69,17 +74,18 @@ impl Sources for Connectors {
 }
 
 impl Connectors {
-    /// Without `cloud`, `s3://` and `${ssm:…}` are refused.
+    /// Creates the connectors. Without `cloud`, `s3://` and `${ssm:…}` are refused.
     pub fn new(folder: PathBuf, cloud: Option<Arc<dyn Cloud>>) -> Self {
         Self { folder, cloud, http: Arc::default() }
     }
 
-    /// Looks at the start of the source. Of the configuration, only how to reach it need be right.
+    /// Samples the start of the source, to propose a configuration. Only the settings for
+    /// connecting to it have to be right.
     pub async fn survey(&self, request: ScanRequest<'_>) -> Result<Survey, SourceError> {
         let blame = self.blame(request.config);
         let look = async {
-            let location = blame.secrets.reveal(&request.config.source).await?;
-            survey::survey(&Opening::new(self, &request, &blame.secrets), &location).await
+            let opening = Opening::new(self, &request, &blame.secrets).await?;
+            survey::survey(&opening).await
         };
         look.await.map_err(|error| blame.on(error))
     }
@@ -89,7 +95,8 @@ impl Connectors {
     }
 }
 
-/// Every error leaves this crate through here: with the source named, and without its secrets.
+/// Adds the source's name to an error, and redacts its secrets. Every source error passes through
+/// here.
 struct Blame {
     source: String,
     secrets: Secrets,

@@ -1,4 +1,8 @@
-//! Under `files = "each"`: which of the dropped files is next.
+//! Chooses the next file to apply under `files = "each"`.
+//!
+//! Files are applied one at a time, in order of name. A file is pending if its name is new or its
+//! content hash has changed. It has *settled* once it has gone unmodified for `settle`, which
+//! suggests that its upload is complete.
 
 use std::io::{self, BufRead, BufReader};
 
@@ -8,15 +12,14 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::cloud::Listed;
 use crate::source::opening::Opening;
-use crate::source::origin::Want;
 use crate::source::reading::source_error;
+use crate::transport::Want;
 
-/// The most files that one run reads only because they were applied without a hash.
+/// The most files that one run reads only to fill in a missing content hash.
 const MAX_CAUGHT_UP: usize = 200;
 
 pub(crate) struct Drops {
-    /// The first file whose content has not been applied, once it has settled. The others wait
-    /// behind it.
+    /// The first pending file, if it has settled. Later files wait for it.
     pub next: Option<Listed>,
     pub has_more: bool,
     /// The applied files that are still there.
@@ -27,12 +30,12 @@ pub(crate) struct Drops {
 impl Drops {
     pub async fn find(
         opening: &Opening,
-        folder: &str,
         listed: Vec<Listed>,
         before: &Applied,
     ) -> Result<Self, SourceError> {
-        let (settle, now) = (opening.config.settle, opening.limiter.now());
-        // A time far ahead comes from a wrong clock, and would hold up every file.
+        let (settle, now) = (opening.access.config.settle, opening.access.limiter.now());
+        // A time far in the future comes from a wrong clock. It counts as settled, or it would
+        // block every later file.
         let has_settled =
             |file: &Listed| now.duration_since(file.modified).unsigned_abs() >= settle.0;
         let (mut applied, mut waiting, mut warnings) = (Applied::new(), Vec::new(), Vec::new());
@@ -52,7 +55,7 @@ impl Drops {
                 continue;
             }
             caught_up += usize::from(is_same_edition);
-            let content = content_hash(opening, folder, &file.name).await?;
+            let content = content_hash(opening, &file.name).await?;
             match &known.content {
                 Some(known) if *known != content => {
                     waiting.push(file);
@@ -77,13 +80,9 @@ impl Drops {
     }
 }
 
-pub(crate) async fn content_hash(
-    opening: &Opening,
-    folder: &str,
-    name: &str,
-) -> Result<String, SourceError> {
+pub(crate) async fn content_hash(opening: &Opening, name: &str) -> Result<String, SourceError> {
     let hash = async {
-        let download = opening.download(&format!("{folder}{name}"), Want::All).await?;
+        let download = opening.download(&opening.location.path_of(name), Want::All).await?;
         let download = download.ok_or(SourceError::Changed)?;
         let (bytes, _pump) = (BufReader::new(download.bytes), download.pump);
         let hashed = tokio::task::spawn_blocking(|| hash_of(bytes)).await;

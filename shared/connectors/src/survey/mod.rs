@@ -1,4 +1,8 @@
 //! A first look at a source, for `init`: its format, its records, their id, and how it pages.
+//!
+//! It reads a sample from the start of the source. `layout` finds the records, `fields` gathers
+//! statistics of them, `id` chooses the id, and `paging` tests ways to get a second page. The
+//! results are guesses, so uncertain ones come with a *doubt* for the user.
 
 mod fields;
 mod id;
@@ -24,13 +28,12 @@ use crate::formats;
 use crate::http::hints::Hints;
 use crate::http::page::identity;
 use crate::source::opening::Opening;
-use crate::source::origin::Want;
-use crate::source::pattern;
 use crate::source::reading::{Bookmark, Reading, source_error};
+use crate::transport::Want;
 
 const SAMPLE_BYTES: usize = 32 << 20;
 
-/// Enough to hold a table's header and its first row.
+/// A size that holds a table's header and its first row.
 const HEADER_BYTES: usize = 128 << 10;
 
 #[derive(Debug)]
@@ -47,31 +50,32 @@ pub struct Survey {
     pub fields: Vec<String>,
     pub paging: Option<PagingChoice>,
     pub total_path: Option<String>,
-    /// What is unsure about the records and the paging.
+    /// Warnings about uncertain guesses of the records and the paging.
     pub doubts: Vec<String>,
 }
 
 /// What the start of a source shows, before any further request.
 struct Sample {
     survey: Survey,
-    /// With the format, the records and the id that were found.
+    /// The configuration, with the format, the records and the id that were found.
     config: FeedConfig,
     first_page: FirstPage,
 }
 
-pub(crate) async fn survey(opening: &Opening, location: &str) -> Result<Survey, SourceError> {
-    let is_http = SourceKind::of(location) == SourceKind::Http;
-    let mut location = location.to_owned();
-    if opening.is_several_files(&location) {
-        let first = opening.list(&location).await?.into_iter().next();
+pub(crate) async fn survey(opening: &Opening) -> Result<Survey, SourceError> {
+    let is_http = opening.location.kind == SourceKind::Http;
+    let mut path = opening.location.path.clone();
+    if opening.is_several_files() {
+        let first = opening.list().await?.into_iter().next();
         let first = first.ok_or_else(|| SourceError::Failed("no file matches".to_owned()))?;
-        location = format!("{}{}", pattern::split(&location).0, first.name);
+        path = opening.location.path_of(&first.name);
     }
-    let download = opening.download(&location, Want::All).await?.ok_or(SourceError::Changed)?;
+    let download = opening.download(&path, Want::All).await?.ok_or(SourceError::Changed)?;
     let headers = download.headers.clone();
-    let reading = Reading::new(download, Bookmark::default()).unpacked(&opening.config).await?;
+    let reading =
+        Reading::new(download, Bookmark::default()).unpacked(&opening.access.config).await?;
     let (name, config) =
-        (reading.bookmark.member.unwrap_or(location), FeedConfig::clone(&opening.config));
+        (reading.bookmark.member.unwrap_or(path), FeedConfig::clone(&opening.access.config));
     let bytes = reading.download.bytes;
     let look = tokio::task::spawn_blocking(move || {
         let mut head = Vec::new();
@@ -81,7 +85,8 @@ pub(crate) async fn survey(opening: &Opening, location: &str) -> Result<Survey, 
     let Sample { mut survey, config, first_page } =
         look.await.map_err(|panic| SourceError::Failed(panic.to_string()))??;
     if is_http && (survey.is_whole || first_page.hints.has_link_header) {
-        let found = paging::find(&opening.session().await?, &Arc::new(config), &first_page).await;
+        let found =
+            paging::find(&opening.access.session().await?, &Arc::new(config), &first_page).await;
         survey.paging = found.paging;
         survey.total_path = found.total_path;
         survey.doubts.extend(found.doubt);
@@ -145,14 +150,14 @@ fn sample(
     Ok(Sample { survey, config, first_page })
 }
 
-/// What to read a table with in the place of its id, which is not known yet.
+/// The columns that stand in for a table's id, which is not known yet.
 ///
-/// A reader finds the header by the id's columns, and spells those as the configuration does. So
-/// they have to be spelled as the table does.
+/// A reader finds the header by the id's columns, and renames those to the configuration's
+/// spelling. So they must be spelled as in the table.
 fn header_columns(head: &[u8], config: &FeedConfig) -> Result<IdPaths, String> {
     let no_header = || format!("it has no header. It begins {}", formats::excerpt(head));
     if config.format == Some(Format::Blm) {
-        // It declares its header, and no column has this name.
+        // BLM declares its header, so a name that no column has will do.
         return id_paths(&["#".to_owned()]).ok_or_else(no_header);
     }
     let header = formats::likely_header(head);

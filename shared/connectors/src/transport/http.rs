@@ -1,7 +1,11 @@
-//! A feed that is one download from an http(s) URL.
+//! The transport for a feed that is one download from an http(s) URL.
+//!
+//! Its edition is a strong `ETag`, or else `Last-Modified`. An interrupted download resumes with a
+//! range request, as long as the edition is the same. Paged APIs are read by [`crate::http::pages`].
 
 use std::io;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use feedflip_core::error::SourceError;
 use futures::{StreamExt, stream};
@@ -11,17 +15,47 @@ use reqwest::header::{
 };
 use reqwest::{Response, StatusCode};
 
-use super::{Download, Want};
+use super::{Access, Download, Fill, Transport, Want};
+use crate::cloud::Listed;
 use crate::http::{Session, explain};
 
-/// A download that is cut this often in a row, with no byte between, is given up.
+/// The most retries in a row of a download that is interrupted without yielding a byte.
 const MAX_FRUITLESS_CUTS: u32 = 3;
 
-/// Returns `None` if the source says that it is still the edition that is not wanted.
-pub(crate) async fn open(
-    session: Session,
-    want: Want<'_>,
-) -> Result<Option<Download>, SourceError> {
+pub(super) struct HttpTransport;
+
+#[async_trait]
+impl Transport for HttpTransport {
+    /// Ignores the path, because the session has the source's URL together with `http.query`.
+    async fn open(
+        &self,
+        _: &str,
+        want: Want<'_>,
+        access: &Access,
+    ) -> Result<Option<Download>, SourceError> {
+        open(access.session().await?, want).await
+    }
+
+    async fn list(&self, _: &str, _: &str) -> Result<Vec<Listed>, SourceError> {
+        Err(SourceError::Failed("a URL has no files to list".to_owned()))
+    }
+
+    /// Always fails. The configuration's checks refuse a URL as a file destination's `path`.
+    async fn write(&self, _: &str, _: Fill<'_>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn can_list(&self) -> bool {
+        false
+    }
+
+    fn can_revalidate(&self) -> bool {
+        true
+    }
+}
+
+/// Starts the download. Returns `None` if the server answers 304 Not Modified.
+async fn open(session: Session, want: Want<'_>) -> Result<Option<Download>, SourceError> {
     let Some(part) = ask(&session, want).await? else {
         return Ok(None);
     };
@@ -38,20 +72,20 @@ pub(crate) async fn open(
 /// A response with some or all of the source.
 struct Part {
     response: Response,
-    /// Where it begins.
+    /// The offset in the source at which the body begins.
     offset: u64,
-    /// Of the whole source.
+    /// The length of the whole source.
     length: Option<u64>,
     edition: Option<String>,
 }
 
-/// A download that goes on from where it is cut, as long as the source stays the same.
+/// A download that resumes after an interruption, as long as the edition stays the same.
 struct Transfer {
     session: Session,
     part: Part,
-    /// Of the next byte to give.
+    /// The offset of the next byte to return.
     offset: u64,
-    /// Bytes that were given already, from a server that knows no ranges.
+    /// The number of bytes to discard, because the server ignored the range and sent them again.
     to_skip: u64,
 }
 
@@ -108,7 +142,8 @@ async fn ask(session: &Session, want: Want<'_>) -> Result<Option<Part>, SourceEr
         .filter_map(|(name, value)| Some((name, value.parse().ok()?)))
         .collect();
     let mut response = session.open(&session.source, &headers).await?;
-    // Without the whole length, a range that ends early would pass for the end of the source.
+    // Without the total length, a range that ends early would be mistaken for the end of the
+    // source.
     if header(&response, CONTENT_RANGE).is_some_and(|range| range.ends_with("/*")) {
         response = session.open(&session.source, &HeaderMap::new()).await?;
     }
@@ -118,7 +153,7 @@ async fn ask(session: &Session, want: Want<'_>) -> Result<Option<Part>, SourceEr
         (StatusCode::NOT_MODIFIED, Want::OtherThan(_)) => return Ok(None),
         (StatusCode::RANGE_NOT_SATISFIABLE, Want::Rest { .. }) => return Err(SourceError::Changed),
         (StatusCode::PARTIAL_CONTENT, Want::Rest { offset, edition: asked }) => {
-            // After `If-Range` it need not repeat its date.
+            // A reply to `If-Range` need not repeat `Last-Modified`.
             edition.get_or_insert_with(|| asked.to_owned());
             let other_range =
                 || SourceError::Failed("it sent another range than was asked for".to_owned());
@@ -129,10 +164,11 @@ async fn ask(session: &Session, want: Want<'_>) -> Result<Option<Part>, SourceEr
     Ok(Some(Part { response, offset, length, edition }))
 }
 
-/// A weak tag does not promise the same bytes, and an unquoted one would pass for a date.
+/// The response's edition: a strong `ETag`, or else `Last-Modified`. A weak tag does not promise
+/// the same bytes, and an unquoted one would be mistaken for a date.
 fn edition_of(response: &Response) -> Option<String> {
     let etag = header(response, ETAG).filter(|tag| tag.starts_with('"'));
-    // A file may be written again within the second that its date names.
+    // A date in the current second is no use, since the file may change again within that second.
     let date = header(response, LAST_MODIFIED).filter(|date| Some(*date) != header(response, DATE));
     etag.or(date).filter(|edition| edition.len() <= 256).map(str::to_owned)
 }
