@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128, xxh3_128_with_seed};
 
-/// Two halves rather than a `u128`, whose alignment would pad every index entry.
+/// A 128-bit hash. It is two halves because the alignment of `u128` would pad every index entry.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hash(u64, u64);
 

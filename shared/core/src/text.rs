@@ -1,6 +1,7 @@
 //! Small helpers for the text of reports and alerts.
 
-/// `text`, cut to about `limit` bytes, so that a feed cannot bloat a report or the feed's item.
+/// Truncates `text` to about `limit` bytes, so that a feed's content cannot bloat a report or a
+/// state record.
 pub fn clip(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return text.to_owned();
@@ -19,7 +20,7 @@ pub fn sample<'a>(ids: impl IntoIterator<Item = &'a str>) -> String {
     shown.join(", ")
 }
 
-/// A value from a feed, on one line and free of control characters.
+/// Quotes and truncates a value from a feed, escaping line breaks and control characters.
 pub fn quote(value: &str) -> String {
     format!("{:?}", clip(value, 60))
 }

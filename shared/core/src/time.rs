@@ -12,12 +12,12 @@ pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(3600);
 pub const DAY: Duration = Duration::from_secs(86_400);
 
-/// How long before `now` it was `then`; zero if `then` is still to come.
+/// The time elapsed from `then` to `now`, or zero if `then` is in the future.
 pub fn age(then: Timestamp, now: Timestamp) -> Duration {
     now.duration_since(then).try_into().unwrap_or_default()
 }
 
-/// Whether a stored time can only have come from a clock that was wrong.
+/// Whether a stored time is so far in the future that the clock that wrote it must have been wrong.
 pub fn is_ahead(stored: Timestamp, now: Timestamp) -> bool {
     age(now, stored) > HOUR
 }
@@ -32,12 +32,12 @@ pub fn later(from: Timestamp, by: Duration) -> Timestamp {
     from.checked_add(by).unwrap_or(Timestamp::MAX)
 }
 
-/// An instant as people read it: to the second.
+/// Formats an instant as RFC 3339 in UTC, to the second.
 pub fn show(at: Timestamp) -> String {
     format!("{at:.0}")
 }
 
-/// Reads what a person types for a time, which is in `zone` unless it says otherwise.
+/// Parses a time that a user typed, or an age such as `24h`. A time without an offset is in `zone`.
 pub fn parse_time_or_age(
     text: &str,
     zone: &TimeZone,

@@ -1,4 +1,7 @@
 //! A configuration together with the files it names, in a form that can be stored.
+//!
+//! A [`Bundle`] is self-contained: it can be pushed to a stack and parsed there without the
+//! original schema and template files.
 
 use std::collections::BTreeMap;
 
@@ -40,7 +43,7 @@ impl Bundle {
         Ok(Self { name: name.to_owned(), text: text.to_owned(), files })
     }
 
-    /// Finds what loads but cannot work.
+    /// Runs the lints, which find settings that load but cannot work.
     pub fn check(&self) -> Result<Findings, ConfigError> {
         Ok(lint(&self.config()?, Source::new(&self.name, &self.text)))
     }

@@ -1,4 +1,6 @@
-//! The checks that take more than one value's type.
+//! Load-time checks that deserialization cannot express, such as ranges and conflicting keys.
+//!
+//! A failure here stops the whole configuration from loading, unlike one in `lint`.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

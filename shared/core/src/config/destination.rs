@@ -1,4 +1,6 @@
-//! A feed's `destinations` tables.
+//! A feed's `destinations` tables: the portals (HTTP APIs) and files that it is delivered to.
+//!
+//! Both kinds share one struct, so `Destination::complete` checks that the keys fit the `kind`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,7 +16,8 @@ use crate::time::HOUR;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A request has to end within what a Lambda function sets aside for its hand-over.
+/// The longest `timeout`. A request must end within the time that a Lambda function reserves for
+/// handing its work over to the next invocation.
 const MAX_TIMEOUT: Period = Period(Duration::from_secs(80));
 
 /// A portal or a file that follows the published versions.
@@ -101,7 +104,7 @@ pub struct TemplateText {
     pub(super) text: String,
 }
 
-/// A form in which a whole version is written without a template.
+/// A built-in file format, in which a whole version is written without a template.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ExportFormat {
     Jsonl,
@@ -126,7 +129,7 @@ impl TemplateText {
 }
 
 impl Destination {
-    /// How to reach it, in the terms of a source.
+    /// The destination's connection settings, as the `Http` struct that sources use.
     pub fn http(&self) -> Http {
         Http {
             headers: self.headers.clone(),
@@ -144,7 +147,7 @@ impl Destination {
         self.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0)
     }
 
-    /// The form of a file without a template.
+    /// The format that the extension of `path` implies, for a file without a template.
     pub fn format(&self) -> Option<ExportFormat> {
         let path = self.path.as_deref()?.to_ascii_lowercase();
         let uncompressed = path.strip_suffix(".gz").or(path.strip_suffix(".zst")).unwrap_or(&path);
@@ -172,8 +175,12 @@ impl Destination {
         Template::new(&template.text, markup.unwrap_or(usual))
     }
 
-    /// Whether the request that removes an object says which. Otherwise it might remove a whole
-    /// collection. A field in the URL that objects are posted to, such as their branch, names none.
+    /// Whether the removal request identifies the object. Otherwise it might remove a whole
+    /// collection.
+    ///
+    /// `id` always identifies it. A field of `object` does only with `PUT`, or when `delete` has
+    /// its own URL or template: in a URL that objects are posted to, the field may name a group,
+    /// such as their branch.
     pub fn removal_names_object(&self) -> bool {
         let removal = self.delete.clone().unwrap_or_default();
         let url = removal.url.as_ref().or(self.url.as_ref());
@@ -193,7 +200,7 @@ impl Destination {
         header.map(|(_, value)| value.as_written())
     }
 
-    /// Reads its templates, and checks what takes more than one value's type.
+    /// Reads the template files, and runs the checks that deserialization cannot express.
     pub(super) fn complete(&mut self, read: &mut ReadFile) -> Result<(), Mistake> {
         let removal = self.delete.as_mut().and_then(|removal| removal.template.as_mut());
         for (key, template) in [("template", self.template.as_mut()), ("delete.template", removal)]
@@ -285,7 +292,8 @@ impl Destination {
     }
 }
 
-/// An object must not be able to choose where the credentials go.
+/// Whether the URL's host ends before the first template tag. An object's content must not be able
+/// to choose where the credentials go.
 fn has_fixed_host(url: &str) -> bool {
     let fixed = Template::fixed_start(url);
     let lower = fixed.to_ascii_lowercase();

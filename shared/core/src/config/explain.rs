@@ -1,11 +1,13 @@
-//! Puts a mistake in the user's words, with its key and its line.
+//! Turns a configuration error into a message that names its key and line.
+//!
+//! Serde describes errors in terms of Rust types, so its messages are reworded in terms of TOML.
 
 use itertools::Itertools;
 use toml::de::{DeTable, DeValue};
 
 use crate::text::nearest;
 
-/// The configuration file.
+/// The name and text of the configuration file, from which an error's line is found.
 #[derive(Clone, Copy)]
 pub(super) struct Source<'a> {
     pub name: &'a str,
@@ -24,7 +26,7 @@ impl<'a> Source<'a> {
         format!("{}, line {}: {problem}", self.name, before.matches('\n').count() + 1)
     }
 
-    /// `problem` goes on from the key's name. Both `table` and `key` are dotted.
+    /// Formats "FILE, line N: `key` problem". Both `table` and `key` are dotted paths.
     pub fn explain_key(self, table: &str, key: &str, problem: &str) -> String {
         self.explain(self.offset_of(&format!("{table}.{key}")), &format!("`{key}` {problem}"))
     }
@@ -34,7 +36,7 @@ impl<'a> Source<'a> {
         self.explain(offset, &reword(error.message(), key_of(error.clone()).as_deref()))
     }
 
-    /// Where the dotted `key` stands, or else the nearest table around it.
+    /// The byte offset of the dotted `key`, or of the nearest enclosing table if the key is absent.
     fn offset_of(self, key: &str) -> Option<usize> {
         let root = DeValue::Table(DeTable::parse(self.text).ok()?.into_inner());
         let (mut value, mut rest, mut offset) = (&root, key, None);
@@ -52,9 +54,9 @@ impl<'a> Source<'a> {
     }
 }
 
-/// The key that an error is about, from its feed's or stream's table on.
+/// The dotted key that an error is about, relative to its feed's or stream's table.
 fn key_of(mut error: toml::de::Error) -> Option<String> {
-    // The error shows its key only in place of the line that it would quote.
+    // `toml` prints the key only when it has no input from which to quote the line.
     error.set_input(None);
     let shown = error.to_string();
     let key =
@@ -81,7 +83,7 @@ fn reword(message: &str, key: Option<&str>) -> String {
     };
     if message.starts_with("unknown variant") {
         let choices = quoted.map(|choice| format!("{choice:?}")).join(", ");
-        // In `types`, a path without quotes is a table whose key is taken for the value.
+        // In `types`, TOML reads an unquoted `a.b` as a table, and serde takes `b` for the variant.
         let hint = if key.starts_with("types.") { QUOTE_PATHS } else { "" };
         return format!("`{key}` cannot be `{culprit}`; choose from {choices}{hint}");
     }
@@ -97,7 +99,7 @@ fn reword(message: &str, key: Option<&str>) -> String {
 
 const QUOTE_PATHS: &str = ". A key with dots in it needs quotes, as in \"address.city\"";
 
-/// The kind of value that serde names by its Rust type.
+/// Translates serde's name for an expected type into a user's words.
 fn in_words(expected: &str) -> &str {
     match expected {
         "a string" => "a text in quotes",

@@ -1,4 +1,7 @@
 //! One feed's table in the configuration.
+//!
+//! Some of these keys feed stored hashes. Read `hashes.rs` before adding a key or changing a
+//! default.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -136,7 +139,7 @@ fn default_grace() -> Period {
 }
 
 impl FeedConfig {
-    /// Every way in which the configuration names a field, for matching it to a column.
+    /// Every field name and path that the configuration mentions, for matching them to columns.
     pub fn field_names(&self) -> BTreeSet<&str> {
         let ids = self.id.paths().iter().chain(self.scope.iter().flat_map(IdPaths::paths));
         let lists = [&self.ignore, &self.omit, &self.lists, &self.required].into_iter().flatten();
@@ -163,7 +166,7 @@ impl FeedConfig {
             || self.scope.is_some()
     }
 
-    /// The value of `{{ since }}`. It rounds down to the second, so it never leaves anything out.
+    /// Formats the value of `{{ since }}`. It rounds down to the second, so no change is missed.
     pub fn write_since(&self, since: Timestamp) -> Result<String, String> {
         let Some(format) = self.incremental.as_ref().and_then(|own| own.since_format.as_ref())
         else {

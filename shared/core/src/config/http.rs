@@ -1,4 +1,5 @@
-//! A feed's `http` and `incremental` tables.
+//! A feed's `http` and `incremental` tables: authentication, paging, rate limits, and requests for
+//! changes only.
 
 use std::collections::BTreeMap;
 use std::iter;
@@ -107,7 +108,7 @@ pub enum PagingKind {
 }
 
 impl Paging {
-    /// What is wrong with its keys, if anything.
+    /// An error message if `path` and `param` do not fit the `kind`.
     pub(super) fn problem(&self) -> Option<&'static str> {
         let (keys, problem) = match self.kind {
             PagingKind::NextUrl => ((true, false), "of this kind takes `path`, and no `param`"),

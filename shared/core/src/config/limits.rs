@@ -1,4 +1,4 @@
-//! How large a feed's input may be.
+//! Size limits on a feed's input and on events.
 
 use std::fmt;
 
@@ -6,7 +6,8 @@ use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The largest event. A longer one is invalid, and only its start need be passed in.
+/// The size limit of an event. A longer one is invalid, so a reader may truncate it past this
+/// limit.
 pub const MAX_EVENT_BYTES: usize = 256 << 10;
 
 /// How large the input may be.
@@ -25,9 +26,9 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Reading and judging a record recurse, so the stack bounds its depth.
+    /// The ceiling for `depth`. Parsing and evaluating a record recurse, so the stack bounds it.
     pub const MAX_DEPTH: usize = 256;
-    /// A worker holds several copies of a record.
+    /// The ceiling for `record_size`. A worker holds several copies of a record in memory.
     pub const MAX_RECORD_SIZE: Size = Size(256 << 20);
     pub const MAX_ID_LENGTH: usize = 16_384;
 }
@@ -66,7 +67,7 @@ impl From<Size> for String {
     }
 }
 
-/// Exactly, so that it reads back the same.
+/// Prints the size without rounding, so that it parses back to the same value.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units =

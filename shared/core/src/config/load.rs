@@ -1,4 +1,6 @@
-//! Reads a configuration and the files that it names.
+//! Parses and validates a configuration, stopping at the first error.
+//!
+//! Schema and template files are read through a `ReadFile` callback, since this crate does no I/O.
 
 use std::collections::BTreeSet;
 

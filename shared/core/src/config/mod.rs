@@ -1,4 +1,11 @@
 //! The configuration: what users write in `feedflip.toml`.
+//!
+//! A [`Bundle`] holds the text and the files that it names, and parses them into a [`Config`].
+//! Validation has three stages: deserialization checks single values (`values`), loading checks how
+//! they combine (`check`), and `lint` finds mistakes that must not prevent loading.
+//!
+//! Doc comments on types that derive `JsonSchema`, and on their fields, are user-facing: they
+//! become the descriptions in [`Config::json_schema`].
 
 mod bundle;
 mod check;
@@ -71,7 +78,7 @@ impl Config {
         find("destination", &self.feed(feed)?.destinations, name)
     }
 
-    /// The environment variables that its secrets name.
+    /// The names of the environment variables that its `${…}` secrets refer to.
     pub fn variables(&self) -> BTreeSet<String> {
         let mut texts = Vec::from_iter(&self.alerts.webhook);
         for feed in self.feeds.values() {

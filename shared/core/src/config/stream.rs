@@ -1,4 +1,4 @@
-//! One stream of events in the configuration.
+//! An `events.NAME` table: how one stream's events are identified, deduplicated and counted.
 
 use std::collections::BTreeMap;
 

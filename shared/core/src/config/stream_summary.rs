@@ -1,4 +1,4 @@
-//! A stream's definition in plain words, with its limits.
+//! Describes a stream's definition and its limits in prose, for `events define` and the API.
 
 use serde::Serialize;
 

@@ -46,13 +46,13 @@ fn compare(old: &BTreeMap<&str, &Value>, new: &BTreeMap<&str, &Value>) -> ChildC
     counts
 }
 
-/// Of children that share an id, the last counts.
+/// Indexes the children of `parent` by id. Of several with the same id, the last wins.
 fn by_id<'a>(
     child: &Child,
     parent: Option<&'a Value>,
 ) -> Result<BTreeMap<&'a str, &'a Value>, String> {
     let found = parent.map(|parent| child.path.find(parent)).unwrap_or_default();
-    // A lone value is a list of one, and an empty XML element a list of none.
+    // A single value counts as a list of one, and an empty XML element as an empty list.
     let items = found.into_iter().flat_map(|value| match value {
         Value::Array(items) => items.as_slice(),
         Value::Null => &[],

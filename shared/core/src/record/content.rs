@@ -1,4 +1,7 @@
-//! A record's content, apart from how it was written.
+//! Parses, writes, fingerprints and compares a record's JSON.
+//!
+//! A fingerprint ignores key order, white space and escapes. Fingerprints are stored, so their
+//! canonical encoding must not change.
 
 use std::borrow::Cow;
 
@@ -27,14 +30,14 @@ pub fn parse_within(text: &[u8], most_levels: usize) -> Result<Value, String> {
     }
 }
 
-/// Parses any JSON from a source or a portal. Use this and not `serde_json`, which gives some keys
-/// a meaning of its own.
+/// Parses any JSON from a source or a portal. Use this instead of `serde_json`, which treats some
+/// keys specially (see the `json` module).
 pub fn parse_json(text: &[u8]) -> Result<Value, String> {
     parse_value(text, Limits::MAX_DEPTH)
 }
 
 fn parse_value(text: &[u8], most_levels: usize) -> Result<Value, String> {
-    // serde_json stops at this depth by itself, which spares most records a look at theirs.
+    // serde_json enforces this depth itself, so most records need no separate depth scan.
     const OWN_LIMIT: usize = 127;
     match from_json(text) {
         Ok(Verbatim(value)) if most_levels >= OWN_LIMIT => Ok(value),
@@ -53,7 +56,7 @@ fn parse_at_any_depth(text: &[u8]) -> serde_json::Result<Value> {
     parser.end().map(|()| value)
 }
 
-/// How many lists and objects lie inside each other in `value`.
+/// The nesting depth of `value`, which is 0 for a scalar.
 pub(super) fn levels(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(levels).max().unwrap_or(0),
@@ -62,8 +65,9 @@ pub(super) fn levels(value: &Value) -> usize {
     }
 }
 
-/// The text that `serde_json` would write. That looks at each byte by itself for what to escape,
-/// which took a tenth of a first load.
+/// Serializes `value` exactly as `serde_json` would, but faster. `size` is a capacity hint.
+///
+/// `serde_json` tests each byte separately for escaping, which costs a tenth of a first load.
 pub fn to_text(value: &Value, size: usize) -> Vec<u8> {
     let mut text = Vec::with_capacity(size + 16);
     write_json(value, &mut text);
@@ -98,7 +102,7 @@ fn write_json(value: &Value, out: &mut Vec<u8>) {
 
 fn write_string(text: &str, out: &mut Vec<u8>) {
     let bytes = text.as_bytes();
-    // Without an early exit this is vectorised.
+    // A `fold` rather than `any`: without an early exit the loop is vectorised.
     if bytes.iter().fold(false, |is_odd, &byte| is_odd | (byte < b' ' && byte != b'\n')) {
         return out.extend_from_slice(to_json(&text).as_bytes());
     }
@@ -113,12 +117,13 @@ fn write_string(text: &str, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-/// A hash that key order, white space and escapes leave alone. It is part of the stored form.
+/// A hash of the content that ignores key order, white space and escapes. It is part of the stored
+/// format.
 pub(super) fn fingerprint(seed: Hash, value: &Value) -> Hash {
     fingerprint_with(seed, value, |number| number.into())
 }
 
-/// The same, with each number in the spelling that `spell` gives it.
+/// Like [`fingerprint`], but normalises each number with `spell` first.
 pub(super) fn fingerprint_with(seed: Hash, value: &Value, spell: fn(&str) -> Cow<'_, str>) -> Hash {
     let mut canonical = Vec::with_capacity(2048);
     write_canonical(value, spell, &mut canonical);

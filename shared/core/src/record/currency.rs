@@ -1,11 +1,11 @@
-//! The currency around an amount, as in `€ 250` or `15.00 USD`.
+//! Strips the currency from an amount, as in `€ 250` or `15.00 USD`.
 
 const SIGNS: &str = "€$£¥₹₩₽₺₪₫₴₦₱฿";
 
 /// Written before or after an amount in place of a sign.
 const ABBREVIATIONS: &str = "US$ AU$ CA$ NZ$ HK$ A$ C$ R$ S$ kr. kr zł Kč Ft Fr.";
 
-/// From ISO 4217. Not any three capitals will do: `2 MIO` is not 2.
+/// The ISO 4217 codes. Accepting any three capitals would read `2 MIO` (2 million) as 2.
 const CODES: &str = "\
     AED AFN ALL AMD ANG AOA ARS AUD AWG AZN BAM BBD BDT BGN BHD BIF BMD BND BOB BRL BSD BTN BWP \
     BYN BZD CAD CDF CHF CLP CNY COP CRC CUP CVE CZK DJF DKK DOP DZD EGP ERN ETB EUR FJD FKP GBP \

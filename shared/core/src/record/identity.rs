@@ -1,4 +1,8 @@
-//! The coordinator's look at a record: which object it is, and whether it has changed.
+//! Identifies a record for the coordinator: which object it is, and whether it has changed.
+//!
+//! There are two hashes. The raw hash covers the bytes, and recognises an unchanged record without
+//! parsing it. The fingerprint covers the content, so it also matches after a change of formatting
+//! or of an `ignore`d field. Both are seeded with the hash of the rules.
 
 use std::collections::BTreeSet;
 
@@ -21,13 +25,13 @@ pub enum Identity {
     Broken {
         id: Option<String>,
         problem: Problem,
-        /// Whether an object that is absent from the scan may be in this record.
+        /// Whether this record may contain an object that seems to be absent from the scan.
         may_hide_others: bool,
     },
 }
 
 impl Rules {
-    /// The hash by which a record is known again without being converted or parsed.
+    /// The hash of the raw bytes, which recognises a record without converting or parsing it.
     pub fn raw_hash(&self, record: &Record) -> Hash {
         match &record.converter {
             Some(converter) => self.hash.and(&converter.salt().to_le_bytes()).and(&record.text),
@@ -35,19 +39,20 @@ impl Rules {
         }
     }
 
-    /// Also takes what the feed omits out of the record's text, before any of that is stored.
-    /// Adds the paths that had anything to `omitted`.
+    /// Reads the record's identity, and strips the `omit` paths from its text before it is stored.
+    ///
+    /// Adds each `omit` path that matched something to `omitted`.
     pub fn identify(&self, record: &mut Record, omitted: &mut BTreeSet<Path>) -> Identity {
         let (identity, kept) = self.read(record, omitted);
         if !self.config.omit.is_empty() {
-            // Nothing can be taken out of a text that cannot be read, so only its hash is kept.
+            // Fields cannot be removed from unparsable text, so only its hash is kept.
             let withheld = || format!("withheld because of `omit`: {}", Hash::of(&record.text));
             record.text = kept.unwrap_or_else(withheld).into();
         }
         identity
     }
 
-    /// With the record's text, if it is readable and the feed omits anything.
+    /// The identity, and the text without the `omit` paths if it parses and `omit` is set.
     fn read(&self, record: &Record, omitted: &mut BTreeSet<Path>) -> (Identity, Option<String>) {
         let broken = |text: &[u8], reason, may_hide_others: bool| {
             let id = self.id(|path| salvage::scalar_at(text, path).ok_or("is absent")).ok();
@@ -72,7 +77,7 @@ impl Rules {
         let identity = match id {
             Ok(id) => Identity::Readable {
                 id,
-                // An unreadable time is the worker's to report, since a withdrawal outranks it.
+                // The worker reports an unparsable time, since it is no error in a withdrawal.
                 modified: self.modified(&value).unwrap_or_default(),
                 scope: self.scope_of(&value),
                 fingerprint: self.fingerprint(value),
@@ -82,7 +87,8 @@ impl Rules {
         (identity, kept)
     }
 
-    /// A list that only points at details may hold bare ids. Each is made a record with that id.
+    /// Wraps a bare id in an object: `7` becomes `{"id":7}`. A source with `http.detail` may list
+    /// only ids.
     pub fn with_bare_id_wrapped(&self, mut record: Record) -> Record {
         if let (Some(_), [path]) = (&self.config.http.detail, self.config.id.paths())
             && record.converter.is_none()
@@ -114,7 +120,8 @@ impl Rules {
         }
     }
 
-    /// An ignored field is no change in itself, but what the rules make of it is one.
+    /// The content hash, without the `ignore` paths. An ignored field still counts as a change if
+    /// it alters the judgement, the guard's group, the scope or a value from `set`.
     fn fingerprint(&self, record: Value) -> Hash {
         if self.config.ignore.is_empty() {
             return content::fingerprint(self.hash, &record);
@@ -160,7 +167,7 @@ impl Rules {
 pub fn id_part(record: &Value, text: &[u8], path: &Path) -> Result<String, &'static str> {
     match path.find(record).as_slice() {
         [] | [Value::Null] => Err("is absent"),
-        // Parsing respells an exponent, and an id is exact.
+        // Parsing normalises an exponent, but an id must keep its exact spelling.
         [Value::Number(number)] if number.as_str().contains(['e', 'E']) => {
             Ok(salvage::scalar_at(text, path).unwrap_or_else(|| number.to_string()))
         }

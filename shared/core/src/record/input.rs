@@ -16,19 +16,20 @@ pub type Detail = Result<Bytes, SourceError>;
 
 #[derive(Debug, Clone)]
 pub struct Record {
-    /// JSON text, still unchecked. With a `flaw` or a `converter`, the input as it came.
+    /// Unvalidated JSON text. If `flaw` or `converter` is set, the raw input instead.
     pub text: Bytes,
     pub position: Position,
     pub flaw: Option<Box<Flaw>>,
-    /// Most records are the same as last time, and never need to become JSON.
+    /// The pending conversion to JSON. It is lazy because unchanged records never need it.
     pub converter: Option<Arc<dyn Converter>>,
 }
 
 pub trait Converter: fmt::Debug + Send + Sync {
-    /// Differs between converters that would make different records of the same bytes.
+    /// A value that is mixed into the raw hash. It must differ between converters that would make
+    /// different records of the same bytes.
     fn salt(&self) -> u64;
 
-    /// Gives `record` its JSON text or its flaw. Returns, in words, what had to be repaired.
+    /// Sets the JSON text or the flaw of `record`. Returns a description of each repair it made.
     fn convert(&self, record: &mut Record) -> Vec<String>;
 }
 
@@ -37,7 +38,8 @@ impl Record {
         Self { text: json.into(), position, flaw: None, converter: None }
     }
 
-    /// Each kind of repair that is not among the `warnings` yet is added.
+    /// Runs the pending conversion, if any. Adds a warning for each kind of repair that `warnings`
+    /// does not mention yet.
     pub fn convert(&mut self, warnings: &mut Vec<String>) {
         let Some(converter) = self.converter.take() else { return };
         for repair in converter.convert(self) {
@@ -52,19 +54,19 @@ impl Record {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Flaw {
     pub reason: String,
-    /// As much as could be made out, as JSON text that may be cut off. The id is sought in it.
+    /// The readable part, as JSON text that may be truncated. It is searched for the id.
     pub readable: Bytes,
     /// Whether the input may have swallowed other records, or its id may be the wrong one.
     pub may_hide_others: bool,
 }
 
-/// Where a record stands in its source, counted from 1.
+/// A record's position in its source, counted from 1.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Position {
     Line(u64),
     Record(u64),
-    /// In the file of this name, where the source is several.
+    /// A file name and a position in that file, for a source of several files.
     In(Box<(Arc<str>, Position)>),
 }
 

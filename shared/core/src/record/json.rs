@@ -75,7 +75,8 @@ enum Key {
 }
 
 impl<'de> Deserialize<'de> for Key {
-    /// Asked for an option, a key in the text answers `Some`, and the made-up one a string.
+    /// Tells the two apart by requesting an option: `serde_json` calls `visit_some` for a real key,
+    /// and `visit_str` for its synthetic one.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_option(KeyVisitor)
     }

@@ -1,4 +1,9 @@
-//! The rules of the data: what a record's id is, when it has changed, and whether it is good.
+//! The rules for records: what a record's id is, when it has changed, and whether it is valid.
+//!
+//! A [`Record`] is what a source delivers, and an [`Object`] is what is published. A feed's
+//! [`Rules`] lead from one to the other in two stages. The coordinator reads the record's
+//! [`Identity`] to detect a change. A worker then reaches a [`Judgement`] on a changed record,
+//! validates it and builds the object. A [`Problem`] says why a record is rejected.
 
 mod children;
 mod content;

@@ -1,4 +1,7 @@
-//! Reads the time of a record or an event.
+//! Parses the time of a record or an event.
+//!
+//! The configured `time_format` is tried first, then the unambiguous formats. An ambiguous date
+//! such as `03/04/2026` is an error, never a guess. A time without an offset is in the given zone.
 
 use jiff::Timestamp;
 use jiff::civil::{self, Date, Time};
@@ -8,7 +11,7 @@ use jiff::tz::TimeZone;
 
 use crate::text::quote;
 
-/// Spellings of a date that have one meaning. Where points are written, the day comes first.
+/// Unambiguous date formats. With dots, the day comes first unless the year does.
 const PLAIN_DATES: [&str; 11] = [
     "%Y-%m-%d",
     "%Y/%m/%d",
@@ -23,7 +26,7 @@ const PLAIN_DATES: [&str; 11] = [
     "%b %d %Y",
 ];
 
-/// Each with its twin. A text has a meaning only if the two do not disagree.
+/// Pairs of day-first and month-first formats. A text is rejected if they give different dates.
 const TWIN_DATES: [[&str; 2]; 2] = [["%d/%m/%Y", "%m/%d/%Y"], ["%d-%m-%Y", "%m-%d-%Y"]];
 
 /// Reads `text` by the strftime `format`, or else in a spelling that has only one meaning. An error
@@ -39,7 +42,7 @@ pub fn parse_time(text: &str, format: Option<&str>, zone: &TimeZone) -> Result<T
     if let Some(time) = plain {
         return Ok(time);
     }
-    // A format has settled which comes first, and a text that does not fit it is wrong.
+    // A configured format fixes the order of day and month, so the other order is not tried.
     for twins @ [day_first, month_first] in TWIN_DATES.into_iter().filter(|_| format.is_none()) {
         match twins.map(|date| date_then_time(text, date, zone)) {
             [Some(one), Some(other)] if one != other => {
@@ -61,7 +64,7 @@ pub(super) fn is_zero_date(text: &str) -> bool {
     date.bytes().all(|byte| b"0-./:".contains(&byte)) && date.matches('0').count() >= 6
 }
 
-/// Whether a time can be read by the strftime `format`, which takes a whole date.
+/// Whether the strftime `format` can parse a time, which requires a complete date.
 pub fn is_usable_format(format: &str) -> bool {
     let sample =
         civil::date(2026, 11, 23).at(14, 35, 46, 123_456_789).to_zoned_datetime(TimeZone::UTC);
@@ -80,7 +83,7 @@ fn by_format(text: &str, format: &str, zone: &TimeZone) -> Option<Timestamp> {
 /// A date in `format`, and then nothing, or a time of day in any usual spelling.
 fn date_then_time(text: &str, format: &str, zone: &TimeZone) -> Option<Timestamp> {
     let (parts, length) = strtime::BrokenDownTime::parse_prefix(format, text).ok()?;
-    // `%Y` takes two digits as they stand, and nobody means the year 26.
+    // `%Y` parses "26" as the year 26, which nobody means.
     let date = parts.to_date().ok().filter(|date| date.year() >= 1000)?;
     let rest = text.get(length..)?;
     if rest.is_empty() {
@@ -107,7 +110,7 @@ fn iso(text: &str, zone: &TimeZone) -> Option<Timestamp> {
     }
 }
 
-/// A date and time without separators, or else a count since 1970.
+/// Parses `YYYYMMDDhhmm[ss]`, or else a Unix timestamp.
 fn all_digits(text: &str, zone: &TimeZone) -> Option<Timestamp> {
     if !text.bytes().all(|byte| byte.is_ascii_digit()) {
         return since_1970(text);
@@ -122,7 +125,7 @@ fn all_digits(text: &str, zone: &TimeZone) -> Option<Timestamp> {
     }
 }
 
-/// Seconds or milliseconds, told apart by the number of digits.
+/// Parses Unix seconds or milliseconds, told apart by the number of digits.
 fn since_1970(text: &str) -> Option<Timestamp> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     if !whole.bytes().chain(fraction.bytes()).all(|b| b.is_ascii_digit()) {

@@ -8,6 +8,6 @@ pub struct Object {
     pub id: String,
     /// One line of JSON.
     pub json: Bytes,
-    /// When it got its content, or later.
+    /// The time at which its content last changed, or an upper bound on that time.
     pub changed_at: Timestamp,
 }

@@ -1,4 +1,7 @@
-//! Dotted paths into a record.
+//! Dotted paths into a record, to find, change, set and remove values.
+//!
+//! XML yields a single value or a list depending on how often an element occurs, and a path must
+//! match both. `steps` defines that matching for finding, changing and removing.
 
 use std::fmt;
 
@@ -59,19 +62,19 @@ impl Path {
         search
     }
 
-    /// Has `with` work on every value that the path reaches.
+    /// Calls `with` on every value that the path reaches.
     pub fn change(&self, record: &mut Value, with: &mut dyn FnMut(&mut Value)) {
         change(record, Some(&self.0), true, with);
     }
 
-    /// Puts `value` at the path, and adds the objects that lead there.
+    /// Puts `value` at the path, and creates any missing parent objects.
     pub fn set(&self, mut record: &mut Value, value: Value) -> Result<(), String> {
         let mut path = Some(self.as_str());
         while let Some(whole) = path {
             let (step, rest) = first_step(whole);
             let is_top = whole.len() == self.0.len();
             path = rest;
-            // A closing `0` adds that key to an object, rather than replace all its fields.
+            // A final `0` on an object adds the key "0", instead of replacing the whole object.
             let adds_key = rest.is_none() && record.is_object();
             if step == "0" && !is_top && !adds_key && is_list_of_one(record) {
                 continue;
@@ -105,13 +108,13 @@ impl Path {
         remove(record, &self.0, true, false);
     }
 
-    /// The same, and also removes each `#text` around them that repeats their words, as that of an
-    /// XML element does which was published before they were omitted.
+    /// Like [`Self::remove`], but also removes each enclosing `#text` that repeats the removed
+    /// text. An XML element has such a `#text` if it was published before the path was omitted.
     pub fn redact(&self, record: &mut Value) {
         remove(record, &self.0, true, true);
     }
 
-    /// Whether `path` is `start`, or leads on from it.
+    /// Whether `path` equals `start`, or is a path below it.
     pub fn begins_with(path: &str, start: &str) -> bool {
         path.strip_prefix(start).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     }
@@ -156,7 +159,8 @@ fn steps<'p>(
     by_position.into_iter().chain(by_name)
 }
 
-/// An empty element is a list of none, and an object with numbers for keys is no element.
+/// Whether `value` can stand for a list of one. An empty XML element is an empty list instead, and
+/// an object with numeric keys cannot be an XML element.
 fn is_list_of_one(value: &Value) -> bool {
     match value {
         Value::Null | Value::Array(_) => false,
@@ -169,7 +173,7 @@ fn is_list_of_one(value: &Value) -> bool {
     }
 }
 
-/// Each way to read the start of `path` as one key, with what is left of the path.
+/// Each way to split `path` into a first key and the rest, since a key may contain dots.
 fn readings(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     let splits = path.match_indices('.').map(|(at, _)| (&path[..at], Some(&path[at + 1..])));
     splits.chain([(path, None)])
@@ -182,7 +186,7 @@ pub(super) fn first_step(path: &str) -> (&str, Option<&str>) {
 #[derive(Default)]
 pub(super) struct Search<'a> {
     pub found: Vec<&'a Value>,
-    /// The number of values that were looked at, which an expression pays for.
+    /// The number of values visited, which is charged to an expression's budget.
     pub visited: u64,
 }
 
@@ -224,8 +228,8 @@ fn change(value: &mut Value, path: Option<&str>, is_top: bool, with: &mut dyn Fn
     }
 }
 
-/// Under `redacts`, returns the longest text that was removed, by which a `#text` that repeats the
-/// removed elements is recognised. Looking for each of them would take quadratic time.
+/// Removes what `path` reaches. With `redacts`, returns the longest removed text, and drops each
+/// enclosing `#text` that contains it. Searching for every removed text would take quadratic time.
 fn remove(value: &mut Value, path: &str, is_top: bool, redacts: bool) -> String {
     let mut longest = String::new();
     let mut note = |text: &str| {

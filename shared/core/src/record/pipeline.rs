@@ -1,4 +1,7 @@
-//! A record's way through the feed's keys, in their documented order.
+//! Applies a feed's rules to a record, in their documented order.
+//!
+//! [`Rules::sort_out`] applies `omit`, `lists` and `types`, and then judges the record by
+//! `deleted_when`, `where` and `merge_when`. [`Rules::finish`] validates it and applies `set`.
 
 use std::sync::Arc;
 
@@ -9,8 +12,8 @@ use super::{Judgement, Problem, Rules, types};
 use crate::config::{Limits, Size};
 
 impl Rules {
-    /// The record as the rules see it, and what is to become of it. A withdrawal wins even if the
-    /// record's other values do not have their types.
+    /// Normalises a record and judges it. A record that is withdrawn or filtered out is not
+    /// rejected, even if its values fail `types`.
     pub fn sort_out(&self, mut record: Value) -> Result<(Judgement, Arc<Value>), Problem> {
         self.omit(&mut record);
         let may_fail = !self.config.types.is_empty();
@@ -26,14 +29,14 @@ impl Rules {
         }
     }
 
-    /// Returns whether there is anything that the feed omits.
+    /// Removes the `omit` paths from `record`. Returns whether the feed has any such paths.
     pub fn omit(&self, record: &mut Value) -> bool {
         self.config.omit.iter().for_each(|path| path.redact(record));
         !self.config.omit.is_empty()
     }
 
-    /// A published object without what the feed omits. What `set` puts in its place is made anew,
-    /// since the old value may be the source's.
+    /// A copy of a published object without the `omit` paths. A value that `set` writes at such a
+    /// path is recomputed, since the published one may have come from the source.
     pub fn redact(&self, published: &Value) -> Value {
         let mut object = published.clone();
         self.omit(&mut object);
@@ -42,7 +45,7 @@ impl Rules {
             if path.find(published) != path.find(&bare)
                 && let Ok(value) = expression.value(&bare)
             {
-                // Where it cannot be set, it stays out.
+                // If it cannot be set, the field stays absent.
                 path.set(&mut object, value).ok();
             }
         }
@@ -126,13 +129,13 @@ impl Rules {
         Ok(record)
     }
 
-    /// Whether two objects have the same at the paths in `omit`, which only `set` can fill.
+    /// Whether two objects have equal values at the `omit` paths, which only `set` can fill.
     pub fn agree_where_omitted(&self, a: &Value, b: &Value) -> bool {
         self.config.omit.iter().all(|path| path.find(a) == path.find(b))
     }
 }
 
-/// The record was within the limits when it was read, but `set` and a stub's overlay add to it.
+/// Checks the size and depth limits again, since `set` and a stub's overlay can grow a record.
 fn check_growth(object: &Value, most: Size) -> Result<(), String> {
     if levels(object) > Limits::MAX_DEPTH {
         return Err(format!("`set` nests it more than {} levels deep", Limits::MAX_DEPTH));

@@ -1,4 +1,7 @@
-//! A feed's rules, compiled, and what they read from a record.
+//! [`Rules`], a feed's compiled configuration, and the values that it reads from a record: scope,
+//! guard group and modification time.
+//!
+//! Its other methods are in `identity`, `pipeline` and `validate`.
 
 use std::sync::Arc;
 
@@ -44,8 +47,8 @@ pub enum Judgement {
 
 pub struct Rules {
     pub config: FeedConfig,
-    /// Covers all that decides a record's index entry. It seeds the hashes in the index, so after
-    /// a change of rules no record is taken for unchanged without being judged again.
+    /// The hash of every setting that decides a record's index entry. It seeds the hashes in the
+    /// index, so after a change of rules every record looks changed and is judged again.
     pub hash: Hash,
     pub(super) schema: Option<CompiledSchema>,
 }
@@ -67,8 +70,8 @@ impl Rules {
         parse_within(text, self.config.limits.depth)
     }
 
-    /// The part of the feed that the record belongs to, under `scope`. `None` if it has no value
-    /// for that.
+    /// The record's values at the `scope` paths, as a JSON list. `None` if the feed has no `scope`,
+    /// or the record lacks one of the values.
     pub fn scope_in(&self, record: &Value) -> Option<String> {
         let value_at = |path: &Path| Some(clip(plain_text(path.find(record).first()?)?, 200));
         let values: Option<Vec<_>> =
@@ -76,15 +79,17 @@ impl Rules {
         values.map(|values| to_json(&values))
     }
 
-    /// The same, but records without a value form a part of their own.
+    /// Like [`Self::scope_in`], but records that lack a value share the empty scope.
     pub fn scope_of(&self, record: &Value) -> Option<String> {
         self.config.scope.as_ref().map(|_| self.scope_in(record).unwrap_or_default())
     }
 
-    /// Whether `record` is plainly a withdrawal, which a list's entry may be without its detail.
+    /// Whether an entry of a source's list meets `deleted_when` by itself, so that its detail need
+    /// not be fetched.
     pub fn is_withdrawal(&self, record: &[u8]) -> bool {
         let withdraws = |when: &Expression| {
-            // An id alone says nothing, though a condition on an absent field may hold for it.
+            // An entry with only an id is no evidence, though a test for an absent field holds for
+            // it.
             let has_more =
                 |record: &Value| record.as_object().is_some_and(|fields| fields.len() > 1);
             parse(record)
@@ -93,7 +98,7 @@ impl Rules {
         self.config.deleted_when.as_ref().is_some_and(withdraws)
     }
 
-    /// The record as far as it counts for change.
+    /// The record without its `ignore` paths, as change detection compares it.
     pub fn without_ignored(&self, mut record: Value) -> Value {
         self.config.ignore.iter().for_each(|path| path.remove(&mut record));
         record

@@ -1,4 +1,6 @@
-//! Reads what it can from JSON text that may be broken, cut off or too deep to parse.
+//! A tolerant scanner for JSON text that may be malformed, truncated or too deep to parse.
+//!
+//! It recovers the id of a broken record, and measures nesting without recursion.
 
 use super::Path;
 use super::path::first_step;
@@ -16,7 +18,7 @@ enum Token<'a> {
     Word(&'a [u8]),
 }
 
-/// Stops at a string or word that the end of the text may have cut short.
+/// Tokenizes the text. A final string or word that may be truncated is left out.
 fn tokens(mut rest: &[u8]) -> impl Iterator<Item = Token<'_>> {
     std::iter::from_fn(move || {
         rest = rest.trim_ascii_start();
@@ -137,7 +139,7 @@ fn leads_to(places: &[Place], path: &Path) -> bool {
     rest.is_none()
 }
 
-/// What follows in `path`, if it begins with `key`, which is a JSON string.
+/// The rest of `path` after `key`, if it begins with that. `key` is a quoted JSON string.
 fn after_key<'p>(path: &'p str, key: &[u8]) -> Option<&'p str> {
     // The bound keeps one huge key from being decoded for every value under it.
     if key.len() > 6 * path.len() + 2 {

@@ -1,4 +1,7 @@
-//! A feed's JSON Schema, checked in time that follows the size of the record.
+//! Validation against a feed's JSON Schema.
+//!
+//! It wraps the `jsonschema` crate to avoid two cases whose cost grows much faster than the record:
+//! explaining a failure under a recursive schema, and `uniqueItems` on long numbers.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -13,8 +16,8 @@ use crate::format::to_json;
 use crate::hash::Hash;
 use crate::text::clip;
 
-/// To explain a failure, the validator tries every alternative at every level. Under a schema that
-/// refers to itself, that work multiplies with each level of the record.
+/// The deepest record whose failure is explained under a recursive schema with alternatives. To
+/// explain one, the validator tries every alternative at every level, which takes exponential time.
 const MAX_EXPLAINED_LEVELS: usize = 10;
 
 pub struct CompiledSchema {

@@ -10,7 +10,7 @@ const TRUE: [&str; 11] = ["true", "1", "yes", "y", "ja", "j", "waar", "wahr", "o
 const FALSE: [&str; 10] =
     ["false", "0", "no", "n", "nee", "nein", "onwaar", "falsch", "non", "faux"];
 
-/// An error is a sentence about the value.
+/// Converts `value`, or each item of a list, in place. An error is a sentence about the value.
 pub(super) fn convert(value: &mut Value, to: Type, config: &FeedConfig) -> Result<(), String> {
     let (text, decimal) = match value {
         Value::Null => return Ok(()),
@@ -53,7 +53,8 @@ fn number(text: &str, decimal: Decimal) -> Result<Number, String> {
     })
 }
 
-/// It keeps the digits, and takes a currency and grouped thousands as spreadsheets write them.
+/// Parses a number without losing digits. Accepts a currency and thousands separators, as
+/// spreadsheets write them.
 fn read_number(text: &str, decimal: Decimal) -> Option<Number> {
     let (mark, grouping) = if decimal == Decimal::Comma { (',', '.') } else { ('.', ',') };
     let text = currency::trim(text);

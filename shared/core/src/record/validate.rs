@@ -1,4 +1,4 @@
-//! Whether a record is good enough to be published.
+//! Validates a record: its `modified` time, `required`, `schema` and `rules`, in that order.
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! Finds the filters, tests and methods in a template that do not exist.
 //!
-//! MiniJinja looks for one only when it is reached, and does not show a template's syntax tree. So
-//! this reads the words in the tags, of a template that is known to compile.
+//! MiniJinja resolves a name only when rendering reaches it, and does not expose the syntax tree.
+//! So this module tokenizes the tags itself. It assumes that the template compiles.
 
 use minijinja::State;
 use minijinja::tests::{is_filter, is_test};
@@ -16,7 +16,7 @@ enum Token<'a> {
     Sign(char),
 }
 
-/// An error is a sentence without its subject.
+/// Fails at the first unknown name. The error continues a sentence that starts with the key's name.
 pub(super) fn check(source: &str, state: &State) -> Result<(), String> {
     use Token::{Block, Name, Sign, Text};
     let tokens = tokens(source);
@@ -91,7 +91,8 @@ fn tokens(mut source: &str) -> Vec<Token<'_>> {
     tokens
 }
 
-/// Adds the tokens up to `end`, and a `;` for that. Returns what follows it.
+/// Adds a tag's tokens up to the delimiter `end`, then a `;` in its place. Returns the remaining
+/// text.
 fn read_tag<'a>(mut rest: &'a str, end: &str, tokens: &mut Vec<Token<'a>>) -> &'a str {
     let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
     // The `}}` that closes two maps does not end a tag.

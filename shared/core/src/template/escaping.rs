@@ -1,7 +1,9 @@
-//! Escapes each value for the spot where it lands: in or outside quotes, a CDATA section or a path.
+//! Context-aware escaping of template output.
 //!
-//! A macro's output is captured before anyone knows that spot. So values are only marked when they
-//! are printed, and escaped here, where all the output passes in order.
+//! How a value is escaped depends on the [`Markup`] and on its position: inside or outside quotes,
+//! a CDATA section or a URL's path. MiniJinja captures a macro's output before that position is
+//! known. So printing a value only wraps it in marks, and [`EscapingWriter`], which sees the final
+//! output in order, escapes what is between them.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -10,7 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::format::to_json;
 
-// Unicode sets these aside for a program's own use. Values lose them, so none can forge a mark.
+// The marks are Unicode noncharacters. They are stripped from values, so no value can forge one.
 const TEXT: char = '\u{fdd0}';
 const JSON: char = '\u{fdd1}';
 const END: char = '\u{fdd2}';
@@ -43,7 +45,7 @@ impl Markup {
         known.into_iter().find(|(word, _)| content_type.contains(word)).map(|(_, markup)| markup)
     }
 
-    /// By its last extension that says something, as in `homes.xml.j2`.
+    /// The markup of a file name's last known extension, such as XML for `homes.xml.j2`.
     pub fn of_file(path: &str) -> Option<Self> {
         let name = path.rsplit('/').next()?.to_ascii_lowercase();
         name.split_once('.')?.1.rsplit('.').find_map(|extension| match extension {
@@ -54,7 +56,7 @@ impl Markup {
         })
     }
 
-    /// By the first character of a template that is not in a tag.
+    /// XML if the template starts with `<`, after any leading blocks and comments.
     pub fn of_text(template: &str) -> Option<Self> {
         let mut rest = template.trim_start();
         while let Some(end) = [("{%", "%}"), ("{#", "#}")]
@@ -77,12 +79,12 @@ impl Markup {
     }
 }
 
-/// `value` is text, or else the JSON of any other value.
+/// Wraps `value` in marks for [`EscapingWriter`]. Unless `is_text`, `value` is JSON.
 pub(super) fn marked(value: &str, is_text: bool) -> String {
     format!("{}{}{END}", if is_text { TEXT } else { JSON }, value.replace(MARKS, ""))
 }
 
-/// Text that a spreadsheet would run as a formula gets a leading `'`. A plain number is none.
+/// Prefixes `'` to text that a spreadsheet would run as a formula. A negative number is left alone.
 pub fn escape_csv_formula(text: &str) -> Cow<'_, str> {
     let is_number = text
         .strip_prefix('-')
@@ -95,11 +97,11 @@ pub fn escape_csv_formula(text: &str) -> Cow<'_, str> {
 pub(super) struct EscapingWriter<'a> {
     markup: Markup,
     out: &'a mut dyn Write,
-    /// In quotes, in a CDATA section, or past a URL's path.
+    /// Whether the output is now in quotes, in a CDATA section, or past a URL's path.
     is_inside: bool,
     /// The last character written.
     last: char,
-    /// A CSV cell without quotes of its own. Only its end shows whether it needs any.
+    /// The current unquoted CSV cell. It is buffered because only its end shows if it needs quotes.
     cell: String,
 }
 
@@ -192,7 +194,7 @@ impl<'a> EscapingWriter<'a> {
         Ok(())
     }
 
-    /// Has to be called after the last output, too.
+    /// Writes the buffered CSV cell. The caller must also call this after the last output.
     pub fn end_cell(&mut self) -> io::Result<()> {
         let cell = std::mem::take(&mut self.cell);
         if cell.contains(SEPARATORS) || cell.contains('"') {
@@ -208,7 +210,8 @@ impl<'a> EscapingWriter<'a> {
 }
 
 impl Write for EscapingWriter<'_> {
-    /// Each call brings whole values. One that a filter has cut a mark from still counts as text.
+    /// Assumes that no marked value spans two calls. A value that lost one of its marks to a filter
+    /// is still escaped, as text.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut opened = None;
         for piece in str::from_utf8(bytes).map_err(io::Error::other)?.split_inclusive(MARKS) {

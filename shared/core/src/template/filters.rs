@@ -1,4 +1,4 @@
-//! The built-in filters that would spoil a feed's values as they are.
+//! Overrides the built-in filters that would corrupt a feed's values or bypass escaping.
 
 use minijinja::value::{Kwargs, Rest, ValueKind};
 use minijinja::{Environment, State, Value, filters};
@@ -6,7 +6,7 @@ use minijinja::{Environment, State, Value, filters};
 use super::Markup;
 
 pub(super) fn adjust(environment: &mut Environment, markup: Markup) {
-    // They would spell a null as "None".
+    // These filters would print a null as "None".
     for (name, filter) in [
         ("capitalize", Value::from_function(filters::capitalize)),
         ("join", Value::from_function(filters::join)),
@@ -21,7 +21,7 @@ pub(super) fn adjust(environment: &mut Environment, markup: Markup) {
             filter.call(state, &[&[without_nulls(value)], &rest[..]].concat())
         });
     }
-    // Its result passes for safe, which it is only in JSON.
+    // The built-in `tojson` marks its result as safe from escaping, which is true only in JSON.
     if markup != Markup::Json {
         environment.add_filter("tojson", |value: &Value, indent: Option<Value>, rest: Kwargs| {
             filters::tojson(value, indent, rest).map(|json| json.to_string())

@@ -1,4 +1,7 @@
-//! Jinja templates, in which a feed's text stays text.
+//! Jinja templates for a destination's URLs, request bodies and files.
+//!
+//! Printed values are escaped for the template's [`Markup`], so a feed's content cannot inject
+//! syntax. Rendering is bounded by fuel, MiniJinja's step budget, which is granted per object.
 
 mod check;
 mod escaping;
@@ -20,10 +23,11 @@ use crate::time::show;
 
 const NAME: &str = "template";
 
-/// Bounds a template's steps and bytes for each object. One unit pays for a step, or for 64 bytes.
+/// The budget of a template for each object. One unit pays for a step, or for 64 bytes.
 const FUEL_PER_OBJECT: u64 = 5_000_000;
 
-/// An object past either of these can be costly to loop over. One of a few hundred photos is not.
+/// The thresholds past which an object's fuel use is checked separately, since looping over it can
+/// be costly. An object with a few hundred photos is below them.
 const LARGE_OBJECT_BYTES: usize = 64 << 10;
 const LARGE_OBJECT_VALUES: usize = 1000;
 
@@ -32,7 +36,7 @@ pub struct Template {
     pub markup: Markup,
 }
 
-/// What the templates of one request see.
+/// The variables that the templates of one request can use.
 pub struct Variables(Value);
 
 impl Variables {
@@ -68,7 +72,7 @@ impl Template {
         &text[..tags.min().unwrap_or(text.len())]
     }
 
-    /// The names that it expects to be given.
+    /// The variables that the template uses but does not define.
     pub fn variables(&self) -> BTreeSet<String> {
         let template = self.environment.get_template(NAME);
         let mut names = template.map(|own| own.undeclared_variables(false)).unwrap_or_default();
@@ -87,7 +91,8 @@ impl Template {
         self.write(variables.0.clone(), &mut text).map(|()| text)
     }
 
-    /// Writes a whole file. `objects` is called for each loop over them, and yields `total`.
+    /// Renders a whole file. `objects` is called once for each pass over the objects, and must
+    /// yield `total` of them.
     pub fn write_file(
         mut self,
         version: u64,
@@ -98,7 +103,8 @@ impl Template {
         + 'static,
         out: &mut dyn Write,
     ) -> Result<(), String> {
-        // A file has one tank of fuel for all its objects, which one of them could burn for hours.
+        // All objects of a file share one fuel budget, which a single one could burn for hours. So
+        // each large object is first rendered alone.
         for object in objects().take(total) {
             let object = object.map_err(|error| error.to_string())?;
             if is_large(&object.json) {
@@ -110,7 +116,7 @@ impl Template {
         let noted = Arc::clone(&recent);
         let objects = Value::make_iterable(move || {
             let (mut objects, noted) = (objects(), Arc::clone(&noted));
-            // Counted out, so that the template knows their number.
+            // The range gives the iterator an exact length, which the template can ask for.
             (0..total).map(move |_| {
                 let object = objects.next().unwrap_or(Err(io::ErrorKind::UnexpectedEof.into()));
                 let mut noted = noted.lock().unwrap_or_else(PoisonError::into_inner);
@@ -122,7 +128,7 @@ impl Template {
             })
         });
         self.write(context! { version, objects }, out).map_err(|cause| {
-            // A loop may have looked one ahead.
+            // A loop may have read one object ahead, so either of the last two may be at fault.
             match recent.lock().unwrap_or_else(PoisonError::into_inner).as_slice() {
                 [] => cause,
                 [last] => format!("{cause}, at the object {last}"),
@@ -158,7 +164,7 @@ fn is_large(json: &[u8]) -> bool {
 
 fn printed(value: &Value, markup: Markup) -> Result<String, minijinja::Error> {
     Ok(match value.kind() {
-        // A `${…}` in a URL is a secret's name, which only the template itself may give.
+        // In a URL, `${…}` is replaced by a secret. Only the template's own text may contain one.
         _ if value.is_safe() && markup == Markup::Url => value.to_string().replace('$', "%24"),
         _ if value.is_safe() => value.to_string(),
         ValueKind::Undefined => String::new(),

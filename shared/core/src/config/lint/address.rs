@@ -1,11 +1,11 @@
-//! The checks of URLs, file names and requests. No message quotes a value, which may be a secret.
+//! Lints for URLs, file names and requests. No message quotes a value, which may be a secret.
 
 use url::Url;
 
 use super::Linter;
 use crate::config::{Http, SourceKind, WithSecrets};
 
-/// For a URL in which only secrets are filled in.
+/// Checks a URL that is not a template: only `${…}` secrets are substituted in it.
 pub(super) fn check_fixed_url(url: &WithSecrets) -> Result<(), String> {
     check_no_placeholder(url.as_written())?;
     check_url(url.as_written())
@@ -27,7 +27,7 @@ pub(super) fn check_url(url: &str) -> Result<(), String> {
     }
 }
 
-/// For a file's name, or `s3://BUCKET/KEY`.
+/// Checks a file name, or `s3://BUCKET/KEY`.
 pub(super) fn check_location(location: &str) -> Result<(), String> {
     if location == "s3://" || location.starts_with("s3:///") {
         return Err("names no bucket: write s3://BUCKET/KEY".to_owned());
@@ -41,7 +41,8 @@ pub(super) fn check_pattern(pattern: &str) -> Result<(), String> {
         .map_err(|error| format!("is no pattern for file names: {}", error.msg))
 }
 
-/// Other text between braces, such as JSON in a query, is meant as it stands.
+/// Rejects a `{{ name }}` placeholder in text that is not a template. Other text between braces,
+/// such as JSON in a query, is literal and allowed.
 pub(super) fn check_no_placeholder(text: &str) -> Result<(), String> {
     let insides = text.split("{{").skip(1).filter_map(|rest| rest.split_once("}}"));
     let is_name = |name: &&str| {
@@ -57,7 +58,8 @@ pub(super) fn check_no_placeholder(text: &str) -> Result<(), String> {
     }
 }
 
-/// The keys that sources and portals share. `prefix` leads to them from the current table.
+/// Lints the HTTP keys that sources and portals share. `prefix` is their path from the current
+/// table, such as `http.`.
 pub(super) fn lint_request(linter: &mut Linter, prefix: &str, http: &Http) {
     for (name, value) in &http.headers {
         linter.check(&format!("{prefix}headers.{name}"), check_header(name, value.as_written()));

@@ -1,4 +1,4 @@
-//! What cannot work in a destination's table.
+//! Lints for a destination's table.
 
 use super::Linter;
 use super::address::{check_location, check_url, lint_request};
@@ -35,13 +35,13 @@ pub(super) fn lint(linter: &mut Linter, to: &Destination) {
                        or a `template` with {{ id }}";
         match to.delete {
             Some(_) => linter.refuse("delete", problem),
-            // Nothing may ever be removed from this feed.
+            // Only a warning, since this feed may never remove an object.
             None => linter.warn("url", problem),
         }
     }
 }
 
-/// A name must not promise a compression that the file does not have.
+/// Rejects an extension that implies a compression that feedflip does not write.
 fn check_compression(path: &str) -> Result<(), String> {
     let path = path.to_ascii_lowercase();
     match [".zip", ".bz2", ".xz", ".7z", ".tgz"].into_iter().find(|end| path.ends_with(end)) {

@@ -1,4 +1,4 @@
-//! What cannot work in a feed's table.
+//! Lints for a feed's table: its source, paths and expressions.
 
 use super::Linter;
 use super::address::{check_fixed_url, check_location, check_pattern, check_url, lint_request};
@@ -19,7 +19,7 @@ fn lint_source(linter: &mut Linter, feed: &FeedConfig) {
         linter.check("source", check_fixed_url(&feed.source));
     } else {
         linter.check("source", check_location(source));
-        // The folders before the first wildcard are no pattern.
+        // The folders before the first wildcard are literal, not part of the pattern.
         if let Some(wildcard) = source.find(['*', '?']) {
             let start = source[..wildcard].rfind('/').map_or(0, |slash| slash + 1);
             linter.check("source", check_pattern(&source[start..]));
@@ -37,7 +37,8 @@ fn lint_xml(linter: &mut Linter, feed: &FeedConfig) {
     let Some(records) = &feed.records else {
         return linter.refuse("format", "is \"xml\", which needs `records`");
     };
-    // No element's name begins with a digit, and a stream cannot tell a list before it has passed.
+    // No element name begins with a digit, so a number would be a list index. A streaming reader
+    // cannot know that an element is part of a list until it has read past it.
     if records.as_str().split('.').any(|step| step.parse::<usize>().is_ok()) {
         linter.refuse("records", "cannot pick an XML element by its number: remove the number");
     }
@@ -78,7 +79,7 @@ fn lint_paths(linter: &mut Linter, feed: &FeedConfig) {
         linter.paths(key, [path]);
         lint_omitted(linter, feed, key, path.as_str());
     }
-    // These are read from the published object, where `set` may have put a value again.
+    // These paths are read from the published object, where `set` may have refilled an omitted one.
     let children = feed.children.iter().map(|child| ("children", &child.path));
     for (key, path) in children.chain(feed.guard.by.iter().map(|path| ("guard.by", path))) {
         linter.paths(key, [path]);

@@ -1,7 +1,7 @@
-//! Finds what cannot work in a configuration that loads.
+//! Lints: mistakes in a configuration that loads but cannot work.
 //!
-//! Only `config check` refuses these mistakes. Loading lets them pass, because each spoils one feed,
-//! destination or stream at most, and all the others have to keep running.
+//! Only `config check` fails on them. Loading accepts them, because each breaks at most one feed,
+//! destination or stream, and all the others have to keep running.
 
 mod address;
 mod destination;
@@ -11,12 +11,12 @@ use super::explain::Source;
 use super::{Config, Expression, Path, StreamConfig};
 use crate::record::is_usable_time_format;
 
-/// Each is a message that names its key and line.
+/// The results of linting. Each is a message that names its key and line.
 #[derive(Debug, Default, PartialEq)]
 pub struct Findings {
-    /// What cannot work.
+    /// Settings that cannot work.
     pub mistakes: Vec<String>,
-    /// What works only for unusual data.
+    /// Settings that work only for unusual data.
     pub warnings: Vec<String>,
 }
 
@@ -64,7 +64,7 @@ struct Linter<'a> {
 }
 
 impl Linter<'_> {
-    /// `problem` goes on from the key's name.
+    /// Records a mistake. `problem` continues a sentence that starts with the key's name.
     fn refuse(&mut self, key: &str, problem: &str) {
         self.findings.mistakes.push(self.source.explain_key(&self.table, key, problem));
     }
@@ -86,7 +86,7 @@ impl Linter<'_> {
         }
     }
 
-    /// For an expression that is given `names` rather than a record.
+    /// Checks that an expression reads only `names`, for one that is not given a record.
     fn sees_only(&mut self, key: &str, expression: &Expression, names: &[&str]) {
         let is_given = |input: &String| names.iter().any(|name| Path::begins_with(input, name));
         if let Some(input) = expression.inputs().into_iter().find(|input| !is_given(input)) {
@@ -101,7 +101,8 @@ impl Linter<'_> {
         }
     }
 
-    /// Warns of the syntax of other path languages. A column may really have such a name.
+    /// Warns about syntax from other path languages, such as `a[0]` or `$.a`. It is only a warning
+    /// because a column may really have such a name.
     fn paths<'a>(&mut self, key: &str, paths: impl IntoIterator<Item = &'a Path>) {
         for path in paths {
             let is_foreign = |step: &str| {

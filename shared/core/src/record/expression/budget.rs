@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::record::to_text;
 
-/// The steps that any record may take, about a second's work. It gets one more for each byte.
+/// The base budget of an evaluation, about a second's work. Each byte of the record adds one step.
 pub(super) const BASE_STEPS: u64 = 20_000_000;
 
 pub(super) const BYTES_PER_STEP: usize = 64;
@@ -32,7 +32,7 @@ type Function = Box<
 
 pub(super) struct Budget {
     record: Arc<Value>,
-    /// Measured only once the base is spent, which few records come to.
+    /// The record's size. It is measured only once the base budget is spent, which is rare.
     record_bytes: OnceLock<u64>,
     spent: AtomicU64,
 }
@@ -48,7 +48,8 @@ impl Budget {
         spent > BASE_STEPS && spent - BASE_STEPS > *self.record_bytes.get_or_init(measure)
     }
 
-    /// Call this before costly work too: `all` and `||` go on after an error.
+    /// Fails if the budget is exceeded. Call it before costly work too, since `all` and `||` keep
+    /// evaluating after an error.
     pub fn check(&self) -> Result<(), ExecutionError> {
         if self.is_exceeded() {
             return Err(ExecutionError::function_error("budget", "it is exceeded"));
@@ -80,7 +81,8 @@ pub(super) enum Meter {
 impl Meter {
     pub const ALL: [Self; 5] = [Self::Read, Self::Copy, Self::Peek, Self::Search, Self::Loop];
 
-    /// No expression can call these, since a name cannot be written with `@`.
+    /// The meter's function name. A user's expression cannot call it, since `@` is invalid in a
+    /// name.
     pub fn name(self) -> &'static str {
         match self {
             Self::Read => "@read",

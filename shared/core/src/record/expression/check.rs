@@ -1,4 +1,4 @@
-//! What can be known about an expression without a record.
+//! Static analysis of an expression, for the lints: invalid calls, its result type and its inputs.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::{ENV, Expression, explain};
 use crate::record::Path;
 use crate::text::{clip, nearest};
 
-/// Every way to call a function. The interpreter cannot list them.
+/// The signature of every function. They are listed here because the interpreter cannot list them.
 const SIGNATURES: &str = "\
     bool(_) bytes(_) double(_) duration(_) dyn(_) field(_) has(_) int(_) matches(_,_) size(_) \
     sort(_) sortBy(_,_) string(_) timestamp(_) type(_) uint(_) \
@@ -26,12 +26,13 @@ const SIGNATURES: &str = "\
     _.hasValue() _.or(_) _.orValue(_) _.value()";
 
 impl Expression {
-    /// Fails if a part of it fails for every record. An error is a sentence without its subject.
+    /// Fails if a subexpression would fail for every record. The error continues a sentence that
+    /// starts with the key's name, as in "calls the unknown function…".
     pub fn check(&self) -> Result<(), String> {
         check_calls(&mut self.parsed())
     }
 
-    /// Whether its form leaves open that it is true or false.
+    /// Whether it might evaluate to a boolean, judging by its outermost operation.
     pub fn may_be_condition(&self) -> bool {
         match &self.parsed().expr {
             Expr::Literal(value) => matches!(value, LiteralValue::Boolean(_)),
@@ -42,7 +43,7 @@ impl Expression {
         }
     }
 
-    /// The paths that it reads from the record, as far as they are written out.
+    /// The paths that it reads from the record, except those that are computed at run time.
     pub fn inputs(&self) -> Vec<String> {
         let mut inputs = Vec::new();
         collect_inputs(&mut self.parsed(), &mut Vec::new(), &mut inputs);
@@ -57,7 +58,7 @@ impl Expression {
 fn check_calls(node: &mut IdedExpr) -> Result<(), String> {
     match &node.expr {
         Expr::Struct(value) => return Err(format!("uses the unknown type `{}`", value.type_name)),
-        // The names of operators begin with other characters.
+        // Skips operators, whose names do not begin with a letter.
         Expr::Call(call) if call.func_name.starts_with(char::is_alphabetic) => {
             check_signature(call)?;
             check_constants(call)?;
@@ -95,7 +96,7 @@ fn name_in(signature: &str) -> &str {
     signature.split(['.', '(']).nth_back(1).unwrap_or(signature)
 }
 
-/// Tries out a path, a pattern or a time that is written in the call.
+/// Validates a constant argument that is a path, a regular expression, a duration or a timestamp.
 fn check_constants(call: &CallExpr) -> Result<(), String> {
     let name = call.func_name.as_str();
     let Some(last) = call.args.last().filter(|last| is_constant(last)) else {

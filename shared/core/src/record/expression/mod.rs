@@ -1,4 +1,8 @@
-//! CEL expressions over a record.
+//! CEL (Common Expression Language) expressions over a record.
+//!
+//! An [`Expression`] is parsed once, and rewritten so that each evaluation has a step budget
+//! (`budget`) and can mix integers with doubles (`arithmetic`). A failed evaluation is a
+//! [`Problem`] of that one record. `check` finds the mistakes that would fail for every record.
 
 mod arithmetic;
 mod budget;
@@ -79,7 +83,7 @@ impl fmt::Debug for Expression {
 }
 
 impl Expression {
-    /// Whether the condition holds. One that cannot be decided is a problem of the record.
+    /// Evaluates the expression as a condition. An error or a non-boolean result is a [`Problem`].
     pub fn holds(&self, record: &Arc<Value>) -> Result<bool, Problem> {
         match self.evaluate(record)? {
             cel::Value::Bool(holds) => Ok(holds),
@@ -93,7 +97,8 @@ impl Expression {
         to_json(&self.evaluate(record)?).ok_or_else(not_json)
     }
 
-    /// The fields that it may mean: its variables, what follows `record.`, and its paths.
+    /// The fields that it may refer to: its variables, the names after `record.`, and the arguments
+    /// of `field()`.
     pub fn field_names(&self) -> impl Iterator<Item = &str> {
         let after = |start| self.text.split(start).skip(1);
         let is_end = |c: char| !c.is_alphanumeric() && c != '_';
@@ -110,7 +115,7 @@ impl Expression {
     fn evaluate(&self, record: &Arc<Value>) -> Result<cel::Value, Problem> {
         let budget = Arc::new(Budget::new(Arc::clone(record)));
         let result = self.run(record, &budget);
-        // Whatever the result is, since `||` and `exists` may have passed over the budget's error.
+        // Checked even on success, since `||` and `exists` may have swallowed the budget's error.
         if budget.is_exceeded() {
             let cause = format!(
                 "it takes more than {} million steps for this record, as a loop inside a loop over \
@@ -131,7 +136,7 @@ impl Expression {
     }
 
     fn undecided(&self, field: Option<String>, cause: &str) -> Problem {
-        // A reason is cut at its end, where a long expression would push out the cause.
+        // Reasons are truncated, so the expression is clipped to leave room for the cause.
         Problem::new(field, format!("`{}` cannot be decided: {cause}", clip(&self.text, 200)))
     }
 

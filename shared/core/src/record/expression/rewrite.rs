@@ -88,7 +88,7 @@ fn rewrite_call(call: &mut CallExpr, in_loop: bool) {
     }
 }
 
-/// Meters `node`, unless `steps` has counted all that it can cost.
+/// Wraps `node` in a meter, unless its whole cost is static and so counted by `steps`.
 fn charge(node: &mut IdedExpr, meter: Meter) {
     if !is_constant(node) && !is_variable(node, ACCUMULATOR) {
         wrap(node, meter, None);

@@ -1,4 +1,5 @@
-//! Values on their way between JSON and CEL, and the functions that feedflip adds to CEL.
+//! Conversions between JSON and CEL values, and the functions that feedflip adds to CEL: `field`,
+//! `sort` and `sortBy`.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -30,7 +31,8 @@ pub(super) fn to_cel(value: &Value) -> cel::Value {
     }
 }
 
-/// CEL keeps no order of fields, so they come back by name. `None` if JSON has no such value.
+/// Converts a CEL value to JSON, or `None` if JSON cannot represent it. CEL maps are unordered, so
+/// fields are sorted by name.
 pub(super) fn to_json(value: &cel::Value) -> Option<Value> {
     Some(match value {
         cel::Value::Null => Value::Null,
