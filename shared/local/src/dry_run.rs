@@ -1,4 +1,7 @@
-//! Dry runs: the real engine, on stores that read through to the real ones and write nowhere.
+//! Dry runs: the real engine, on stores that leave the real ones unchanged.
+//!
+//! The state is an in-memory copy. Blobs are written to a temporary folder, and reads fall through
+//! to the real store. Destinations, alerts and metrics are switched off.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,8 +16,8 @@ use tempfile::TempDir;
 
 use crate::{Folder, Sqlite};
 
-/// An engine that starts from what `feed` has published in `real`, and changes none of it. It
-/// keeps the queue, which therefore has to be one of its own.
+/// Builds an engine that starts from what `feed` has published in `real`, and changes none of it.
+/// It uses `real.queue`, so the caller must supply a queue that no real engine reads.
 pub async fn dry_run(real: Dependencies, feed: &str) -> Result<Engine, Error> {
     let scratch =
         TempDir::new().map_err(|error| StoreError::new("create a temporary folder", error))?;
@@ -66,7 +69,7 @@ impl Blobs for Overlay {
         self.own.put(files).await
     }
 
-    /// The real `current.json` stays hidden, since a real run may move it on meanwhile.
+    /// Does not fall through to the real `current.json`, which a real run may advance meanwhile.
     async fn get_tagged(&self, key: &str) -> StoreResult<Option<Tagged>> {
         self.own.get_tagged(key).await
     }

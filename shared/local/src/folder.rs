@@ -1,4 +1,8 @@
-//! The blob store, in a folder.
+//! The blob store on a local file system: each key is a file under the root folder.
+//!
+//! `put` writes in place, which is safe because a key only ever gets the same bytes. `replace` is a
+//! compare-and-swap: it locks the parent folder, compares the content's hash with the tag, and
+//! renames a new file over the old one. Both flush to disk before they return.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -16,10 +20,10 @@ use walkdir::WalkDir;
 
 use crate::blocking;
 
-/// Past this many files, one flush of the file system is much faster than one for each.
+/// The number of files from which one `syncfs` is much faster than an `fsync` for each.
 const MANY_FILES: usize = 16;
 
-/// Each takes a thread, and each thread memory of its own.
+/// The limit on concurrent reads. Each takes a blocking thread, and each thread takes memory.
 const READS_AT_ONCE: usize = 6;
 
 #[derive(Clone)]
@@ -33,7 +37,8 @@ impl Folder {
         Self { root: root.to_owned(), reads: Arc::new(Semaphore::new(READS_AT_ONCE)) }
     }
 
-    /// A key comes from a stored file, which may have been tampered with.
+    /// The path of `key`, which must stay under the root. Keys come from stored files, which may
+    /// have been tampered with.
     fn path(&self, key: &str) -> StoreResult<PathBuf> {
         if !Path::new(key).components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(StoreError::new(
@@ -49,8 +54,8 @@ impl Folder {
         path.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.root))
     }
 
-    /// The read takes its permit on a task of its own. A caller that stops polling, such as a
-    /// reply to a stalled client, then keeps nobody else waiting.
+    /// Runs `read` within the limit on concurrent reads. The permit is held by a spawned task, so a
+    /// caller that stops polling, such as a reply to a stalled client, blocks no other read.
     async fn read_in_turn(
         &self,
         key: &str,
@@ -124,7 +129,7 @@ impl Folder {
         let mut names = Vec::new();
         for entry in WalkDir::new(folder).min_depth(1).max_depth(1) {
             let entry = match entry {
-                // Another process is clearing away.
+                // Another process has just deleted it.
                 Err(error) if error.io_error().is_some_and(is_absent) => continue,
                 other => other?,
             };
@@ -151,7 +156,7 @@ impl Folder {
                 _ => folders.extend(self.folders_of(&path).map(Path::to_owned)),
             }
         }
-        // Deepest first. Only those that are now empty go.
+        // Deepest first. `remove_dir` fails on a folder that is not empty, which is intended.
         for folder in folders.iter().rev().filter(|folder| **folder != self.root) {
             let _ = fs::remove_dir(folder);
         }
@@ -159,8 +164,8 @@ impl Folder {
     }
 }
 
-/// A key only ever gets the same bytes, so this needs no rename. It must not truncate either:
-/// a second writer would then empty a file that is being read.
+/// Writes a file without a rename, which is safe because a key only ever gets the same bytes. It
+/// must not truncate: a second writer would then empty a file that is being read.
 fn write_in_place(path: &Path, bytes: &[u8]) -> io::Result<File> {
     let open = || File::options().write(true).create(true).truncate(false).open(path);
     let mut file = match (open(), path.parent()) {

@@ -1,4 +1,7 @@
-//! Shows whether the process that holds a lease is alive: it keeps a file locked.
+//! Detects whether the process that holds a lease is still alive.
+//!
+//! Each writing process keeps a file of its own locked, whose name identifies it as a holder. If
+//! the file is unlocked or missing, the process has ended, and its leases need not be waited out.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -20,7 +23,7 @@ impl Holder {
                 let _ = fs::remove_file(folder.join(name));
             }
         }
-        // It gets its name only once it is locked, or another process might clear it away.
+        // The file is renamed only once it is locked, or another process might delete it as stale.
         let file = tempfile::NamedTempFile::new_in(folder)?;
         file.as_file().lock()?;
         let name = format!("{}-{:016x}", std::process::id(), fastrand::u64(..));
@@ -35,7 +38,7 @@ impl Drop for Holder {
     }
 }
 
-/// In doubt a holder counts as alive, and its lease has to run out.
+/// Whether the holder `name` has ended. If in doubt it counts as alive, so its lease has to expire.
 pub(crate) fn is_gone(folder: &Path, name: &str) -> bool {
     match File::open(folder.join(name)) {
         Ok(file) => file.try_lock_shared().is_ok(),

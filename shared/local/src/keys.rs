@@ -1,5 +1,7 @@
-//! The keys of events, in SQLite. They have a file of their own, so that a large batch keeps no
-//! feed's lease from being renewed.
+//! The deduplication keys of events, in SQLite.
+//!
+//! A row says which batch holds a key, and until when. The keys have their own database, `keys.db`,
+//! so that a large batch's transaction cannot block the renewal of a feed's lease.
 
 use std::error::Error;
 use std::fs::File;
@@ -25,7 +27,7 @@ const SCHEMA: &str = "
         needed_until INTEGER NOT NULL, PRIMARY KEY (stream, key)) WITHOUT ROWID;
     PRAGMA user_version = 1;";
 
-/// It changes no row if another batch holds the key.
+/// Claims a key. It changes no row if another batch still holds the key.
 const CLAIM: &str = "
     INSERT INTO keys VALUES (?1, ?2, ?3, ?5, ?6)
     ON CONFLICT DO UPDATE SET batch = ?3, until = ?5, needed_until = ?6 WHERE batch = ?3 OR until < ?4";
@@ -34,7 +36,7 @@ const LOOK: &str =
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The file is created on first use.
+/// The key store. Its file is created on first use.
 pub struct SqliteKeys {
     path: PathBuf,
     connection: Arc<Mutex<Option<Connection>>>,
@@ -65,7 +67,7 @@ impl SqliteKeys {
 }
 
 fn open(path: &Path) -> Result<Connection, Box<dyn Error>> {
-    // Changing the journal mode does not wait for other processes, so they take turns here.
+    // Changing the journal mode ignores the busy timeout, so a file lock serialises the processes.
     let turn = File::open(path.parent().unwrap_or(path))?;
     turn.lock()?;
     let connection = Connection::open(path)?;
@@ -76,10 +78,10 @@ fn open(path: &Path) -> Result<Connection, Box<dyn Error>> {
         SCHEMA_VERSION => {}
         newer => return Err(format!("it has format {newer}: upgrade feedflip").into()),
     }
-    // A key that a power cut takes while its tally stays would let a repeat count again.
+    // If a power cut lost a key but kept its batch's tally, a duplicate would be counted again.
     connection.pragma_update(None, "synchronous", "FULL")?;
-    // Keys are scattered, so batch after batch rewrites the same pages. A long log copies each of
-    // them to the database only once.
+    // Keys are scattered, so successive batches rewrite the same pages. With a long WAL, a
+    // checkpoint copies each page only once for many batches.
     connection.pragma_update(None, "wal_autocheckpoint", 50_000)?;
     connection.pragma_update(None, "cache_size", -16_000)?;
     Ok(connection)

@@ -1,4 +1,7 @@
-//! The queue, in this process: what SQS and Lambda do on AWS.
+//! The in-process queue, which takes the place of SQS and Lambda.
+//!
+//! The engine sends messages into a channel, and the [`Dispatcher`] handles each on a task of its
+//! own. Nothing is handled unless a caller drains the dispatcher, and messages are not persisted.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -15,14 +18,14 @@ use tracing::warn;
 
 use crate::turn::{self, Turn};
 
-/// What a failure in a stream's work is filed under.
+/// The key in the map of failures for a message without a feed, such as a stream's.
 pub const NO_FEED: &str = "";
 
 const WORKER_RETRIES: u32 = 2;
 
 /// A queue to build an engine with, and the dispatcher that delivers its messages.
 pub fn dispatcher() -> (Arc<dyn Queue>, Dispatcher) {
-    // Messages are only references, so it is the workers that need a bound.
+    // Unbounded, since messages are small references. The workers are what needs a limit.
     let (sender, messages) = mpsc::unbounded_channel();
     (Arc::new(Sender(sender)), Dispatcher { messages, workers: HashMap::new() })
 }
@@ -52,8 +55,8 @@ pub enum Failure {
 
 pub struct Dispatcher {
     messages: mpsc::UnboundedReceiver<Message>,
-    /// By feed. A worker keeps its place here while it waits for details, which it does without a
-    /// turn.
+    /// The limit on each feed's concurrent workers. It also bounds those that are waiting for
+    /// details, which have released their [`Turn`].
     workers: HashMap<String, Arc<Semaphore>>,
 }
 
@@ -104,8 +107,8 @@ fn workers_of(workers: &mut HashMap<String, Arc<Semaphore>>, feed: &str) -> Arc<
     Arc::clone(workers.entry(feed.to_owned()).or_insert_with(new))
 }
 
-/// Only a worker's message is tried again. The others are spent once their epoch is claimed, and
-/// the engine retries their steps itself.
+/// Handles one message. Only a worker's is retried, after a store error. The others cannot be
+/// handled again once their epoch is claimed, and the engine retries their steps itself.
 async fn deliver(
     engine: Engine,
     message: Message,
@@ -122,7 +125,7 @@ async fn deliver(
     loop {
         match engine.handle(&message, None).await {
             Ok(()) => return Ok(()),
-            // It is no failure of the feed, whose live run would be given up.
+            // Reporting this as the feed's failure would also fail its live run.
             Err(error) if message.role() == Role::Deliver => {
                 warn!(feed = message.feed(), "{error}; the next tick goes on with the delivery");
                 return Ok(());

@@ -1,4 +1,8 @@
-//! The state, in SQLite.
+//! The state store in SQLite: state records, batches and run reports, in `state.db`.
+//!
+//! The database uses a write-ahead log (WAL), and several processes may share it. A state record is
+//! updated by compare-and-swap on its revision. Only a process that opens the state for writing
+//! registers as a [`Holder`].
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -83,7 +87,7 @@ impl Sqlite {
         Self { connection: Arc::new(Mutex::new(connection)), folder: folder.to_owned(), holder }
     }
 
-    /// Runs `work` with the name of a feed.
+    /// Runs `work` on a blocking thread, passing it the connection and `feed`.
     async fn run<T: Send + 'static>(
         &self,
         feed: &str,
@@ -100,19 +104,21 @@ impl Sqlite {
     }
 }
 
-/// Moves the log into the database, so that a copy of `state.db` alone has everything.
+/// Checkpoints the WAL into the database, so that a copy of `state.db` alone has everything.
 impl Drop for Sqlite {
     fn drop(&mut self) {
         if self.holder.is_some() {
             let connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
-            // What another process's reader keeps it from moving stays safe in the log.
+            // Pages that another process's reader keeps from being checkpointed stay safe in the
+            // WAL.
             let _ = connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
         }
     }
 }
 
-/// SQLite rebuilds the log's index file when it is the first to open it, which a full disk would
-/// prevent. `readonly_shm` has it use memory instead, but needs that file to exist.
+/// Opens the database read-only, even on a full disk. The first connection normally rebuilds the
+/// WAL's index file, which needs room. `readonly_shm` uses memory instead, but needs that file to
+/// exist.
 fn connect_to_read(path: &Path) -> rusqlite::Result<Connection> {
     let has_index = path.with_extension("db-shm").exists();
     let Some(text) = path.to_str().filter(|_| has_index) else {
@@ -131,7 +137,8 @@ fn unreadable(
     StoreError::new(format!("read {}", folder.join(DATABASE).display()), cause)
 }
 
-/// Adds the way out if a database is damaged. `rebuild` is what makes a new one.
+/// The error's text, with recovery advice if the database is corrupt. `rebuild` tells the user how
+/// to make a new one.
 pub(crate) fn explain(error: &rusqlite::Error, rebuild: &str) -> String {
     match error.sqlite_error_code() {
         Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
@@ -153,7 +160,7 @@ fn schema_version(connection: &Connection, folder: &Path) -> StoreResult<u32> {
 }
 
 fn create(connection: &Connection, folder: &Path) -> Result<(), Box<dyn std::error::Error>> {
-    // Changing the journal mode does not wait for other processes, so they take turns here.
+    // Changing the journal mode ignores the busy timeout, so a file lock serialises the processes.
     let turn = std::fs::File::open(folder)?;
     turn.lock()?;
     connection.pragma_update(None, "journal_mode", "WAL")?;
@@ -161,9 +168,10 @@ fn create(connection: &Connection, folder: &Path) -> Result<(), Box<dyn std::err
 }
 
 fn prepare_for_writing(connection: &Connection) -> rusqlite::Result<()> {
-    // A flip that is lost in a power cut could bring back a version whose files are collected.
+    // If a power cut undid a publication, the state could point to a version whose files have been
+    // garbage-collected.
     connection.pragma_update(None, "synchronous", "FULL")?;
-    // This keeps the log's files in place, which a reader that cannot create them needs.
+    // This keeps the WAL's files after closing, for readers that cannot create them.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection.pragma_update(None, "wal_autocheckpoint", 200)
 }

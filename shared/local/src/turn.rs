@@ -1,7 +1,8 @@
-//! Turns bound how much of the machine's memory and cores the runs take at once.
+//! Limits how many messages this process handles at once, to bound its memory and CPU use.
 //!
-//! Work that mostly waits for its source takes little of either, and may last for hours. It gives
-//! its turn up, so that a slow source holds up no other feed.
+//! A [`Turn`] is a semaphore permit for one message. Work that mostly waits for its source uses
+//! little of either resource, and may last for hours. It releases its permit early, so that a slow
+//! source blocks no other feed.
 
 use std::pin::pin;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
@@ -16,17 +17,18 @@ use feedflip_engine::{RateLimiter, Role};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
-/// A source is slow if it has to be waited for longer than this to give this many bytes.
+/// A source is slow if it keeps its reader waiting longer than `SLOW_AFTER` for `FAST_BYTES`.
 const SLOW_AFTER: Duration = Duration::from_secs(1);
 const FAST_BYTES: usize = 4 << 20;
 
-/// Feeds being read at once. Each holds its index in memory.
+/// Permits for feeds that are being read at full speed. Each holds its index in memory.
 static COORDINATORS: Semaphore = Semaphore::const_new(4);
-/// The same, with those whose source is slow.
+/// Permits for all feeds that are being read, including those whose source is slow.
 static SCANS: Semaphore = Semaphore::const_new(64);
 static WORKERS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(workers()));
 
-/// One more than there are cores, since each also waits for the disk.
+/// The number of concurrent workers: one more than the cores, since each also waits for the disk,
+/// and from 3 to 8.
 pub(crate) fn workers() -> usize {
     std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 7) + 1
 }
@@ -49,7 +51,7 @@ impl Turn {
         Self { permit: Arc::new(Mutex::new(permit)), _scan: scan.map(Arc::new) }
     }
 
-    /// `sources`, which end this turn if they are slow.
+    /// Wraps `sources` so that they end this turn if they prove slow.
     pub fn watching(self, sources: Arc<dyn Sources>) -> Arc<dyn Sources> {
         Arc::new(WatchedSources { sources, turn: self })
     }
@@ -58,7 +60,7 @@ impl Turn {
         self.permit.lock().unwrap_or_else(PoisonError::into_inner).take();
     }
 
-    /// Waits for `call`, and takes the wait from `patience`. The turn ends when none is left.
+    /// Awaits `call`, and subtracts the time from `patience`. The turn ends when that reaches zero.
     async fn wait<T>(&self, patience: &mut Duration, call: impl Future<Output = T>) -> T {
         let (mut call, start) = (pin!(call), Instant::now());
         let in_time = timeout(*patience, &mut call).await;
@@ -86,7 +88,7 @@ impl Sources for WatchedSources {
         Ok(Some(Box::new(WatchedScan { scan, turn: self.turn.clone(), patience, bytes: 0 })))
     }
 
-    /// A batch of details is small, and nearly all waiting.
+    /// Ends the turn at once, since fetching details takes little memory and is nearly all waiting.
     async fn details(
         &self,
         config: &FeedConfig,
