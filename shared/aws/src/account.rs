@@ -1,4 +1,5 @@
-//! What a feed's configuration may name in the account: `s3://` files and `${ssm:/name}` secrets.
+//! Access to the AWS resources that a configuration names: `s3://` files and `${ssm:/name}`
+//! secrets.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -16,15 +17,16 @@ use tokio::sync::{Mutex, OnceCell};
 use crate::client::{Aws, causes, source_error, status};
 use crate::upload::upload;
 
-/// How long a parameter is used before it is read again. Every batch of details needs it, and the
-/// Parameter Store allows few reads a second.
+/// How long a parameter is cached. Every batch of details needs it, and the Parameter Store allows
+/// few reads a second.
 const PARAMETER_LIFE: Duration = Duration::from_secs(60);
 
-/// By default it looks for credentials on first use, so that a feed without AWS never does.
+/// The AWS implementation of [`Cloud`]. `Account::default()` loads credentials on first use, so a
+/// feed that does not use AWS never looks for them.
 #[derive(Default)]
 pub struct Account {
     clients: OnceCell<Clients>,
-    /// By bucket, a client for its region.
+    /// A cache of S3 clients by bucket, each set to its bucket's region.
     regional: Mutex<HashMap<String, aws_sdk_s3::Client>>,
     parameters: Mutex<HashMap<String, (String, Instant)>>,
 }
@@ -49,7 +51,8 @@ impl Account {
         self.clients.get_or_init(|| async { Clients::new(&Aws::from_env().await) }).await
     }
 
-    /// The SDK follows no redirect to another region. S3 names a bucket's even when it refuses.
+    /// A client for the bucket's region, since the SDK does not follow redirects between regions.
+    /// S3 names the region in a header even when it refuses the request.
     async fn s3(&self, bucket: &str) -> aws_sdk_s3::Client {
         let (own, mut regional) = (&self.clients().await.s3, self.regional.lock().await);
         if let Some(client) = regional.get(bucket) {

@@ -1,4 +1,7 @@
 //! The blob store, in an S3 bucket.
+//!
+//! A tag is the object's ETag, and `replace` is a conditional put. If such a put fails in a way
+//! that may have applied it, the result is `Write::Unknown`, and the caller has to find out.
 
 use std::ops::Range;
 
@@ -16,7 +19,7 @@ use crate::client::{Aws, causes, failed, may_have_applied, status};
 
 const CONCURRENT_PUTS: usize = 32;
 
-/// The SDK retries a request, but not a reply that breaks off in its body.
+/// The attempts at a download. The SDK retries a request, but not a body that breaks off.
 const DOWNLOAD_ATTEMPTS: u32 = 3;
 
 pub struct Bucket {

@@ -1,4 +1,4 @@
-//! The SDK's settings, and its errors in words.
+//! The SDK's shared settings (timeouts, retries, metering), and the classification of its errors.
 
 use std::error::Error;
 use std::time::Duration;
@@ -24,7 +24,7 @@ impl Aws {
         Self::load(|loader| loader).await
     }
 
-    /// The same, but for what `adjust` sets.
+    /// Like [`Self::from_env`], with the overrides that `adjust` sets.
     pub async fn load(adjust: impl FnOnce(ConfigLoader) -> ConfigLoader) -> Self {
         // By default only connecting has a timeout, and a stalled call would outlast any lease.
         let timeouts = TimeoutConfig::builder()
@@ -41,7 +41,7 @@ impl Aws {
     }
 
     pub(crate) fn s3(&self) -> aws_sdk_s3::Client {
-        // Other endpoints seldom have a host name for each bucket.
+        // Custom endpoints seldom have a host name for each bucket.
         let config = aws_sdk_s3::config::Builder::from(&self.config)
             .force_path_style(self.config.endpoint_url().is_some());
         aws_sdk_s3::Client::from_conf(config.interceptor(self.meter.clone()).build())
@@ -79,7 +79,8 @@ pub(crate) fn failed<E: ProvideErrorMetadata + Error + Send + Sync + 'static>(
     move |error| StoreError::explained(action, explain(&error), error)
 }
 
-/// Trouble that may pass leaves a run its progress.
+/// Classifies a failed read of a source. A transient error becomes `Interrupted`, which lets the
+/// run keep its progress.
 pub(crate) fn source_error<E: ProvideErrorMetadata + Error + 'static>(
     error: SdkError<E>,
 ) -> SourceError {

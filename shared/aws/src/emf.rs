@@ -17,7 +17,7 @@ pub(crate) struct Emf {
 
 #[async_trait]
 impl Metrics for Emf {
-    /// CloudWatch wants a bare object on a line of its own, so this goes past the logger.
+    /// Writes straight to stdout, since CloudWatch needs a bare JSON object on a line of its own.
     async fn publish(&self, sample: &Sample) -> StoreResult<()> {
         let line = format!("{}\n", self.document(sample, Timestamp::now()));
         let written = io::stdout().lock().write_all(line.as_bytes());
@@ -26,7 +26,8 @@ impl Metrics for Emf {
 }
 
 impl Emf {
-    /// Each value counts for the whole stack as well, which is what the alarms watch.
+    /// Builds the log line for `sample`. Each value is also published under the `Stack` dimension
+    /// alone, which is what the alarms watch.
     fn document(&self, sample: &Sample, now: Timestamp) -> Value {
         let mut document = json!(sample.values);
         document["Stack"] = json!(self.stack);

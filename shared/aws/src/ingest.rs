@@ -22,7 +22,8 @@ struct Batch<'a> {
     messages: Vec<&'a SqsMessage>,
 }
 
-/// Returns the messages that are not archived. The others are safe, even if counting them fails.
+/// Archives and counts the events. Returns the messages that were not archived and need a retry.
+/// The others are durable even if counting fails.
 pub(crate) async fn ingest<'a>(
     engine: &Engine,
     messages: &'a [SqsMessage],
@@ -50,7 +51,7 @@ pub(crate) async fn ingest<'a>(
     failed
 }
 
-/// Also returns the messages that are for no stream.
+/// Groups the messages into batches by stream. Also returns those that match no stream.
 fn sort_into_batches<'a>(
     config: &Config,
     messages: &'a [SqsMessage],
@@ -65,7 +66,8 @@ fn sort_into_batches<'a>(
             strangers.push(message);
             continue;
         };
-        // A batch has one arrival, its last. So a backlog is cut where that would be unfair.
+        // All events of a batch get its last arrival time, which could make early ones late. So a
+        // batch spans at most 1% of `lateness`, or one second if that is longer.
         let span = (stream.lateness.0 / 100).as_secs_f64();
         let batches = streams.entry(name).or_default();
         let open = batches
@@ -92,7 +94,8 @@ fn stream_of(config: &Config, message: &SqsMessage) -> Result<String, ConfigErro
     name.ok_or_else(|| ConfigError("name its stream in the message attribute `stream`".to_owned()))
 }
 
-/// When SQS first had it, so that neither a backlog nor a retry makes an event late.
+/// The time at which SQS first received the message, so that neither a backlog nor a retry makes an
+/// event late.
 fn arrival(message: &SqsMessage) -> Timestamp {
     let sent = [attribute(message, FIRST_SENT), message.attributes.get("SentTimestamp")];
     let times = sent

@@ -1,7 +1,8 @@
-//! The keys of events, as items of the stack's table that expire by TTL.
+//! The deduplication keys of events, as items in the stack's DynamoDB table.
 //!
-//! An item is `key#STREAM#HASH`, with the `batch` that holds it and `until` when. DynamoDB removes
-//! items days late, so only `until` decides, and the TTL attribute `expires` is for cleaning up.
+//! An item's key is `key#STREAM#HASH`. It records the `batch` that holds it, and `until` when.
+//! DynamoDB removes expired items days late, so only `until` decides whether a key is held. The TTL
+//! attribute `expires` is just for cleaning up.
 
 use async_trait::async_trait;
 use aws_sdk_dynamodb::Client;
@@ -15,8 +16,8 @@ use crate::table::is_refusal;
 
 const CONCURRENT_CALLS: usize = 32;
 
-/// A message may come back from a dead-letter queue for this long, and is judged by its first
-/// arrival.
+/// The extra time for which a key is stored. A message may come back from a dead-letter queue for
+/// this long, and is deduplicated as of its first arrival.
 const RETRY_HORIZON_SECONDS: i64 = 14 * 86_400;
 
 pub struct TableKeys {
@@ -39,7 +40,8 @@ impl TableKeys {
             return Ok(read("batch") != Some(claims.batch as i64)
                 && read("until") >= Some(claims.at.as_second()));
         };
-        // Its own batch passes the condition, so a resend after a lost reply succeeds.
+        // The batch that holds the key passes the condition, so a retry after a lost reply
+        // succeeds.
         let put = self
             .client
             .put_item()

@@ -1,4 +1,8 @@
 //! The Lambda handler that all functions share: decode, call the engine, encode.
+//!
+//! An invocation carries SQS messages or a scheduled tick. Failed messages are reported one by one,
+//! so SQS redelivers only those. The engine is given a time before Lambda's deadline at which to
+//! checkpoint and hand its work over to a new invocation.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +33,7 @@ const HAND_OVER_MARGIN: Duration = Duration::from_secs(120);
 struct Event {
     #[serde(rename = "Records", default)]
     records: Vec<SqsMessage>,
-    /// Anything but a time means now, as in `{"tick": "now"}` sent by hand.
+    /// The tick's time. Any other text means now, as in `{"tick": "now"}` sent by hand.
     tick: Option<String>,
 }
 
@@ -50,7 +54,7 @@ pub async fn serve_ingest() -> Result<(), lambda_runtime::Error> {
     run(None).await
 }
 
-/// The engine of a function that takes its invocations in a way of its own.
+/// Sets up logging and builds an engine, for a function with its own handler, such as the API.
 pub async fn engine() -> Result<Engine, lambda_runtime::Error> {
     log_as_json();
     Ok(Engine::new(Resources::from_env()?.dependencies(&Aws::from_env().await)))
@@ -96,7 +100,8 @@ impl Function {
             let at = at.parse().unwrap_or_else(|_| Timestamp::now());
             match self.engine.handle(&Message::tick(at), hand_over_at).await {
                 Ok(()) => {}
-                // A new stack ticks before its first push. If that lasts, the alarm on ticks fires.
+                // A new stack ticks before its configuration is first pushed, so this is only
+                // logged. If it persists, the alarm on ticks fires.
                 Err(Error::Config(error)) => error!("{error}"),
                 Err(error) => {
                     let error_type = "TickFailed".to_owned();
@@ -124,7 +129,7 @@ impl Function {
         Ok(response)
     }
 
-    /// Returns whether the message is dealt with.
+    /// Handles one message. Returns `false` if SQS should redeliver it.
     async fn handle(&self, body: &str, hand_over_at: Option<Timestamp>) -> bool {
         let Ok(message) = Message::decode(body).inspect_err(|error| error!("{error}")) else {
             return false;
@@ -141,7 +146,8 @@ impl Function {
         true
     }
 
-    /// The queue's own timeout allows for a function that hangs, which this one did not.
+    /// Shortens a failed message's visibility timeout, with exponential backoff. The queue's own
+    /// timeout is long, to allow for a function that hangs.
     async fn retry_soon(&self, record: &SqsMessage) {
         let receives =
             record.attributes.get("ApproximateReceiveCount").and_then(|count| count.parse().ok());
@@ -153,7 +159,8 @@ impl Function {
     }
 }
 
-/// Leaves a third of the time at most, so that even a short timeout lets a scan get somewhere.
+/// The time at which to stop and hand over. The margin is at most a third of the remaining time, so
+/// that a scan makes progress even under a short timeout.
 fn hand_over_at(deadline_millis: u64) -> Option<Timestamp> {
     let deadline = Timestamp::from_millisecond(deadline_millis.try_into().ok()?).ok()?;
     let left = Duration::try_from(deadline.duration_since(Timestamp::now())).unwrap_or_default();

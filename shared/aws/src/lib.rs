@@ -1,5 +1,8 @@
 //! The AWS back end: state in DynamoDB, files in S3, and work fanned out over SQS.
 //!
+//! [`Resources`] names the parts of a stack and builds the engine's dependencies on them. The
+//! `lambda` feature adds the functions' handler, and `stack` what the command line needs.
+//!
 //! This crate is internal to feedflip, whose interface is its commands, routes and files.
 
 mod account;

@@ -1,4 +1,4 @@
-//! Counts every attempt that the SDK makes, for the run's report.
+//! An SDK interceptor that counts requests (retries included) and bytes, for the run's report.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

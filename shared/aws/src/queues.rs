@@ -1,4 +1,4 @@
-//! The queue: one SQS queue for each function.
+//! The engine's queue on SQS. Each role has its own queue, and a message is routed by its role.
 
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ impl Queues {
         Self { client: aws.sqs(), resources: resources.clone() }
     }
 
-    /// Has a message delivered again after `seconds`, rather than after the queue's long timeout.
+    /// Schedules a message's redelivery in `seconds`, instead of after the queue's long timeout.
     #[cfg(feature = "lambda")]
     pub async fn retry_after(&self, url: &str, receipt: &str, seconds: i32) -> StoreResult<()> {
         let request =
@@ -59,7 +59,7 @@ impl Queue for Queues {
     }
 }
 
-/// Only a function's log becomes metrics, so any other process has a function publish its own.
+/// Sends the sample to a Lambda function to publish, since only a function's log becomes metrics.
 #[async_trait]
 impl Metrics for Queues {
     async fn publish(&self, sample: &Sample) -> StoreResult<()> {

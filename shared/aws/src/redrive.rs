@@ -1,4 +1,4 @@
-//! Gives dead letters another try.
+//! Moves the messages in a stack's dead-letter queues back to their source queues, to be retried.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -17,19 +17,20 @@ use crate::queues::FIRST_SENT;
 /// Long polling, since a short poll may come back empty from a queue that is not.
 const WAIT_SECONDS: i32 = 2;
 
-/// A letter that a killed command has taken is back after this long.
+/// The visibility timeout, after which a message reappears if this command is killed.
 const HIDDEN_SECONDS: i32 = 60;
 
 impl Stack {
-    /// Moves each dead letter back to its queue. Returns how many each of them had, by the name
-    /// of what it stands behind, such as `worker`.
+    /// Moves each dead letter back to its queue. Returns the number moved for each owner of a
+    /// dead-letter queue, such as `worker`.
     pub async fn redrive(&self) -> StoreResult<BTreeMap<String, u64>> {
         let (client, resources) = (&Client::new(&self.aws.config), &self.resources()?);
         let queues = self.outputs.iter().filter_map(|(output, url)| {
             output.strip_suffix("DeadLetters").map(|owner| (owner, url))
         });
         let moves = queues.map(|(owner, from)| async move {
-            // The schedule has no queue. Its letters become a tick for now, which makes up for all.
+            // The schedule has no queue. Its dead letters become ticks for the current time, which
+            // catch up on all that were missed.
             let tick = Message::tick(Timestamp::now()).encode();
             let (to, instead) = match self.outputs.get(&format!("{owner}Queue")) {
                 Some(queue) => (queue.as_str(), None),
@@ -56,7 +57,7 @@ async fn move_all(
             receive.message_attribute_names("All").message_system_attribute_names(SentTimestamp);
         let reply = receive.send().await.map_err(failed(format!("read {from}")))?;
         let mut letters = reply.messages.unwrap_or_default();
-        // One that has failed again meanwhile would keep this going for ever.
+        // Skips messages that were moved and have failed again, or this would never end.
         letters.retain(|letter| !moved.contains(&letter.message_id));
         if letters.is_empty() {
             return Ok(moved.len() as u64);
@@ -73,8 +74,8 @@ async fn move_all(
     }
 }
 
-/// Events are judged by when they first arrived. The producer's other attributes could leave no
-/// room to say so.
+/// The attributes of a redriven message: its `stream`, and its first arrival, which decides whether
+/// its events are late. The others are dropped, since SQS limits their number.
 fn attributes_of(letter: &aws_sdk_sqs::types::Message) -> HashMap<String, MessageAttributeValue> {
     let mut attributes = letter.message_attributes.clone().unwrap_or_default();
     attributes.retain(|name, _| name == "stream" || name == FIRST_SENT);

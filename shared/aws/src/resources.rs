@@ -1,4 +1,7 @@
-//! The resources of a deployed stack, and the engine's parts on them.
+//! The resources of a deployed stack, and the engine's [`Dependencies`] built on them.
+//!
+//! A Lambda function reads their names from its environment, and the command line from the stack's
+//! outputs.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -28,7 +31,7 @@ pub struct Resources {
 }
 
 impl Resources {
-    /// From the variables that the template gives each function.
+    /// Reads the environment variables that the stack's template gives each function.
     #[cfg(feature = "lambda")]
     pub(crate) fn from_env() -> Result<Self, StoreError> {
         let find = |_, variable: &str| {
@@ -38,7 +41,7 @@ impl Resources {
         Self::gather(find("", "FEEDFLIP_STACK")?, find)
     }
 
-    /// `find` is given each resource's output name and variable name.
+    /// Looks each resource up with `find`, which is given its stack output and its variable name.
     pub(crate) fn gather(
         stack: String,
         find: impl Fn(&'static str, &'static str) -> Result<String, StoreError>,
@@ -85,7 +88,8 @@ impl Resources {
             config: ConfigSource::Pushed,
             command: format!("feedflip --stack {}", self.stack),
             is_dry_run: false,
-            // Each event is a call to DynamoDB, and a batch has to be done well within its turn.
+            // Each event costs a call to DynamoDB, so batches are small enough to finish well
+            // within the time allowed for counting one.
             tuning: Tuning {
                 batch_events: 5000,
                 burst: Duration::from_secs(5),

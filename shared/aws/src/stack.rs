@@ -1,4 +1,4 @@
-//! A deployed stack, as the command line finds it.
+//! Looks up a deployed CloudFormation stack, whose outputs name its resources for the command line.
 
 use std::collections::BTreeMap;
 

@@ -2,12 +2,12 @@
 //!
 //! | `pk`               | `sk`       | Holds                                |
 //! | ------------------ | ---------- | ------------------------------------ |
-//! | `feed#FEED`        | `item`     | the feed's item and its `revision`   |
+//! | `feed#FEED`        | `item`     | the state record and its `revision`  |
 //! | `pending#FEED#RUN` | batch      | nothing: it is there while pending   |
 //! | `result#FEED#RUN`  | batch      | the batch's result                   |
 //! | `reports#FEED`     | run number | the run's report                     |
 //!
-//! A stream's item and a rate budget are stored like a feed's, under names that no feed can have.
+//! A stream's state and a rate budget are stored like a feed's, under names that no feed can have.
 //! All but the first expire by TTL. Nothing depends on when: the finalizer has a batch done again
 //! if its result is gone.
 
@@ -145,7 +145,8 @@ impl State for Table {
         put.send().await.map(drop).map_err(failed(self.writing()))
     }
 
-    /// Two writes rather than a transaction: a retry completes what a crash between them leaves.
+    /// Stores the result, then deletes the pending marker. This needs no transaction: after a crash
+    /// between the two writes, the retry completes them.
     async fn finish_batch(
         &self,
         feed: &str,

@@ -1,4 +1,5 @@
-//! Puts a file of any size in a bucket. Readers see the old object until the new one is whole.
+//! Uploads a file to S3, in parts if it is large. Readers see the old object until the new one is
+//! complete.
 
 use std::fs::File;
 use std::io::Read;
@@ -8,7 +9,8 @@ use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
 
 use crate::client::explain;
 
-/// Small enough for one attempt's timeout. S3's 10,000 parts then make 160 GB.
+/// The size of a part, small enough to upload within one attempt's timeout. S3's limit of 10,000
+/// parts then allows 160 GB.
 const PART_BYTES: usize = 16 << 20;
 
 pub(crate) async fn upload(s3: &Client, bucket: &str, key: &str, file: File) -> Result<(), String> {
