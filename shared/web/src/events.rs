@@ -1,4 +1,4 @@
-//! Events in, and counts out.
+//! The routes of event streams: accepting events, and reading definitions and counts.
 
 use axum::Json;
 use axum::extract::rejection::BytesRejection;
@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::State;
 use crate::reply::{self, Refusal, Result, to_json};
 
-/// With the third that base64 adds, this still fits a Lambda function's 6 MB.
+/// The limit on a request body. After base64 adds a third, it still fits Lambda's 6 MB payload.
 pub(crate) const MAX_BODY_BYTES: usize = 4 << 20;
 
 pub(crate) async fn take_in(

@@ -1,4 +1,7 @@
-//! Who may have the data.
+//! Access control for the data routes.
+//!
+//! One [`Guard`] is chosen at start-up. The status page's files and `/healthz` are not behind it.
+//! It is unrelated to a feed's `guard`, which limits deletions.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -26,12 +29,12 @@ pub enum Guard {
     Vouched,
 }
 
-/// Marks a request whose sender has been authenticated on its way here.
+/// A request extension that marks the sender as authenticated upstream, by IAM.
 #[derive(Clone)]
 pub struct Vouched;
 
 impl Guard {
-    /// `None` if no token is set.
+    /// The token guard from `FEEDFLIP_TOKEN`, or `None` if that is unset or empty.
     pub fn token_from_env() -> Result<Option<Self>, ConfigError> {
         let token = std::env::var_os(VARIABLE).unwrap_or_default();
         match token.to_string_lossy().trim() {
@@ -83,7 +86,8 @@ fn has_token(request: &Request, token: &str) -> bool {
     })
 }
 
-/// A page from anywhere can have a browser post to loopback, or point its own name at it.
+/// Whether `Host` is loopback and any `Origin` matches it. A page from any site can make a browser
+/// post to loopback (CSRF), or point its own host name at it (DNS rebinding).
 fn is_local(request: &Request) -> bool {
     let host = header(request, HOST).unwrap_or("localhost");
     let is_loopback = host.parse::<Authority>().is_ok_and(|authority| {

@@ -30,7 +30,7 @@ use tower_http::timeout::RequestBodyTimeoutLayer;
 pub use self::guard::{Guard, Vouched};
 use self::reply::{Refusal, Result};
 
-/// How long a stack's configuration is used before it is read again.
+/// How long the configuration is cached.
 const CONFIG_LIFE: Duration = Duration::from_secs(5);
 
 /// The longest that a request's body may stall.
@@ -40,7 +40,8 @@ struct App {
     engine: Engine,
     reader: CachedReader,
     config: Mutex<Option<(Arc<Config>, Instant)>>,
-    /// Batches are numbered without gaps, so requests that archived at once would only collide.
+    /// Serialises event intake. Batches are numbered without gaps, so concurrent requests would
+    /// only compete for the same number.
     intake: Mutex<()>,
 }
 
@@ -85,7 +86,8 @@ impl App {
         Ok(config)
     }
 
-    /// A name from a URL reaches the engine only if the configuration has it.
+    /// Fails with 404 unless `feed` is configured, so no arbitrary name from a URL reaches the
+    /// engine.
     async fn check_feed(&self, feed: &str) -> Result<()> {
         Ok(self.config().await?.feed(feed).map(drop)?)
     }

@@ -28,7 +28,7 @@ pub(crate) async fn metrics(app: State) -> Result {
 }
 
 impl Families {
-    /// Labels hold only names from the configuration, which need no escaping.
+    /// Adds one sample. Labels hold only names from the configuration, which need no escaping.
     fn add(&mut self, name: &'static str, labels: &str, value: impl Display, help: &'static str) {
         let (_, lines) = self.0.entry(name).or_insert((help, Vec::new()));
         lines.push(format!("feedflip_{name}{{{labels}}} {value}\n"));

@@ -1,4 +1,8 @@
-//! A feed's objects: one, a page, or those that have changed.
+//! The routes that read a feed's objects: one object, a page of them, or the changes since a
+//! version.
+//!
+//! A cursor pins the version, so a client that pages through sees one consistent snapshot. The
+//! `feedflip-version` header names the version that was read.
 
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
@@ -25,7 +29,7 @@ pub(crate) struct Parameters {
     cursor: Option<String>,
 }
 
-/// A version, and the last id that has been read of it.
+/// A paging position: the version being read, and the last id returned.
 struct Cursor(u64, String);
 
 impl Cursor {
@@ -114,7 +118,7 @@ pub(crate) async fn changes(
     ))
 }
 
-/// Their lines, and the last id if there are more.
+/// Up to `limit` changes as JSON Lines, also bounded in bytes, and the last id if more follow.
 async fn some_changes(
     mut changes: BoxStream<'_, std::result::Result<Change, Error>>,
     limit: usize,

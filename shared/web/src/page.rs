@@ -11,7 +11,8 @@ use crate::reply::{JSON, tagged};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-/// No outside request, and no way for text to become markup even by a mistake in the scripts.
+/// The content security policy. It allows no request to another origin, and no way for text to
+/// become markup, even through a bug in the scripts.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
                       connect-src 'self'; base-uri 'none'; form-action 'none'; \
                       frame-ancestors 'none'; require-trusted-types-for 'script'";

@@ -1,4 +1,7 @@
-//! What all replies share: errors as JSON, tags, and lines that are sent as they are read.
+//! What all replies share: errors as JSON, ETags, and streamed JSON Lines.
+//!
+//! A handler fails with a [`Refusal`], and sets an ETag through [`tagged`]. The [`finish`]
+//! middleware then answers a matching `If-None-Match` with 304.
 
 use std::io;
 
@@ -72,7 +75,7 @@ impl IntoResponse for Refusal {
     }
 }
 
-/// The tag is weak, since it stands for the gzipped form too.
+/// A reply with an ETag made from its body. The tag is weak, since the compressed form shares it.
 pub(crate) fn tagged(content_type: &str, body: impl Into<Bytes>) -> Response {
     let body = body.into();
     let tag = format!("W/\"{:032x}\"", xxh3_128(&body));
@@ -87,7 +90,7 @@ pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("the engine's types have only string keys")
 }
 
-/// A failure halfway breaks the reply off, so that no client takes a part for the whole.
+/// A streamed JSON Lines reply. An error aborts it, so that no client takes a part for the whole.
 pub(crate) fn lines(lines: BoxStream<'static, std::result::Result<Vec<u8>, Error>>) -> Response {
     let pieces = lines.inspect_err(|error| error!("{error}")).ready_chunks(256).map(|lines| {
         let lines: std::result::Result<Vec<_>, _> = lines.into_iter().collect();
@@ -115,14 +118,14 @@ pub(crate) async fn finish(request: Request, next: Next) -> Response {
     headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     if known.zip(headers.get(ETAG)).is_some_and(|(known, tag)| is_among(tag, &known)) {
         headers.remove(CONTENT_LENGTH);
-        // The 200 gets this from the compression, which passes over an empty body.
+        // The compression layer adds this header to a 200, but skips the empty body of a 304.
         headers.insert(VARY, HeaderValue::from_static("accept-encoding"));
         (*response.status_mut(), *response.body_mut()) = (StatusCode::NOT_MODIFIED, Body::empty());
     }
     response
 }
 
-/// The framework's own refusals are plain text.
+/// Converts axum's own client errors, which are plain text, to JSON.
 async fn with_error_as_json(response: Response) -> Response {
     let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == JSON);
     if is_json || !response.status().is_client_error() {

@@ -1,4 +1,4 @@
-//! What is going on: the data behind the status page.
+//! The routes behind the status page: status, runs, rejects, parked objects and `why`.
 
 use axum::extract::{Path, Query};
 use feedflip_core::error::Error;
