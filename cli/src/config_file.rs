@@ -1,4 +1,7 @@
-//! The configuration file, followed for as long as a command runs.
+//! Reads the configuration file, and reloads it when it changes while a command runs.
+//!
+//! After an invalid edit, `current` fails until the file is fixed, while `last_valid` still returns
+//! the previous configuration.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -10,11 +13,11 @@ use feedflip_core::config::{Bundle, Config, ConfigError};
 use feedflip_store::ports::ConfigFile;
 use tracing::{info, warn};
 
-/// A file that was read for the configuration, and what came of that.
+/// The path of a file that the configuration was loaded from, and its text or read error.
 type Input = (PathBuf, Result<String, String>);
 
-/// Reads the files at each use, and parses them again when one has changed. Their times would not
-/// tell two quick saves apart.
+/// A configuration that rereads its files at each use, and parses them again if one has changed. It
+/// compares contents, since modification times would not tell two quick saves apart.
 pub struct FollowedConfig {
     path: PathBuf,
     loaded: Mutex<Loaded>,

@@ -1,4 +1,4 @@
-//! Exit statuses.
+//! Exit statuses, and the report of an error that ends a command.
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -9,7 +9,8 @@ use feedflip_engine::Outcome;
 
 use crate::output::printable;
 
-/// In rising order of rank: of several feeds' statuses the highest is the command's.
+/// An exit status. Variants are ordered by severity, not by code: a command on several feeds exits
+/// with the most severe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     Done,
@@ -22,7 +23,7 @@ pub enum Exit {
 impl Exit {
     /// Prints the error that ended a command.
     pub fn report(error: &anyhow::Error) -> Self {
-        // Whoever reads the output, such as `head`, has had enough.
+        // The reader of the output, such as `head`, has closed the pipe. That is not a failure.
         if error
             .downcast_ref::<io::Error>()
             .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)

@@ -1,4 +1,7 @@
 //! The `feedflip` command.
+//!
+//! `args` parses the command line, `site` opens the installation, and `commands` calls the engine.
+//! Results go to standard output through `output`, and logs to standard error.
 
 mod args;
 #[cfg_attr(not(feature = "aws"), path = "no_aws.rs")]
@@ -21,10 +24,11 @@ use tokio::runtime::Builder;
 use crate::args::Args;
 use crate::exit::Exit;
 
-/// An expression over the deepest record that `limits.depth` allows needs more than the default.
+/// The stack size of the runtime's threads. The default is too small for an expression over the
+/// deepest record that `limits.depth` allows.
 const STACK_BYTES: usize = 16 << 20;
 
-/// A run makes many small values, and frees them on other threads.
+/// The allocator, chosen because a run makes many small values and frees them on other threads.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -1,4 +1,4 @@
-//! Standard output, for people or for programs.
+//! Standard output: text for people, or JSON Lines under `--json`.
 
 use std::io::{self, Write};
 
@@ -22,7 +22,7 @@ impl Output {
         self.say(describe(value))
     }
 
-    /// Prints lines that only people need.
+    /// Prints lines of text, or nothing under `--json`.
     pub fn say(self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> anyhow::Result<()> {
         for line in lines.into_iter().filter(|_| !self.is_json) {
             write_line(&printable(line.as_ref()))?;
@@ -31,7 +31,8 @@ impl Output {
     }
 }
 
-/// A reader that has left must not cut a command's work short, nor change its exit status.
+/// Writes a line and ignores a closed pipe, which must neither stop a command's work nor change its
+/// exit status.
 fn write_line(line: &str) -> anyhow::Result<()> {
     match writeln!(io::stdout(), "{line}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -39,7 +40,7 @@ fn write_line(line: &str) -> anyhow::Result<()> {
     }
 }
 
-/// Text from a feed must not be able to steer a terminal, or to forge a line of the log.
+/// Escapes control characters, so that a feed's text cannot control a terminal or forge a log line.
 pub fn printable(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());
     for character in text.chars() {

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use feedflip_engine::{Running, Stage};
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Log lines go through this too, so that they do not tear a bar.
+/// All progress bars. The logger suspends them while it writes, so that its lines do not garble
+/// one.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 pub struct Bar(ProgressBar);

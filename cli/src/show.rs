@@ -1,4 +1,4 @@
-//! The engine's answers, in words for people.
+//! Formats the engine's reports and statuses as lines of text for people.
 
 use std::time::Duration;
 

@@ -1,4 +1,8 @@
 //! The installation that a command works on: a state folder, or a deployed stack.
+//!
+//! [`Site::open`] builds the engine on either back end. With a state folder, this process does the
+//! work through a [`Dispatcher`]. With a stack, it uses the pushed configuration, and Lambda does
+//! the work of runs.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,7 +28,7 @@ pub enum Access {
 pub struct Site {
     pub engine: Engine,
     pub dependencies: Dependencies,
-    /// As it was when the command began. The engine follows later changes.
+    /// The configuration when the command began. The engine follows later changes.
     pub config: Arc<Config>,
     /// Does the work of runs in this process. On a stack, Lambda does it.
     pub dispatcher: Option<Dispatcher>,
@@ -52,7 +56,7 @@ impl Site {
         Ok(Self { engine, dependencies, config, dispatcher: None, is_stack: true })
     }
 
-    /// The state folder, under a configuration that is not saved yet.
+    /// Opens the state folder with a configuration that is not saved yet.
     pub fn embedded(global: &Global, config: Arc<Config>, access: Access) -> Result<Self> {
         Self::with_state_folder(global, ConfigSource::Fixed(Arc::clone(&config)), config, access)
     }
@@ -126,7 +130,8 @@ pub fn config_folder(global: &Global) -> PathBuf {
     config_path(global).parent().map(Path::to_owned).unwrap_or_default()
 }
 
-/// How to call this installation from any folder, since advice reaches people by alert too.
+/// The `feedflip` command line for this installation, to quote in advice. Its paths are absolute,
+/// since advice also arrives in alerts and may be run from any folder.
 pub fn command(global: &Global) -> String {
     let mut command = "feedflip".to_owned();
     for (option, path) in [("--config", &global.config), ("--state", &global.state)] {

@@ -40,7 +40,8 @@ pub async fn run(global: &Global, command: ConfigCommand, output: Output) -> Res
             let no_stack = || ConfigError("name the stack to push to with --stack".to_owned());
             let stack = global.stack.as_deref().ok_or_else(no_stack)?;
             let bundle = read_bundle(global)?;
-            // A mistake spoils one feed at most, and this push may mend another.
+            // Lints only warn here: a mistake breaks at most one feed, and this push may fix
+            // another.
             let findings = bundle.check()?;
             findings.mistakes.iter().chain(&findings.warnings).for_each(|found| warn!("{found}"));
             let names = usable_names(global, &bundle)?;
@@ -67,7 +68,7 @@ impl fmt::Display for Names {
     }
 }
 
-/// The names in the configuration, provided that the installation can use it.
+/// The feed and stream names. Fails if the configuration is for a stack but uses local files.
 fn usable_names(global: &Global, bundle: &Bundle) -> Result<Names, ConfigError> {
     let config = bundle.config()?;
     let is_local = |feed: &FeedConfig| SourceKind::of(feed.source.as_written()) == SourceKind::File;

@@ -1,4 +1,7 @@
 //! `deliver`, and sending to one destination.
+//!
+//! With a state folder this process sends. With a stack it requests the delivery and polls its
+//! status. [`Sending`] also makes the deliveries that follow other commands' runs.
 
 use std::time::{Duration, Instant};
 
@@ -16,19 +19,20 @@ use crate::output::Output;
 use crate::show;
 use crate::site::{Access, Site, local_config};
 
-/// A stack that has been told to wait for longer is left to it.
+/// The longest pause requested by a portal that this command waits out. After a longer one, the
+/// stack continues by itself.
 const MAX_WAIT: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Serialize)]
 pub(super) struct Sent {
     feed: String,
     destination: String,
-    /// What it accepted meanwhile.
+    /// The number of objects and removals that the destination accepted during this command.
     sent: u64,
     parked: u64,
     waiting: u64,
     up_to_date: bool,
-    /// Why it is not.
+    /// Why the destination is not up to date.
     reason: Option<String>,
 }
 
@@ -74,7 +78,8 @@ pub(super) struct Sending<'a> {
 }
 
 impl Sending<'_> {
-    /// Unless it `waits_for_others`, it leaves the work to a sender that is at it already.
+    /// Brings the destination up to date. If another local process is already sending to it, this
+    /// waits only when `waits_for_others` is set.
     pub async fn run(self, options: DeliveryOptions, waits_for_others: bool) -> Sent {
         let mut outcome = Sent {
             feed: self.feed.to_owned(),
@@ -113,7 +118,8 @@ impl Sending<'_> {
         }
     }
 
-    /// The same, while a stack does the work: a portal may allow only its address.
+    /// Like [`Self::send`], but has the stack do the work, since a portal may allow only its
+    /// address.
     async fn follow(self) -> Result<Option<String>> {
         self.site.engine.delivery.request_delivery(self.feed, self.name).await?;
         let (mut last_alive, mut sent) = (Instant::now(), 0);

@@ -30,7 +30,8 @@ struct OnFeed {
     engine: Engine,
     feed: String,
     output: Output,
-    /// Keeps the queue open. What is left in it, the next tick makes up for.
+    /// Keeps the queue open, so that sending to it succeeds. It is never drained: the next tick
+    /// makes up for the messages left in it.
     _dispatcher: Option<Dispatcher>,
 }
 

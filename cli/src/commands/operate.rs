@@ -1,4 +1,5 @@
-//! The commands by which an operator steps in.
+//! The operator's commands: `approve`, `discard`, `rollback`, `recover`, `pause`, `unpause`,
+//! `verify`, `gc` and `redrive`.
 
 use std::time::Duration;
 

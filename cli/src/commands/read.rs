@@ -1,4 +1,4 @@
-//! The commands that only look.
+//! The read-only commands: `status`, `runs`, `get`, `export`, `changes`, `rejects` and `why`.
 
 use std::io::{self, BufWriter, Write};
 

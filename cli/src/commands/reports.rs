@@ -9,8 +9,8 @@ use crate::output::Output;
 use crate::show;
 use crate::site::Site;
 
-/// People get each report at once. As JSON they wait for the deliveries, whose trouble joins their
-/// warnings.
+/// The reports of one command. Text is printed at once. JSON is held back until the deliveries end,
+/// so that their problems can be added to each report's warnings.
 pub struct Reports<'a> {
     site: &'a Site,
     output: Output,

@@ -1,4 +1,7 @@
 //! `serve`: the read API, event intake and the status page.
+//!
+//! Without a token it listens only on a loopback address. With a state folder, it also handles the
+//! work that incoming events queue.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -20,7 +23,7 @@ use tracing::{info, warn};
 use crate::args::Global;
 use crate::site::{Access, Site};
 
-/// How long a client may take over a request's headers, counted from its last request.
+/// How long a client may take to send a request's headers, counted from its last request.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn serve(global: &Global, address: SocketAddr) -> Result<()> {
@@ -45,12 +48,12 @@ pub async fn serve(global: &Global, address: SocketAddr) -> Result<()> {
     match accept(listener, router(engine, guard), HEADER_TIMEOUT).await {}
 }
 
-/// Serves each connection until its client has taken `timeout` over a request's headers.
+/// Accepts connections for ever. One is closed if its client takes over `timeout` to send headers.
 async fn accept(mut listener: TcpListener, router: Router, timeout: Duration) -> Infallible {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(timeout);
     loop {
-        // This one waits and tries again when the process has run out of files.
+        // Unlike tokio's, axum's `accept` waits and retries when file descriptors run out.
         let (socket, _) = Listener::accept(&mut listener).await;
         let _ = socket.set_nodelay(true);
         let service = TowerToHyperService::new(router.clone());

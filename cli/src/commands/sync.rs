@@ -1,4 +1,7 @@
 //! `sync` and `tick`: the commands that run feeds.
+//!
+//! `sync` requests a run of each feed. With a state folder, or in a dry run, it does the work in
+//! this process. Otherwise it polls until the stack has finished. A failed run still gets a report.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -36,7 +39,7 @@ pub async fn sync(global: &Global, args: &SyncArgs, output: Output) -> Result<Ex
         other => other?,
     };
     let feeds = feeds_named(&site.config, feed)?;
-    // Side by side, so that a slow source holds up no other feed.
+    // Feeds run concurrently, so that a slow source delays no other feed's run.
     let mut runs = FuturesOrdered::from_iter(feeds.iter().map(|feed| sync_feed(&site, feed, args)));
     let mut reports = Reports::new(&site, output, !args.dry_run && !args.no_deliver);
     let mut exit = Exit::Done;
@@ -63,16 +66,17 @@ async fn sync_feed(site: &Site, feed: &str, args: &SyncArgs) -> Result<Report> {
         Run { engine: &engine, feed, config: site.config.feed(feed)?, started: Timestamp::now() };
     let options = RunOptions { full: args.full, repair: args.repair, no_deliver: args.no_deliver };
     let mut report = run.complete(options, dispatcher.as_mut()).await;
-    // Each dropped file has a run of its own. A dry run keeps no objects for a second to build on.
+    // Under `files = "each"`, every file gets its own run. A dry run stops after the first, since
+    // it keeps no objects for a second to build on.
     while report.more_files && !args.dry_run {
-        // `--full` speaks of one file, and must not make full scans of the deltas behind it.
+        // `--full` applies to the first file only. The deltas after it must not become full scans.
         let options = RunOptions { full: false, ..options };
         report = report.followed_by(run.complete(options, dispatcher.as_mut()).await);
     }
     Ok(report)
 }
 
-/// Each feed gets its report even when the state cannot be opened.
+/// Prints a failed report for each feed, for when the state cannot be opened.
 fn fail_all(
     global: &Global,
     feed: Option<&str>,

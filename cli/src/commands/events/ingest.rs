@@ -1,4 +1,7 @@
-//! `events ingest`: JSON Lines in, a batch at a time.
+//! `events ingest`: archives and counts JSON Lines from a file or standard input.
+//!
+//! A reader thread passes on small pieces of whole lines. They are joined into batches, which are
+//! bounded in events, bytes and waiting time.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -51,7 +54,8 @@ impl OnStream {
         self.output.print(&verdicts?, |verdicts| describe(&self.stream, verdicts))
     }
 
-    /// A file is one burst. A pipe may never end, so `news` is told of each of its batches.
+    /// Archives and counts the input, batch by batch. The syncs that a file's events request run
+    /// once, at its end. A pipe may never end, so `news` is signalled after each of its batches.
     async fn take_in(
         &self,
         file: Option<&Path>,
@@ -91,7 +95,8 @@ impl OnStream {
         Ok(verdicts)
     }
 
-    /// Does the runs that the events ask for, beside the intake. On a stack, Lambda does them.
+    /// Runs the syncs that the events request, concurrently with the intake. On a stack, Lambda
+    /// does.
     async fn sync_objects(&self, dispatcher: Option<Dispatcher>, mut batches: mpsc::Receiver<()>) {
         let Some(mut dispatcher) = dispatcher else { return };
         loop {
@@ -136,7 +141,7 @@ async fn next_batch(pieces: &mut Pieces, most_events: usize) -> io::Result<Optio
     Ok(Some(batch))
 }
 
-/// Reads on a thread of its own, since a read cannot be given up.
+/// Reads on a dedicated thread, since a blocking read cannot be cancelled.
 fn read_pieces(input: Box<dyn Read + Send>) -> Pieces {
     let (sender, pieces) = mpsc::channel(16);
     std::thread::spawn(move || {
@@ -151,8 +156,8 @@ fn read_pieces(input: Box<dyn Read + Send>) -> Pieces {
     pieces
 }
 
-/// One line, and those after it that are at hand. Of a line that is too long it keeps just enough
-/// to show that.
+/// Reads one line, and any further lines that are already buffered. An oversized line is truncated
+/// just past the limit, so that it is still rejected as too long.
 fn read_piece(input: &mut BufReader<impl Read>) -> io::Result<Option<Vec<u8>>> {
     let mut piece = Vec::new();
     for _ in 0..PIECE_LINES {

@@ -1,4 +1,4 @@
-//! The `events` commands that only look.
+//! The read-only `events` commands: `counts`, `late`, `invalid` and `status`.
 
 use std::io::{self, BufWriter, Write};
 

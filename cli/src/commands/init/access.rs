@@ -1,4 +1,7 @@
-//! How to reach the source: as it was given, and as it may be written down.
+//! The source's address and headers, in two forms: as given, to sample the source, and with secrets
+//! replaced by `${…}` variables, to write to the configuration.
+//!
+//! Secrets are recognised by the name of their header or parameter, or as a URL's password.
 
 use std::path::Path;
 
@@ -16,7 +19,7 @@ pub(super) struct Access {
     pub written: Reach,
     /// Each of those variables, and what it stands for.
     pub variables: Vec<(String, String)>,
-    /// Knows their values, which a source may echo.
+    /// Removes the secrets from error messages, in which a source may echo them.
     pub redactor: Redactor,
 }
 
@@ -27,7 +30,7 @@ pub(super) struct Reach {
 }
 
 impl Reach {
-    /// The key's line, if there are any.
+    /// The TOML line `headers = { … }`, or `None` if there are no headers.
     pub fn headers(&self) -> Option<String> {
         let pairs = self
             .headers
@@ -50,7 +53,7 @@ impl Access {
                 .ok_or(ConfigError("write a header as \"Name: value\"".to_owned()))?;
             Ok((name.trim().to_owned(), value.trim().to_owned()))
         };
-        // A configuration's file names are relative to itself.
+        // File names in a configuration are relative to its folder, not to the working directory.
         let is_from_here =
             SourceKind::of(source) == SourceKind::File && config_folder != Path::new("");
         let absolute = std::path::absolute(source).ok().filter(|_| is_from_here);
@@ -81,7 +84,7 @@ impl Access {
         SourceKind::of(&self.given.source).may_be_http()
     }
 
-    /// The keys for a look at the source.
+    /// The TOML keys for sampling the source, with the real secrets in them.
     pub fn as_given(&self) -> String {
         let headers =
             self.given.headers().map(|headers| format!("http.{headers}")).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The configuration that follows from a look at the source.
+//! Drafts a configuration, and notes for the user, from a [`Survey`] of the source's records.
 
 use feedflip_connectors::{Choice, PagingChoice, Survey};
 use feedflip_core::config::{ConfigError, Name};
@@ -14,7 +14,8 @@ pub(super) struct Draft {
     pub notes: Vec<String>,
 }
 
-/// A JSON string is a TOML string too, but for this one character.
+/// Quotes `text` as a TOML string. JSON's quoting is valid TOML, except that it leaves DEL
+/// unescaped.
 pub(super) fn quoted(text: &str) -> String {
     json!(text).to_string().replace('\u{7f}', "\\u007f")
 }
@@ -56,7 +57,7 @@ pub(super) fn from_survey(
     });
 
     let doubts = Vec::from_iter(doubts.iter().map(|doubt| format!("Unsure: {doubt}.")));
-    // A doubt may name a field, which may have any character.
+    // A doubt may quote a field name, whose control characters would break the TOML comment.
     let mut lines = Vec::from_iter(
         doubts.iter().map(|doubt| format!("# {}", doubt.replace(char::is_control, " "))),
     );

@@ -1,4 +1,7 @@
-//! `init`: looks at a source, and writes a first configuration for it.
+//! `init`: samples a source, and writes a first configuration for it.
+//!
+//! The text comes from a preset (`preset`) or from the sample alone (`draft`). It is checked to
+//! load before it is written, and an existing file is never overwritten.
 
 mod access;
 mod draft;
@@ -31,7 +34,7 @@ pub async fn init(global: &Global, args: InitArgs, output: Output) -> Result<()>
         .map_err(ConfigError)?;
     let access = Access::new(&args.source, &args.header, &config_folder(global))?;
     let draft = match args.preset {
-        // An API is not asked: its preset knows what to send, and its token may not be set yet.
+        // An API is not sampled: its preset knows what to send, and its token may not be set yet.
         Some(preset) if access.is_url() => preset.draft(&name, &access, None, &args.id),
         Some(preset) => {
             let survey = survey(global, &access, preset.records(), &args.id).await;
@@ -90,7 +93,7 @@ async fn survey(
     Ok(survey.map_err(|error| error.reworded(|cause| access.redactor.redact(cause)))?)
 }
 
-/// From the file's name, as far as that makes one.
+/// A feed name derived from the source's file name, or `feed` if that gives no usable one.
 fn name_for(source: &str) -> String {
     let path = source.split('?').next().unwrap_or_default().trim_end_matches('/');
     let stem = path.rsplit('/').next().and_then(|name| name.split('.').next()).unwrap_or_default();

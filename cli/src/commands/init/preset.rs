@@ -9,7 +9,7 @@ use feedflip_core::config::{FeedConfig, Name, SourceKind};
 use super::access::Access;
 use super::draft::{Draft, id_line, quoted};
 
-/// From here on, a preset is for a source that is a URL.
+/// The line that starts the part of a preset that applies only if the source is a URL.
 const HTTP_TABLE: &str = "[feeds.NAME.http]";
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -67,7 +67,8 @@ impl Preset {
         Self::value_variants().iter().copied().find(fits)
     }
 
-    /// `survey` is the look at the source by this preset's `records`, if one was taken.
+    /// Fills in the preset. `survey` is the sample of the source, read with this preset's
+    /// `records`, if one was taken.
     pub(super) fn draft(
         self,
         name: &Name,
