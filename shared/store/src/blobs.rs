@@ -1,7 +1,7 @@
 //! Operations that are built from the calls of the [`Blobs`] port, the same on every back end.
 //!
-//! Streams are made of whole requests, each for one page or one range. So a stream that nobody polls
-//! holds no connection.
+//! Streams are made of whole requests, each for one page or one range. So a stream that nobody
+//! polls holds no connection.
 
 use std::ops::Range;
 
@@ -73,7 +73,8 @@ pub fn list_in_pages<'a>(blobs: &'a dyn Blobs, folder: &'a str) -> Pages<'a, Str
     stream::try_unfold(Some(String::new()), next).boxed()
 }
 
-/// Replaces a file with `text`, unless and until what is stored `is_current`.
+/// Replaces a file with `text` by compare-and-swap, and retries until that succeeds or the stored
+/// bytes pass `is_current`.
 pub async fn replace_file(
     blobs: &dyn Blobs,
     key: &str,

@@ -1,9 +1,9 @@
 //! Makes several calls to the ports at once, without leaving any of them half done.
 //!
-//! A call that has begun may hold something scarce, such as a connection or a permit, and it gets
-//! on only while it is polled. A `buffered` stream keeps such calls waiting whenever its consumer
-//! is busy, so a consumer that makes calls of its own can wait for them forever. Clippy therefore
-//! bans `buffered` in the engine, in favour of these.
+//! A call that has begun may hold something scarce, such as a connection or a permit, and it
+//! advances only while it is polled. A `buffered` stream keeps such calls waiting whenever its
+//! consumer is busy, so a consumer that makes calls of its own can wait for them forever. Clippy
+//! therefore bans `buffered` in the engine, in favour of these.
 
 use feedflip_core::error::Result;
 use futures::future::{BoxFuture, try_join_all};
@@ -19,7 +19,8 @@ pub fn collect<'a, T: Send + 'a>(
     stream::iter(calls).buffered(at_once).try_collect().boxed()
 }
 
-/// The same, as a stream. It finishes a group of `at_once` calls before it yields their results.
+/// Like [`collect`], as a stream. It finishes a group of `at_once` calls before it yields their
+/// results.
 pub fn in_groups<'a, T: Send + 'a>(
     calls: impl Iterator<Item = impl Future<Output = Result<T>> + Send + 'a> + Send + 'a,
     at_once: usize,
@@ -28,8 +29,8 @@ pub fn in_groups<'a, T: Send + 'a>(
     groups.map_ok(|results| stream::iter(results).map(Ok)).try_flatten().boxed()
 }
 
-/// The same, but the groups start with one call and double. A reader that wants only the start then
-/// pays for little more.
+/// Like [`in_groups`], but the groups start with one call and double. A reader that wants only the
+/// start then pays for little more.
 pub fn in_growing_groups<'a, T: Send + 'a>(
     calls: impl Iterator<Item = impl Future<Output = Result<T>> + Send + 'a> + Send + 'a,
     at_once: usize,

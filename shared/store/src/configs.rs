@@ -24,7 +24,7 @@ pub enum ConfigSource {
 pub struct Configs {
     source: ConfigSource,
     blobs: Arc<dyn Blobs>,
-    /// How a user calls this installation, for advice.
+    /// The command that invokes this installation, for advice in messages.
     command: String,
 }
 

@@ -3,8 +3,8 @@
 //! A lease is a field of a state record, so it is taken, renewed and given up by compare-and-swap.
 //! Runs, deliveries, the counting of events and the sending of alerts all use it.
 //!
-//! Clocks decide only *when* another may take over. A former holder may wake up at any time, so work
-//! that must not happen twice also checks a token in the same record with each write.
+//! Clocks decide only *when* another may take over. A former holder may wake up at any time, so
+//! work that must not happen twice also checks a token in the same record with each write.
 
 use std::time::Duration;
 
@@ -36,7 +36,8 @@ impl Lease {
         self.expires <= now
     }
 
-    /// Whether more is left of it than `longest`, which only a clock that was far ahead can cause.
+    /// Whether its remaining time exceeds `longest`, which only a clock that was far ahead can
+    /// cause.
     pub fn outlasts(&self, longest: Duration, now: Timestamp) -> bool {
         age(now, self.expires) > longest
     }

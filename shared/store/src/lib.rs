@@ -2,8 +2,8 @@
 //!
 //! A back end offers two kinds of storage, which are the traits in [`ports`]:
 //!
-//! - **State**: small records that change by compare-and-swap. [`state::StateStore`] commits a change
-//!   exactly once, and a [`lease::Lease`] inside a record says who is at work on it.
+//! - **State**: small records that change by compare-and-swap. [`state::StateStore`] commits a
+//!   change exactly once, and a [`lease::Lease`] inside a record says who is at work on it.
 //! - **Blobs**: files that are written once, and named after the hash of their bytes. [`feed`] lays
 //!   out a feed's versions in them.
 //!

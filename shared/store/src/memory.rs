@@ -25,7 +25,7 @@ pub struct Contents {
     pub keys: BTreeMap<(String, u128), Key>,
 }
 
-/// Its times are in seconds since 1970.
+/// A stored dedup key. Its times are in seconds since 1970.
 pub struct Key {
     batch: u64,
     pub until: i64,

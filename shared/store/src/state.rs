@@ -3,8 +3,9 @@
 //! A change is a pure function of a record. It is committed by a write that is conditional on the
 //! record's revision, and runs again on the newer record if another writer came first.
 //!
-//! A write whose reply is lost may have happened. So each write leaves a random token in the record,
-//! by which its writer recognises its own success. A change is therefore applied exactly once.
+//! A write whose reply is lost may have happened. So each write leaves a random token in the
+//! record, by which its writer recognises its own success. A change is therefore applied exactly
+//! once.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -41,7 +42,8 @@ pub trait StoredState: Clone + PartialEq + Serialize + DeserializeOwned + Versio
     /// The tokens of the last writes, newest first.
     fn tokens(&mut self) -> &mut VecDeque<u64>;
 
-    /// Called by the one process that has written this state in the place of `before`.
+    /// A hook that is called after this record has replaced `before`, only in the process that
+    /// wrote it.
     fn log_changes(&self, _before: &Self) {}
 }
 

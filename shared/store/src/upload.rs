@@ -46,7 +46,8 @@ impl Upload {
     }
 }
 
-/// `name`, such as `index/lines.jsonl`, gets the hash before its extension.
+/// Builds a key from `prefix` and `name`, such as `index/lines.jsonl`, with the hash before the
+/// extension.
 pub(crate) fn key_with_hash(prefix: &str, name: &str, hash: Hash) -> String {
     let (stem, extension) = name.rsplit_once('.').unwrap_or((name, "bin"));
     format!("{prefix}{stem}.{hash}.{extension}")

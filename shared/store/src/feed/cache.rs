@@ -11,7 +11,7 @@ use super::Manifest;
 
 const MANIFESTS: usize = 64;
 
-/// About 600,000 entries of a packed feed.
+/// The capacity for index files: about 600,000 entries of a packed feed.
 const FILE_BYTES: u64 = 64 << 20;
 
 pub struct IndexCache {

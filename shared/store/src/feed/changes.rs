@@ -1,4 +1,7 @@
-//! What a run does to an id, and the record of it that each version keeps.
+//! The changes that a run makes.
+//!
+//! An [`Edit`] pairs an id's old and new index entry. Only an edit that changes the published
+//! object has an [`Op`], and is stored as a [`Changed`] line of the version.
 
 use feedflip_core::format::Versioned;
 use feedflip_core::record::ChildCounts;
@@ -25,18 +28,19 @@ impl Op {
     }
 }
 
-/// An id's entry in the base index, and the one it is to get. All counts are taken from these.
+/// An id's entry in the base index, and its new entry. All counts are derived from edits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Edit {
-    /// Boxed, since a first load has none, and the finalizer holds all its edits.
+    /// The old entry. It is boxed because a first load has none, and the finalizer holds all edits
+    /// in memory.
     pub before: Option<Box<Entry>>,
     pub after: Entry,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<String>,
-    /// In the order of the feed's `children`; empty if they were not counted.
+    /// The counts of child entities, in the order of the feed's `children`. Empty if not counted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<ChildCounts>,
-    /// Whether it only takes omitted fields out of a last good object.
+    /// Whether it only removes omitted fields from a last good object.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_redaction: bool,
 }
@@ -57,7 +61,8 @@ impl Edit {
         self.before.as_deref().filter(|entry| entry.object.is_some())
     }
 
-    /// What a reader would notice. An object that is unchanged keeps its place.
+    /// The change that readers see, if any. An unchanged object keeps its range, so comparing
+    /// ranges is enough.
     pub fn op(&self) -> Option<Op> {
         match (self.published_before(), &self.after.object) {
             (None, None) => None,
@@ -95,7 +100,7 @@ pub struct Changed {
 }
 
 impl Versioned for Changed {
-    /// Websites read this and refuse any higher number, so it stays 1.
+    /// Websites read these lines and refuse any higher number, so it stays 1.
     const FORMAT: u32 = 1;
 }
 

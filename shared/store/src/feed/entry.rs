@@ -1,4 +1,8 @@
-//! An entry of the index.
+//! The index's entry for one id.
+//!
+//! The index also has entries for ids that are rejected, filtered or withdrawn. `object`, not
+//! `state`, says whether readers see an object: a rejected or missing record keeps its last good
+//! one.
 
 use feedflip_core::hash::Hash;
 use jiff::Timestamp;
@@ -15,8 +19,8 @@ pub struct Entry {
     /// The published object. A rejected or missing record keeps its last good one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<BlobRange>,
-    /// Of the last record that was not rejected: the hash of its bytes, by which it is known
-    /// again without parsing, and the hash of its content.
+    /// The byte hash (`raw`) and the content hash (`fingerprint`) of the last record that was not
+    /// rejected. The byte hash recognises an unchanged record without parsing it.
     pub raw: Hash,
     pub fingerprint: Hash,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -27,10 +31,10 @@ pub struct Entry {
     /// The record's values for `scope`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
-    /// When the run began that first published the object.
+    /// The start of the run that first published the object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub added: Option<Timestamp>,
-    /// When the run began that gave the entry its state or its object.
+    /// The start of the run that last changed the entry's state or object.
     pub since: Timestamp,
 }
 
@@ -43,7 +47,8 @@ pub enum EntryState {
     Withdrawn,
     /// Absent from the source, but perhaps inside a record that could not be read.
     Missing,
-    /// Absent from the source. Only a patch has such lines, to cancel older ones.
+    /// A tombstone for an id that is absent from the source. Only patches have these, to cancel
+    /// older entries.
     Gone,
 }
 

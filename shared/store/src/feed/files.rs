@@ -55,7 +55,7 @@ impl FeedFiles {
         format!("{}{run}/", self.versions_folder())
     }
 
-    /// Where a run keeps what is of no use once it has ended.
+    /// The folder for a run's temporary files, which are deleted when it ends.
     pub fn work_folder(&self, run: &RunId) -> String {
         format!("{}work/", self.run_folder(run))
     }
@@ -86,7 +86,7 @@ impl FeedFiles {
         read_checked(&*self.blobs, key).await
     }
 
-    /// The same, for a file that leads to objects and is worth caching.
+    /// Like [`Self::read`], through the cache if there is one. For index and span files.
     pub(super) async fn read_cached(&self, key: &str) -> Result<Bytes> {
         match &self.cache {
             Some(cache) => cache.files.get_or_insert_async(key, self.read(key)).await,

@@ -1,4 +1,7 @@
 //! What a range of versions did to each id.
+//!
+//! A [`History`] merges the change lists of single versions and of spans into one stream of
+//! [`Touched`] ids.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -80,7 +83,7 @@ enum ChangeList {
     Merged(Vec<Piece>),
 }
 
-/// What a [`Changed`] line leaves to its manifest.
+/// The fields of a [`ChangeEvent`] that come from the manifest, not from the [`Changed`] line.
 #[derive(Clone)]
 struct Publication {
     version: u64,

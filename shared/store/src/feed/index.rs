@@ -1,8 +1,8 @@
 //! The index of a version, which maps each id to its [`Entry`].
 //!
-//! It is a stack of *layers*: a base, and smaller patches on top of it. A run adds a patch with only the
-//! entries that it has changed, and shares the rest with the version before. Each layer is sorted by id
-//! and cut into *shards*, so one id costs one shard of each layer.
+//! It is a stack of *layers*: a base, and smaller patches on top of it. A run adds a patch with
+//! only the entries that it has changed, and shares the rest with the version before. Each layer is
+//! sorted by id and cut into *shards*, so one id costs one shard of each layer.
 
 use feedflip_core::error::Result;
 use feedflip_core::format::{Versioned, encode_lines};
@@ -56,7 +56,7 @@ impl Versioned for Line<'_> {
 }
 
 impl Shard {
-    /// The place in `layer` of the only shard that can hold `id`.
+    /// The position in `layer` of the only shard that can hold `id`.
     pub fn holding(layer: &[Self], id: &[u8]) -> Option<usize> {
         layer.partition_point(|shard| shard.first.as_bytes() <= id).checked_sub(1)
     }
@@ -93,8 +93,8 @@ impl Index {
         filter_map(merged, |entry: Entry| (entry.state != EntryState::Gone).then_some(entry))
     }
 
-    /// Writes the index that has the `changed` entries laid over this one. `count` is about how many
-    /// they are, which decides how many layers are rewritten with them.
+    /// Writes the index that has the `changed` entries laid over this one. `count` is about how
+    /// many they are, which decides how many layers are rewritten along with them.
     pub async fn with(
         &self,
         files: &FeedFiles,
@@ -116,7 +116,7 @@ impl Index {
         let (mut layer, mut waiting) = (Vec::new(), Vec::new());
         while let Some(page) = pages.try_next().await? {
             for entry in page {
-                // In the base there is nothing left for it to cancel.
+                // The base needs no tombstones, since no older layer is left.
                 if kept == 0 && entry.state == EntryState::Gone {
                     continue;
                 }

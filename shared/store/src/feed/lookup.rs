@@ -17,7 +17,7 @@ pub struct Lookup<'a> {
 
 struct LayerCursor<'a> {
     shards: &'a [Shard],
-    /// The last table that was read, and its place in `shards`.
+    /// The last table that was read, and its position in `shards`.
     last: Option<(usize, Table)>,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Lookup<'a> {
 }
 
 impl LayerCursor<'_> {
-    /// Looks for the ids that no newer layer has had.
+    /// Looks up the ids that no newer layer has an entry for.
     async fn fill_in(
         &mut self,
         files: &FeedFiles,

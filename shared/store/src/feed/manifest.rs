@@ -1,4 +1,8 @@
 //! The manifest: one file from which a whole version can be read.
+//!
+//! A [`Manifest`] never changes. A new one gets the next `sequence`, but a new `version` only if
+//! published content has changed, so one version may have several manifests. The [`Head`] in the
+//! feed's state record points to the active one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +22,7 @@ use super::{
 use crate::sorted::{Pages, Piece, READ_BUDGET, find_line, read_pieces};
 use crate::upload::Upload;
 
-/// A feed that has published nothing yet has the default manifest, of version 0.
+/// The root file of a version. A feed that has published nothing has the default one, version 0.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     /// Where this manifest is stored. A file cannot hold its own hash.
@@ -36,11 +40,11 @@ pub struct Manifest {
     /// The last manifest of the version before.
     pub parent: Option<String>,
     pub counts: Census,
-    /// The path that `counts.groups` is by.
+    /// The `guard.by` path that `counts.groups` is grouped by.
     pub grouped_by: Option<String>,
     pub rules: Hash,
-    /// The hash of the keys that gave every object its form, or the default hash if objects from
-    /// before a change of those keys may be left. Absent in the oldest manifests.
+    /// The hash of the configuration keys that shaped every object. It is the default hash if
+    /// objects from before a change of those keys may remain, and absent in the oldest manifests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shaping: Option<Hash>,
     #[serde(default)]
@@ -56,11 +60,12 @@ pub struct Manifest {
     /// The packs that `changes` refer to, and those that compaction has made since.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub new_packs: Vec<String>,
-    /// Those that compaction has emptied since the manifest that this one replaces.
+    /// The packs that compaction has emptied since the manifest that this one replaces.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub emptied_packs: Vec<String>,
     pub rejects: Option<RejectsFile>,
-    /// Earlier versions, about one an hour, back to the one that was active a day ago.
+    /// Earlier versions for the guard to compare with: about one an hour, back to the one that was
+    /// active a day ago.
     pub marks: Vec<Mark>,
 }
 
@@ -138,7 +143,7 @@ impl Versioned for Head {
 }
 
 impl Head {
-    /// Reads `current.json`. A damaged one is as good as none, since it can be written again.
+    /// Decodes `current.json`. A damaged one counts as absent, since it can be written again.
     pub fn of_mirror(key: &str, bytes: &[u8]) -> Result<Option<Self>> {
         match format::decode(key, bytes) {
             Err(Error::Damaged { .. }) => Ok(None),
@@ -155,7 +160,7 @@ impl Manifest {
         Ok(Self { key: Some(key.to_owned()), ..files.read_document(key).await? })
     }
 
-    /// The same, through the cache if `files` has one.
+    /// Like [`Self::read`], through the cache if `files` has one.
     pub(super) async fn read_shared(files: &FeedFiles, key: Option<&str>) -> Result<Arc<Self>> {
         let read = async { Self::read(files, key).await.map(Arc::new) };
         match (&files.cache, key) {
@@ -168,7 +173,8 @@ impl Manifest {
         key.split('/').nth(4).is_some_and(|name| name.starts_with("manifest."))
     }
 
-    /// The start of the manifest that replaces this one.
+    /// A copy with the next sequence number, from which to build the manifest that replaces this
+    /// one.
     pub fn successor(&self, now: Timestamp) -> Self {
         Self {
             key: None,
@@ -180,7 +186,8 @@ impl Manifest {
         }
     }
 
-    /// Ends `upload`, which has what it refers to.
+    /// Adds the manifest to `upload`, which holds the files that it refers to, and flushes them
+    /// all.
     pub async fn write(self, mut upload: Upload) -> Result<Self> {
         let key = upload.add("manifest.json", format::encode(&self)).await?;
         upload.flush().await?;
@@ -198,7 +205,8 @@ impl Manifest {
         })
     }
 
-    /// Its own key and those of its lists.
+    /// The keys of the manifest and of its index, changes, rejects and applied files. Objects are
+    /// not included.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         let changes = self.changes.iter().map(|file| file.key.as_str());
         let rejects = self.rejects.iter().map(|file| file.key.as_str());
@@ -206,7 +214,8 @@ impl Manifest {
         self.key.as_deref().into_iter().chain(lists)
     }
 
-    /// Whether all its objects have the form that rules with these two hashes give.
+    /// Whether all its objects were shaped by the rules with these hashes. A manifest without
+    /// `shaping` is compared by `rules`.
     pub fn is_shaped_by(&self, rules: Hash, shaping: Hash) -> bool {
         match self.shaping {
             Some(own) => own == shaping,
@@ -214,7 +223,7 @@ impl Manifest {
         }
     }
 
-    /// The warning that its objects may be from before `omit` was what it is in `rules`.
+    /// A warning if published objects may still have fields that `omit` now names.
     pub fn unreached_by_omit(&self, rules: &Rules) -> Option<String> {
         let is_reached = rules.config.omit.is_empty()
             || self.is_shaped_by(rules.hash, rules.config.shaping_hash());

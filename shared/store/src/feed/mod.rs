@@ -1,8 +1,8 @@
 //! The versions of a feed, as files. `docs/format.md` describes them.
 //!
 //! A [`Manifest`] names everything that a version consists of: its [`Index`], which leads to the
-//! objects, its changes and its rejects. A [`Draft`] writes a version, and a [`Snapshot`] reads one.
-//! Which manifest is active is not decided here: that is a field of the feed's state record.
+//! objects, its changes and its rejects. A [`Draft`] writes a version, and a [`Snapshot`] reads
+//! one. Which manifest is active is not decided here: that is a field of the feed's state record.
 
 mod cache;
 mod changes;

@@ -1,4 +1,7 @@
-//! Where objects lie, singly or in packs, and how they are read.
+//! The storage of objects: each in a file of its own, or many in a [`Pack`].
+//!
+//! An index entry refers to its object by a [`BlobRange`] in both layouts. Each range has its own
+//! hash, so a partial read can be checked. Nearby ranges in a pack are fetched with one request.
 
 use std::fmt::Write;
 use std::ops::Range;
@@ -33,7 +36,7 @@ pub struct BlobRange {
     pub key: Arc<str>,
     pub offset: u64,
     pub length: u64,
-    /// Of those bytes, which can thus be checked without the rest of the file.
+    /// The hash of the range, so that it can be checked without the rest of the file.
     pub hash: Hash,
 }
 
@@ -42,7 +45,8 @@ impl BlobRange {
         Self { key, offset, length: bytes.len() as u64, hash: Hash::of(bytes) }
     }
 
-    /// These bytes of `part`, which is its file from `start` on.
+    /// Cuts this range out of `part`, and checks its hash. `part` is the file from offset `start`
+    /// on.
     pub fn cut_from(&self, part: &Bytes, start: u64) -> Result<Bytes> {
         let range = (self.offset - start) as usize..(self.end() - start) as usize;
         match part.get(range.clone()) {
@@ -56,8 +60,10 @@ impl BlobRange {
     }
 }
 
-/// Many objects, one to a line. Its name has its size, so the index alone shows how much is dead.
-/// Writers add them in order of id, which makes reading a whole version cheap.
+/// A file of many objects, one per line, while it is being built.
+///
+/// Its name includes its size, so the index alone shows how much of it is unused. Writers add
+/// objects in order of id, which makes reading a whole version cheap.
 #[derive(Default)]
 pub struct Pack<'a> {
     size: usize,
@@ -73,7 +79,7 @@ impl<'a> Pack<'a> {
         self.size
     }
 
-    /// `place` gets its offset now, and its key when the pack is finished.
+    /// Appends an object. `place` gets its offset now, and its key when the pack is finished.
     pub fn push(&mut self, place: &'a mut BlobRange, line: Bytes) {
         place.offset = self.size as u64;
         self.size += line.len() + 1;
@@ -110,7 +116,7 @@ impl FeedFiles {
         place.cut_from(&part, start)
     }
 
-    /// The bytes at each of `places`, in order.
+    /// The bytes of each of `ranges`, in order.
     pub async fn read_ranges(&self, ranges: Vec<BlobRange>) -> Result<Vec<Bytes>> {
         let mut ranges = Vec::from_iter(ranges.into_iter().enumerate());
         ranges.sort_unstable_by(|(_, a), (_, b)| (&a.key, a.offset).cmp(&(&b.key, b.offset)));
@@ -118,7 +124,7 @@ impl FeedFiles {
         let read = |group: Vec<(usize, BlobRange)>| async move {
             let (first, last) = (&group[0].1, &group[group.len() - 1].1);
             let (start, part) = self.read_part(&first.key, first.offset..last.end()).await?;
-            // Copied, so that the bytes between them can go.
+            // Copied, so that the fetched buffer and its gaps can be freed.
             let cut = |(at, place): &(usize, BlobRange)| {
                 Ok((*at, Bytes::copy_from_slice(&place.cut_from(&part, start)?)))
             };
@@ -139,7 +145,8 @@ impl FeedFiles {
     }
 }
 
-/// Groups numbered ranges, which are sorted by file and offset, into those that one request fetches.
+/// Groups numbered ranges, which are sorted by file and offset, into those that one request
+/// fetches.
 fn group_into_requests(ranges: Vec<(usize, BlobRange)>) -> Vec<Vec<(usize, BlobRange)>> {
     let mut groups: Vec<Vec<(usize, BlobRange)>> = Vec::new();
     let mut waste = 0;

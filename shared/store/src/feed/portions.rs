@@ -45,7 +45,7 @@ pub fn with_objects<T: Send + 'static>(
     in_portions(flatten(items), range).and_then(load).try_flatten().boxed()
 }
 
-/// `range` tells where an item's object lies, if it has one.
+/// Groups `items` into portions. `range` gives an item's object, if it has one.
 pub fn in_portions<'a, T: Send + 'a>(
     items: BoxStream<'a, Result<T>>,
     range: fn(&T) -> Option<&BlobRange>,

@@ -17,7 +17,7 @@ use super::{
 use crate::sorted::{Pages, Piece, PieceWriter, filter_map};
 use crate::upload::Upload;
 
-/// What a new manifest has in place of its base's.
+/// The fields of a new manifest that replace those of its base.
 pub struct Draft<'a> {
     pub run: &'a RunId,
     pub now: Timestamp,
@@ -30,7 +30,8 @@ pub struct Draft<'a> {
     pub resets_baseline: bool,
     pub shard_entries: usize,
     pub span_parts: usize,
-    /// Earlier versions may have been collected, and the new one may not have a lower number.
+    /// The feed's oldest kept version. Earlier ones may have been collected, and the new one may
+    /// not have a lower number.
     pub oldest_kept: u64,
 }
 
@@ -44,10 +45,10 @@ struct Summary {
 }
 
 impl Draft<'_> {
-    /// Returns `base` itself if nothing differs from it.
+    /// Writes the new manifest, or returns `base` itself if nothing differs from it.
     ///
-    /// `edits` gives the edits in order of id. They are read twice, because their number decides how
-    /// the index is written.
+    /// `edits` gives the edits in order of id. They are read twice, because their number decides
+    /// how the index is written.
     pub async fn write<'e, E: Borrow<Edit> + Send + Sync + 'e>(
         self,
         files: &FeedFiles,

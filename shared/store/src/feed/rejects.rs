@@ -1,4 +1,7 @@
-//! The records that stand refused, each with its input.
+//! The list of currently rejected records.
+//!
+//! Each [`Reject`] refers to a stored copy of its input, so that a later run can retry it under new
+//! rules without the source sending it again.
 
 use std::sync::Arc;
 
@@ -23,7 +26,7 @@ pub struct Reject {
     pub id: Option<String>,
     pub problem: Problem,
     pub position: Position,
-    /// When the first run began that refused this input for this reason.
+    /// The start of the first run that rejected this record for this reason.
     pub since: Timestamp,
     pub input: BlobRange,
     /// Whether the input is a whole record, which other rules might accept.
@@ -56,12 +59,13 @@ impl RejectsFile {
         }
     }
 
-    /// The same, in bounded memory.
+    /// Streams the rejects, in bounded memory.
     pub fn pages(&self, files: &FeedFiles) -> Pages<'static, Reject> {
         read_lines(Arc::clone(&files.blobs), self.key.clone())
     }
 
-    /// Writes `rejects`, unless there are none or the `standing` file says the same.
+    /// Writes `rejects`, unless there are none. If the `standing` file has the same content, it is
+    /// reused.
     pub async fn write(
         files: &FeedFiles,
         run: &RunId,

@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::{Entry, FeedFiles, History, Lookup, Manifest, Span, with_objects};
 use crate::sorted::{Keyed, Pages, filter_map, merge};
 
-/// It is cheap to clone.
+/// A read-only view of one version. It is cheap to clone.
 #[derive(Clone)]
 pub struct Snapshot {
     files: FeedFiles,
@@ -58,8 +58,8 @@ impl Snapshot {
         self.manifest.version
     }
 
-    /// The earlier `version`, which has to be kept, as its last manifest has it. For any other
-    /// number, this snapshot.
+    /// The snapshot of the last manifest of an earlier `version`, which must still be kept. If
+    /// `version` is not earlier, this snapshot.
     pub async fn at_version(&self, version: u64) -> Result<Self> {
         let mut snapshot = self.clone();
         while snapshot.version() > version {
@@ -75,7 +75,7 @@ impl Snapshot {
         Ok(self.lookup().entries(&[id]).await?.pop().flatten())
     }
 
-    /// For the entries of many ids.
+    /// A cursor for looking up the entries of many ids.
     pub fn lookup(&self) -> Lookup<'_> {
         Lookup::new(&self.files, &self.manifest.index)
     }

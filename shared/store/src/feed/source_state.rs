@@ -1,5 +1,7 @@
-//! How far a version has followed its source. Being in the manifest, it moves only with a flip,
-//! and a rollback restores it.
+//! How far a version has read its source: a cursor, a tag, or a list of applied files.
+//!
+//! [`SourceState`] is part of the manifest, so it advances only with a flip, and a rollback
+//! restores it.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +18,7 @@ pub struct SourceState {
     /// The highest `modified` read, and when the last full sweep began.
     pub cursor: Option<Timestamp>,
     pub swept: Option<Timestamp>,
-    /// Whether the last scan was short, and has left the cursor where it was.
+    /// Whether the last scan missed records, and so did not advance the cursor.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cursor_held: bool,
     pub edition: Option<SourceVersion>,
@@ -24,18 +26,19 @@ pub struct SourceState {
     /// has changed, since the whole list in each manifest would cost the square of its length.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     applied_layers: Vec<Layer>,
-    /// The same list as the oldest manifests have it: each name with its edition.
+    /// The applied files as the oldest manifests store them: each name with its version tag.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     applied: BTreeMap<String, String>,
 }
 
-/// The files that have had their run under `files = "each"` and are still there, by name.
+/// The files that have been applied under `files = "each"` and are still in the source, by name.
 pub type Applied = BTreeMap<String, AppliedFile>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AppliedFile {
     pub edition: String,
-    /// A hash of its bytes, which tells new content from a new time. The oldest lists have none.
+    /// A hash of its bytes, which tells changed content from a mere change of time. The oldest
+    /// lists have none.
     pub content: Option<String>,
 }
 
@@ -53,7 +56,7 @@ struct Layer {
     lines: usize,
 }
 
-/// A name, and `None` if it is no longer in the list.
+/// A file's name and its entry, or `None` if it has been removed from the list.
 #[derive(Serialize, Deserialize)]
 struct Line(String, Option<AppliedFile>);
 
@@ -87,7 +90,8 @@ impl SourceState {
         Ok(applied)
     }
 
-    /// Changes the list of applied files from `old`, as it reads now, to `new`.
+    /// Writes a layer that changes the list of applied files from `old`, its current content, to
+    /// `new`.
     pub async fn write_applied(
         &mut self,
         files: &FeedFiles,

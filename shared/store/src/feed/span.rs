@@ -1,12 +1,12 @@
 //! Shortcuts through a feed's history.
 //!
-//! Each manifest names its parent, so reaching back 3,000 versions by parents takes 3,000 requests in
-//! a row. A manifest therefore also lists [`Span`]s that cover the versions before it.
+//! Each manifest names its parent, so reaching back 3,000 versions by parents takes 3,000 requests
+//! in a row. A manifest therefore also lists [`Span`]s that cover the versions before it.
 //!
-//! A span is a single version, or eight spans of equal length: 8 versions, 64, 512 and so on. A long
-//! span has a file that names its parts, and its parts' changes merged into one list. Any version is
-//! then a few requests away, and any range of versions consists of a few dozen spans. Each change
-//! is written once more for each level.
+//! A span is a single version, or eight spans of equal length: 8 versions, 64, 512 and so on. A
+//! long span has a file that names its parts, and its parts' changes merged into one list. Any
+//! version is then a few requests away, and any range of versions consists of a few dozen spans.
+//! Each change is written once more for each level.
 //!
 //! Spans only repeat what the manifests say. Versions that no span covers are reached by parents.
 
@@ -31,7 +31,7 @@ pub struct Span {
     pub last: u64,
     /// How many changes those versions have made.
     pub changes: u64,
-    /// The last manifest of a single version, or else a [`SpanFile`].
+    /// The key of the version's last manifest for a single version, or else of a [`SpanFile`].
     pub key: String,
 }
 
@@ -39,7 +39,8 @@ pub struct Span {
 pub struct SpanFile {
     /// Oldest first.
     pub parts: Vec<Span>,
-    /// A [`Touched`] line for each id. They are collected with the span's first version.
+    /// The merged changes: a [`Touched`](super::Touched) line for each id. Garbage collection
+    /// deletes them with the span's first version.
     pub merged: Option<Vec<Piece>>,
 }
 
@@ -52,7 +53,7 @@ impl Span {
         self.first == self.last
     }
 
-    /// For a span of several versions.
+    /// Reads the file of a span of several versions.
     pub async fn read(&self, files: &FeedFiles) -> Result<SpanFile> {
         format::decode(&self.key, &files.read_cached(&self.key).await?)
     }
@@ -78,7 +79,7 @@ impl Span {
 pub(super) struct SpanWriter<'a> {
     pub files: &'a FeedFiles,
     pub upload: &'a mut Upload,
-    /// The files of earlier versions may be gone.
+    /// The feed's oldest kept version. The files of earlier ones may be gone.
     pub oldest_kept: u64,
     pub lines_per_piece: usize,
     /// How many spans make the next longer one.

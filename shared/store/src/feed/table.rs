@@ -1,7 +1,14 @@
-//! A shard of the index in the engine's own form, which is used as it is read, without parsing.
+//! The binary form of an index shard, which is searched in place without parsing.
 //!
-//! After a line of JSON come the rows, in order of id. Then come the *values*: where each ends, and
-//! their bytes. Value N is the id of row N, and the rest are those that rows share, by number.
+//! A [`Table`] file has four parts:
+//!
+//! - A header line of JSON.
+//! - Fixed-size rows, in order of id.
+//! - The end offset of each variable-length *value*.
+//! - The bytes of the values.
+//!
+//! Value N is the id of row N. The values after the ids, such as file keys and scopes, are shared
+//! between rows, which refer to them by number.
 
 use bytes::Bytes;
 use feedflip_core::error::{Error, Result};
@@ -16,10 +23,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{BlobRange, Entry, EntryState};
 
-/// The number of no value.
+/// The value number that stands for `None`.
 const ABSENT: U32 = U32::MAX_VALUE;
 
-/// By their stored number.
+/// The states, indexed by their stored number. The order is part of the file format.
 const STATES: [EntryState; 6] = [
     EntryState::Published,
     EntryState::Rejected,
@@ -39,7 +46,8 @@ impl Versioned for Header {
     const FORMAT: u32 = 1;
 }
 
-/// What a scan needs of every row comes first, so that it is fetched from memory in one go.
+/// The stored form of a row. The fields that a scan reads of every row come first, for cache
+/// locality.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 struct Cells {
@@ -93,7 +101,7 @@ pub struct Row<'a> {
 }
 
 impl Table {
-    /// `entries` are in order of id.
+    /// Encodes `entries`, which must be in order of id.
     pub fn encode(entries: &[Entry]) -> Result<Vec<u8>> {
         let mut shared = IndexSet::new();
         let mut share = |value: Option<&[u8]>| {
@@ -188,7 +196,7 @@ impl Table {
 }
 
 impl<'a> Row<'a> {
-    /// Within its table.
+    /// The row's position in its table.
     pub fn number(self) -> usize {
         self.number
     }

@@ -1,8 +1,8 @@
 //! Conditions and alerts.
 //!
 //! A *condition* is something that is wrong now. An *alert* is the message that is sent when a
-//! condition begins. Both are kept in a [`Watch`], inside the state record of the feed, destination or
-//! stream. They change in the same write as their cause, so no crash can lose an alert.
+//! condition begins. Both are kept in a [`Watch`], inside the state record of the feed, destination
+//! or stream. They change in the same write as their cause, so no crash can lose an alert.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::lease::Lease;
 use crate::state::StoredState;
 
-/// Past this many unsent alerts the oldest are dropped, to bound the state's size.
+/// Past this many unsent alerts the oldest are dropped, to bound the size of the state record.
 const MAX_UNSENT: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -52,14 +52,15 @@ impl fmt::Display for AlertKind {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Alert {
-    /// Or the stream.
+    /// The name of the feed or stream.
     pub feed: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub destination: Option<String>,
     pub kind: AlertKind,
     pub text: String,
     pub at: Timestamp,
-    /// Rises by one with each alert of a feed, or of a destination. An alert sent twice has the same number.
+    /// Rises by one with each alert of a feed, or of a destination. An alert sent twice has the
+    /// same number.
     pub number: u64,
 }
 
@@ -70,13 +71,13 @@ pub struct Condition {
     pub text: String,
 }
 
-/// What a look at one kind of condition found.
+/// The result of checking one kind of condition.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Finding {
     Clear,
-    /// It holds. That is worth an alert only if it did not before.
+    /// The condition holds. It raises an alert only if it did not hold before.
     Lasting(String),
-    /// It holds, and is worth an alert in any case.
+    /// The condition holds, and raises an alert even if it held before.
     New(String),
 }
 
@@ -102,12 +103,12 @@ pub trait Watched: StoredState {
     fn watch(&mut self) -> &mut Watch;
 }
 
-/// The progress of one of the places that alerts go to.
+/// The delivery progress of one alert channel.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Channel {
-    /// The number of the last alert that it has had.
+    /// The number of the last alert that was sent to it.
     sent: u64,
-    /// Held by whoever is sending it the next.
+    /// Held by the process that is sending the next alert.
     #[serde(rename = "turn_ends")]
     lease: Option<ChannelLease>,
 }
@@ -149,14 +150,15 @@ impl Watch {
         Some(alert.clone())
     }
 
-    /// Gives up the lease on `channel`. `sent` is the number of the alert that went out, if one did.
+    /// Gives up the lease on `channel`. `sent` is the number of the alert that went out, if one
+    /// did.
     pub(super) fn release(&mut self, channel: &str, sent: Option<u64>) {
         let channel = self.channels.entry(channel.to_owned()).or_default();
         channel.sent = channel.sent.max(sent.unwrap_or_default());
         channel.lease = None;
     }
 
-    /// Forgets the alerts that all of `channels` have had.
+    /// Forgets the alerts that all of `channels` have received.
     pub(super) fn forget_sent<'a>(&mut self, channels: impl Iterator<Item = &'a str>) {
         let sent = channels.map(|name| self.channels.get(name).map_or(0, |channel| channel.sent));
         let sent_to_all = sent.min().unwrap_or_default();

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::feed::RunId;
 
-/// `docs/monitoring.md` defines each. A percentage is rounded up, so that no threshold misses it.
+/// A metric, as `docs/monitoring.md` defines it. A percentage is rounded up, so that no threshold
+/// misses it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Metric {
@@ -43,7 +44,7 @@ pub enum Metric {
 }
 
 impl Metric {
-    /// In CloudWatch's spelling.
+    /// The metric's unit, in CloudWatch's spelling.
     pub fn unit(self) -> &'static str {
         match self {
             Self::DropPercent

@@ -1,4 +1,4 @@
-//! Time, randomness, the configuration file, and where alerts and metrics go.
+//! The ports for time, randomness, the configuration file, alerts and metrics.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,13 +28,13 @@ pub trait ConfigFile: Send + Sync {
     fn last_valid(&self) -> Arc<Config>;
 }
 
-/// One of the places that alerts go to. One that is failing holds up no other.
+/// A channel that alerts are sent to. A failing channel does not hold up the others.
 #[async_trait]
 pub trait Alerts: Send + Sync {
-    /// What this one has been sent is stored under its name.
+    /// The name under which this channel's progress is stored.
     fn name(&self) -> &'static str;
 
-    /// An alert that fails is kept and sent again later.
+    /// Sends one alert. If that fails, the alert is kept and retried later.
     async fn send(&self, config: &AlertsConfig, alert: &Alert) -> StoreResult<()>;
 }
 

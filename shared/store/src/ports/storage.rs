@@ -1,4 +1,8 @@
-//! Where the state, the keys of events and the files are kept.
+//! The storage ports: [`State`] for small mutable records, [`Keys`] for deduplicating events, and
+//! [`Blobs`] for files.
+//!
+//! A conditional write has three outcomes, and only [`Write::Applied`] is conclusive. After the
+//! other two the caller has to read to learn whether its write took effect.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -19,7 +23,7 @@ pub enum Write {
     Applied,
     /// The condition was false, possibly because of a resend of this very write.
     Refused,
-    /// No answer came. Only a read can tell.
+    /// No reply came. Only a read can tell whether the write was applied.
     Unknown,
 }
 
@@ -34,7 +38,7 @@ pub struct StateRecord {
 /// The batches of one run.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Batches {
-    /// Names, in order.
+    /// The names of the batches that are marked pending, in order.
     pub pending: Vec<String>,
     /// Each finished batch's result, by name.
     pub results: BTreeMap<String, String>,
@@ -48,13 +52,13 @@ pub struct Batches {
 pub trait State: Send + Sync {
     async fn load(&self, name: &str) -> StoreResult<Option<StateRecord>>;
 
-    /// Replaces a state record if it is still at `revision`, which is 0 for an absent state.
+    /// Replaces a state record if it is still at `revision`, which is 0 for an absent record.
     async fn swap(&self, name: &str, revision: u64, body: &str) -> StoreResult<Write>;
 
     async fn add_pending(&self, feed: &str, run: u64, batch: &str) -> StoreResult<()>;
 
-    /// Records `result` unless the batch has one already, and then clears its pending mark.
-    /// Returns the result that stands.
+    /// Records `result` unless the batch has one already, and then clears its pending mark. Returns
+    /// the result that is stored.
     async fn finish_batch(
         &self,
         feed: &str,
@@ -98,11 +102,12 @@ pub trait State: Send + Sync {
 /// How long a run's report is kept.
 pub const REPORT_LIFE: Duration = Duration::from_secs(90 * 86_400);
 
-/// The keys by which events are counted once.
+/// The dedup keys, which make each event count once.
 #[async_trait]
 pub trait Keys: Send + Sync {
-    /// For each claim, whether *another* batch holds its key at the time `at`. If none does, a
-    /// claim with an `until` now holds it. After a failure any of them may have been made.
+    /// Returns, for each claim, whether *another* batch holds its key at the time `at`. If none
+    /// does, a claim with an `until` takes the key. After a failure any of the claims may have been
+    /// made.
     async fn claim(&self, claims: Claims) -> StoreResult<Vec<bool>>;
 
     /// Allows the stream's keys that are not needed from `time` on to be removed, now or later.
@@ -115,7 +120,7 @@ pub struct Claims {
     pub stream: String,
     pub batch: u64,
     pub at: Timestamp,
-    /// How long ago `at` is. In a backfill a key is needed for that long beyond its `until`.
+    /// How long ago `at` was. In a backfill a key must be kept that long beyond its `until`.
     pub delay: Duration,
     pub claims: Vec<Claim>,
 }
@@ -123,18 +128,18 @@ pub struct Claims {
 #[derive(Debug, Clone, Copy)]
 pub struct Claim {
     pub key: u128,
-    /// The last moment at which it holds the key. Without one it only looks.
+    /// The last moment at which the batch holds the key. With `None` the key is only checked.
     pub until: Option<Timestamp>,
 }
 
 impl Claims {
-    /// In seconds since 1970, until when a key that is held `until` then is needed.
+    /// The time until which a key that expires at `until` must be kept, in seconds since 1970.
     pub fn needed_until(&self, until: Timestamp) -> i64 {
         later(until, self.delay).as_second()
     }
 }
 
-/// A file that can be replaced, with the tag of this edition.
+/// A replaceable file, with the tag of its current content for [`Blobs::replace`].
 #[derive(Debug, Clone)]
 pub struct Tagged {
     pub bytes: Bytes,
@@ -147,12 +152,12 @@ pub const KEYS_PER_PAGE: usize = 1000;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct KeyPage {
     pub keys: Vec<String>,
-    /// Never true of an empty page.
+    /// Whether more keys follow. Never true of an empty page.
     pub has_more: bool,
 }
 
 impl KeyPage {
-    /// The page that the first of `keys` make.
+    /// A page of the first [`KEYS_PER_PAGE`] of `keys`.
     pub fn first_of(keys: impl IntoIterator<Item = String>) -> Self {
         let mut keys = keys.into_iter();
         Self { keys: keys.by_ref().take(KEYS_PER_PAGE).collect(), has_more: keys.next().is_some() }
@@ -164,7 +169,7 @@ impl KeyPage {
 pub trait Blobs: Send + Sync {
     async fn get(&self, key: &str) -> StoreResult<Option<Bytes>>;
 
-    /// The part of `range`, which is not empty, that lies within the file.
+    /// Reads the part of `range` that lies within the file. `range` must not be empty.
     async fn get_range(&self, key: &str, range: Range<u64>) -> StoreResult<Option<Bytes>>;
 
     /// Writes files that never change: a key is only ever given the same bytes. All are durable
@@ -176,8 +181,8 @@ pub trait Blobs: Send + Sync {
     /// Atomically replaces a file if it still has `tag`, or creates it if `tag` is `None`.
     async fn replace(&self, key: &str, tag: Option<&str>, bytes: Bytes) -> StoreResult<Write>;
 
-    /// The next keys under `folder`, which ends in `/`: those that sort after `after`, in order, and
-    /// at most [`KEYS_PER_PAGE`].
+    /// The next keys under `folder`, which ends in `/`: those that sort after `after`, in order,
+    /// and at most [`KEYS_PER_PAGE`].
     async fn list_page(&self, folder: &str, after: &str) -> StoreResult<KeyPage>;
 
     /// Every key under `folder`, in order. For a folder that is known to be small.

@@ -20,7 +20,7 @@ pub struct PieceEditor<T> {
     blobs: Arc<dyn Blobs>,
     writer: PieceWriter,
     max_lines: usize,
-    /// For [`Piece::oldest`].
+    /// Gives a line's time for [`Piece::oldest`].
     waiting_since: fn(&T) -> Option<Timestamp>,
     /// The pieces that have not been reached yet.
     ahead: VecDeque<Piece>,
@@ -100,7 +100,8 @@ impl<T: Keyed + Serialize + DeserializeOwned + Versioned + Send + Sync> PieceEdi
     async fn open(&mut self, piece: Piece) -> Result<()> {
         let file = read_checked(&*self.blobs, &piece.key).await?;
         self.lines = format::decode_lines(&piece.key, file)?.into();
-        // A full piece is split in halves. Otherwise each line added to it would leave a tiny piece.
+        // A full piece is split in halves. Otherwise each line added to it would leave a tiny
+        // piece.
         let is_full = self.lines.len() >= self.max_lines;
         self.writer.max_lines = if is_full { self.max_lines / 2 + 1 } else { self.max_lines };
         self.unchanged = Some(piece);

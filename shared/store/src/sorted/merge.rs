@@ -16,7 +16,7 @@ const FETCHES_AT_ONCE: usize = 16;
 /// Merges `layers`, each of which is in order of id and has an id at most once.
 ///
 /// Layers are given oldest first. Where several have an id, `combine` is called with the item that
-/// is kept and with each newer one in turn.
+/// is kept and with each newer one in order.
 pub fn merge<'a, T: Keyed + Send + 'a>(
     layers: Vec<Pages<'a, T>>,
     combine: fn(&mut T, &mut T),

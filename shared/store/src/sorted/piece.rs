@@ -33,7 +33,7 @@ pub struct Piece {
     /// The id on its first line.
     pub first: String,
     pub lines: u64,
-    /// In a list of work that waits: since when its oldest line has been waiting.
+    /// In a list of pending work: when its oldest line began to wait.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub oldest: Option<Timestamp>,
 }
@@ -44,7 +44,7 @@ impl Piece {
         Self { key: key.to_owned(), first: String::new(), lines, oldest: None }
     }
 
-    /// The place in `pieces` of the only one that can hold `id`.
+    /// The position in `pieces` of the only one that can hold `id`.
     pub fn holding(pieces: &[Self], id: &str) -> Option<usize> {
         pieces.partition_point(|piece| piece.first.as_str() <= id).checked_sub(1)
     }
