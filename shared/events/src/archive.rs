@@ -1,4 +1,8 @@
 //! Intake: the archive of raw batches, numbered without gaps.
+//!
+//! [`Intake`] appends a batch by creating the file with the next number, which only one writer can
+//! do. It then records that number in the stream's state record. If it dies in between, the next
+//! writer or tick records it.
 
 use std::sync::Arc;
 
@@ -19,22 +23,24 @@ use crate::layout::StreamLayout;
 use crate::open::open_stream;
 use crate::store::StreamStore;
 
-/// Each attempt but for a lost reply means that another batch has been archived.
+/// The most attempts to archive a batch. Unless a reply was lost, each failed attempt means that
+/// another batch was archived.
 const MAX_ATTEMPTS: u32 = 100;
 
-/// What an operator writes over a batch that cannot be restored. No damage looks like that.
+/// The text that an operator writes over a batch that cannot be restored, to skip it. Accidental
+/// damage never looks like this.
 const LOST: &str = "lost";
 
 /// The first line of a batch. The events follow, as they came.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Header {
-    /// The arrival that its events are judged by. It differs from `archived` in a backlog or a
+    /// The arrival time that its events are judged by. It differs from `archived` in a backlog or a
     /// backfill.
     pub received: Timestamp,
     pub archived: Timestamp,
-    /// Of the events.
+    /// The hash of the events.
     hash: Hash,
-    /// Tells it from another batch with the same events.
+    /// A random number that tells this batch from another with the same events.
     token: u64,
 }
 
@@ -68,7 +74,8 @@ impl Batch {
     }
 }
 
-/// JSON Lines as they are, and one JSON value on one line. In JSON a line break is only white space.
+/// Converts a request body to JSON Lines. A single JSON value has its line breaks replaced by
+/// spaces, which does not change its meaning. Anything else is left as it is.
 pub fn as_event_lines(body: &[u8]) -> Vec<u8> {
     let is_one_value = serde_json::from_slice::<IgnoredAny>(body).is_ok();
     body.iter()
@@ -91,7 +98,7 @@ pub(crate) async fn read_batch(store: &StreamStore, stream: &str, number: u64) -
     })
 }
 
-/// Makes events durable.
+/// Appends batches of events to a stream's archive.
 #[derive(Clone)]
 pub struct Intake {
     pub store: StreamStore,
@@ -133,7 +140,8 @@ impl Intake {
             else {
                 continue;
             };
-            // Another's batch is entered too, since its writer may have died.
+            // Record the number even if the batch is another writer's, since that writer may have
+            // died.
             let entered = self.store.update(stream, |state| {
                 state.archived = state.archived.max(number);
                 (state.forgotten.through, state.archived)
@@ -149,7 +157,8 @@ impl Intake {
         Err(StoreError::new(format!("archive events of {stream}"), cause).into())
     }
 
-    /// Whether the file at `key` is now this one. `None` if there is still none.
+    /// Creates the file if it is absent, and returns whether the stored file is this one. `None` if
+    /// there is still no file.
     async fn create(&self, key: &str, file: &Bytes) -> Result<Option<bool>> {
         if self.store.blobs.replace(key, None, file.clone()).await? == Write::Applied {
             return Ok(Some(true));
@@ -157,7 +166,8 @@ impl Intake {
         Ok(self.store.blobs.get(key).await?.map(|stored| stored == file))
     }
 
-    /// Enters a last batch whose writer died before it could. Any before it has been entered.
+    /// Records the last batch in the state record, if its writer died before doing so. Only the
+    /// last batch can be unrecorded.
     pub(crate) async fn enter_orphan(&self, stream: &str) -> Result<()> {
         let number = self.store.state(stream).await?.archived + 1;
         if self.store.blobs.get(&StreamLayout(stream).batch(number)).await?.is_none() {

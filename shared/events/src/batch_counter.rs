@@ -1,7 +1,10 @@
-//! One attempt at a batch: claims its keys, and makes its tally.
+//! One attempt at counting a batch: claims its dedup keys, and computes its tally.
 //!
-//! All events of a batch have one arrival. So a key is live for all of them or for none, and the
-//! first event that wants it stands for the rest.
+//! Keys are claimed first for event ids, then for the values of unique counts. A key names the
+//! batch that owns it, so a repeated attempt gets the same answers.
+//!
+//! All events of a batch share one arrival time, so a key is live for all of them or for none. Each
+//! key is therefore claimed once, for the first event that needs it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -25,7 +28,7 @@ use crate::store::StreamStore;
 use crate::table::{Row, Slot, Table};
 use crate::verdicts::{Verdict, Verdicts};
 
-/// What one batch adds to the counts.
+/// A batch's *tally*: what it adds to the counts.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct BatchCounts {
     pub received: Timestamp,
@@ -41,7 +44,7 @@ impl Versioned for BatchCounts {
 pub(crate) struct CountedBatch {
     pub tally: BatchCounts,
     pub aside: Vec<SetAside>,
-    /// The objects that the counted events are about, and how many of those events name none.
+    /// The ids of the objects that the counted events name, and how many of those events name none.
     pub objects: BTreeSet<String>,
     pub nameless: u64,
     pub witness: Option<Witness>,
@@ -54,11 +57,11 @@ pub(crate) struct BatchCounter<'a> {
     pub config: &'a StreamConfig,
     pub generation: &'a Generation,
     pub batch: &'a Batch,
-    /// Where an event names the object that is to be synced.
+    /// The path at which an event names the object to sync.
     pub object: Option<&'a Path>,
 }
 
-/// One event's share in one count.
+/// One event's contribution to one count.
 struct Addend<'a> {
     count: usize,
     time: Timestamp,
@@ -67,7 +70,7 @@ struct Addend<'a> {
 }
 
 impl BatchCounter<'_> {
-    /// `None` means that another attempt has finished first.
+    /// Counts the batch. `None` if another attempt has finished first.
     pub async fn batch(&self) -> Result<Option<CountedBatch>> {
         let (received, archived) = (self.batch.header.received, self.batch.header.archived);
         let tally = BatchCounts {
@@ -144,13 +147,14 @@ impl BatchCounter<'_> {
         !event.is_late || self.counts_late()
     }
 
-    /// For each event, whether its id has been counted before. An event that is not to be counted
-    /// looks at its key, but does not claim it. The witness is one of the keys that are claimed.
+    /// Returns whether each event is a duplicate, and one of the newly claimed keys as a witness.
+    /// An event that is not counted checks its key, but does not claim it.
     async fn find_repeats(
         &self,
         events: impl Iterator<Item = &Event>,
     ) -> Result<Option<(Vec<bool>, Option<Witness>)>> {
-        // Otherwise including late events would count each copy that outlived its key.
+        // When late events are included, keep keys for `max_age`. Otherwise each copy that arrived
+        // after its key expired would count again.
         let least = if self.includes_late() { self.config.max_age.0 } else { Duration::ZERO };
         let window = self.config.window.0.max(least);
         let family = self.family("id");
@@ -173,13 +177,14 @@ impl BatchCounter<'_> {
         Ok(Some((repeats.collect(), witness)))
     }
 
-    /// Without its keys a stream would count every resent event again.
+    /// Fails if the witness key has been lost. Without its keys a stream would count every resent
+    /// event again.
     async fn check_keys_are_there(&self) -> Result<()> {
         let (stream, now) = (self.stream, self.store.runtime.now());
         let Some(witness) = self.generation.witness.filter(|witness| witness.until > now) else {
             return Ok(());
         };
-        // No batch has the number 0, so any that holds the key is another.
+        // No batch has the number 0, so the key is reported as taken if it exists.
         let claims = vec![Claim { key: witness.key.into(), until: None }];
         let look =
             Claims { stream: stream.to_owned(), batch: 0, at: now, delay: Duration::ZERO, claims };
@@ -194,7 +199,8 @@ impl BatchCounter<'_> {
         Err(Error::damaged(&format!("the store of the keys of {stream}"), problem))
     }
 
-    /// What `events` add to the counts, once each unique count has had its say.
+    /// The contributions of `events` to the counts. A unique count gets only the values that are
+    /// new in their period.
     async fn addends<'a>(&self, events: &[&'a Event]) -> Result<Option<Vec<Addend<'a>>>> {
         let StreamConfig { counts, timezone, lateness, max_age, .. } = self.config;
         let life = lateness.0 + if self.counts_late() { max_age.0 } else { Duration::ZERO };
@@ -248,8 +254,8 @@ impl BatchCounter<'_> {
         table
     }
 
-    /// The keys of a family share their first byte. A store that orders its keys then touches only
-    /// that family's pages.
+    /// The dedup key for `text`. The keys of a family share their first byte, so a store that
+    /// orders its keys touches only that family's pages.
     fn key(family: Hash, text: &str) -> u128 {
         u128::from(family) << 120 | u128::from(family.and(text.as_bytes())) >> 8
     }
@@ -258,8 +264,10 @@ impl BatchCounter<'_> {
         Hash::of(format!("{} {name}", self.generation.number))
     }
 
-    /// For each key, whether an earlier batch holds it. Once this batch has been counted, later
-    /// ones and expiry change the keys, so the answers hold only if it has not been by the end.
+    /// Claims the keys, and returns for each whether an earlier batch holds it.
+    ///
+    /// Returns `None` if another attempt has counted this batch meanwhile. Later batches and expiry
+    /// may then have changed the keys, so the answers are unreliable.
     async fn claim(
         &self,
         keys: impl Iterator<Item = (u128, Option<Timestamp>)>,

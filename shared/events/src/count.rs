@@ -1,4 +1,8 @@
 //! Counts the archive's batches, one after another.
+//!
+//! The [`Counter`] leases the next batch, writes its tally, and commits it with one write to the
+//! stream's state record. The lease only avoids duplicate work: attempts compute the same tally,
+//! and only the first commit counts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,14 +23,14 @@ use crate::state::{BatchLease, Generation, Lane, StreamState, Witness};
 use crate::store::StreamStore;
 use crate::verdicts::Verdicts;
 
-/// How long a batch is left to the one who has begun it.
+/// How long other processes leave a batch to the one that is counting it.
 const LEASE: Duration = Duration::from_secs(120);
 const POLL_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Step {
     Counted,
-    /// Another process holds the lease, and will go on to the end.
+    /// Another process holds the lease, and will count the remaining batches too.
     Busy,
     Idle,
 }
@@ -41,7 +45,7 @@ pub struct Counter {
 }
 
 impl Counter {
-    /// Sees to it that `batch` is counted, and returns what became of its events.
+    /// Counts up to `batch`, or waits for another process to, and returns that batch's verdicts.
     pub async fn count_through(&self, stream: &str, batch: u64) -> Result<Verdicts> {
         loop {
             let state = self.store.state(stream).await?;
@@ -49,7 +53,7 @@ impl Counter {
                 self.count_or_wait(stream, Lane::Active).await?;
                 continue;
             };
-            // Others may have left the batches that follow to this caller, who held the lease.
+            // Others may have found the lease taken, and left the later batches to this caller.
             if active.counted < state.archived && active.lease.is_none() {
                 self.host.request_count(stream).await?;
             }
@@ -59,8 +63,8 @@ impl Counter {
         }
     }
 
-    /// Counts the batches that wait, and goes on with a recount, unless another is doing so. What
-    /// is left at `hand_over_at` goes to a successor.
+    /// Counts the pending batches and continues any recount, unless another process is doing so.
+    /// What is left at `hand_over_at` goes to a successor.
     pub async fn count_waiting(&self, stream: &str, hand_over_at: Option<Timestamp>) -> Result<()> {
         loop {
             let active = self.count_next(stream, Lane::Active).await?;
@@ -104,7 +108,8 @@ impl Counter {
             return Ok(Step::Busy);
         }
         if let Err(error) = self.count_batch(stream, lane, &seen).await {
-            // A recount cannot get past damage, and would make every tick fail.
+            // Abandon a recount that meets damage: it cannot get past it, and would fail every
+            // tick.
             let ends_recount = lane == Lane::Next && matches!(error, Error::Damaged { .. });
             let give_up = |state: &mut StreamState| {
                 if set_lease(&lease, &None, state).is_some() && ends_recount {
@@ -158,7 +163,7 @@ impl Counter {
         }
         self.store.blobs.put(files).await?;
         if let Some(target) = &target {
-            // This may be repeated, so it comes before the batch is entered as counted.
+            // Request the sync before the commit: repeating it is harmless, but losing it is not.
             if !objects.is_empty() {
                 write_requested_ids(&*self.store.blobs, stream, number, objects).await?;
                 self.host.request_sync(target.feed.as_str(), stream, number).await?;
@@ -177,7 +182,7 @@ impl Counter {
     }
 }
 
-/// The one write that makes a tally count. Returns whether this attempt was the first.
+/// Commits a batch's tally to the state record. Returns whether this attempt was the first.
 fn enter(
     state: &mut StreamState,
     attempt: &Generation,
@@ -198,7 +203,7 @@ fn enter(
     }
     if is_active {
         state.totals += tally.verdicts;
-        // Under a steady backlog, this is how periods close.
+        // Close periods by arrival time too: under a steady backlog `close_periods` never does.
         state.closed_through = state.closed_through.max(tally.received.min(now));
         state.close_periods(now);
     }

@@ -1,4 +1,6 @@
-//! Reads one event by a definition: its id and time, and what it would add to each count.
+//! Parses one event under a stream's definition: its id, its time, and what it adds to each count.
+//!
+//! Nothing here does I/O. Duplicates are found later, by their dedup keys.
 
 use std::sync::Arc;
 
@@ -12,26 +14,27 @@ use serde_json::Value;
 
 use crate::verdicts::Verdict;
 
-/// Also the longest value in a key.
+/// The longest id, and also the longest value in a count's key.
 const MAX_ID_BYTES: usize = 1024;
 
 pub(crate) struct Event {
     pub id: String,
     pub time: Timestamp,
     pub is_late: bool,
-    /// For each of the definition's counts, in order, unless the event is not one that it counts.
+    /// One element for each of the definition's counts, in order. `None` where the count does not
+    /// apply.
     pub hits: Vec<Option<Hit>>,
-    /// The id of the object that it is about.
+    /// The id of the object that the event is about.
     pub object: Option<String>,
 }
 
 pub(crate) struct Hit {
     pub key: Vec<String>,
-    /// What has to be new for it to count, if the count is of unique values.
+    /// For a unique count, the value that must be new in its period for the event to count.
     pub unique: Option<String>,
 }
 
-/// Why an event is out before any key is looked at.
+/// The verdict and reason for an event that is refused before deduplication.
 pub(crate) type Refusal = (Verdict, String);
 
 impl Event {

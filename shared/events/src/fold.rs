@@ -1,4 +1,8 @@
-//! Adds tallies up ahead of time, so that reading the counts takes only the latest few.
+//! Folding: adds tallies up ahead of time, so that a reader needs only the latest few.
+//!
+//! A fold writes a file of rows for each [`Slot`] that has changed, and a [`Summary`] that names
+//! the files of all slots. One write to the state record then switches to that summary. The current
+//! counts are the summary plus the tallies after it.
 
 use std::collections::BTreeMap;
 
@@ -113,8 +117,8 @@ pub(crate) async fn take_rows(
     Ok(sums.recent.take(slot))
 }
 
-/// Folds the tallies of a generation, if it has `at_least` that are not. Losing a race to
-/// another fold is no failure: the tallies are still there.
+/// Folds a generation's unfolded tallies, if there are `at_least` that many. Losing a race to
+/// another fold is no failure, since the tallies are still there.
 pub(crate) async fn fold(
     store: &StreamStore,
     stream: &str,
@@ -136,7 +140,8 @@ pub(crate) async fn fold(
         (write_summary(store, stream, fold, sums.folded).await?, generation.counted);
     store
         .update(stream, |state| {
-            // Files of a fold whose number has been taken may be collected at any time.
+            // If another fold has taken this number, this fold's files may be collected at any
+            // time.
             let is_next = state.folds + 1 == fold;
             if let Some(generation) = state.generation(number).filter(|_| is_next) {
                 (generation.summary, generation.folded) = (Some(summary.clone()), folded);
@@ -147,8 +152,8 @@ pub(crate) async fn fold(
         .await
 }
 
-/// Starts `next` with the old counts of the days that may have had events in forgotten batches.
-/// Those batches are all folded.
+/// Seeds `next` with the old counts of the days that may have had events in expired batches, which
+/// cannot be recounted. Those batches are all folded.
 pub(crate) async fn carry_over(
     store: &StreamStore,
     stream: &str,
@@ -164,7 +169,7 @@ pub(crate) async fn carry_over(
     let before = period_of(latest, Per::Day, &old.timezone).1;
     let mut files = read_summary(store, active.summary.as_deref()).await?;
     files.retain(|slot, _| slot.start < before);
-    // One that was rebuilt from its files has carried further than it has folded.
+    // A generation that was rebuilt from files may have carried more batches than it has folded.
     let through = active.carried.map_or(0, |carried| carried.through).max(active.folded);
     Ok(Generation {
         summary: Some(write_summary(store, stream, state.folds + 1, files).await?),

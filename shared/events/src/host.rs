@@ -3,13 +3,14 @@
 use async_trait::async_trait;
 use feedflip_core::error::Result;
 
-/// The queue and the feeds, as streams see them.
+/// The interface from streams to the queue and to feeds.
 #[async_trait]
 pub trait Host: Send + Sync {
-    /// Has [`Counter::count_waiting`](crate::Counter::count_waiting) called for `stream` soon.
+    /// Arranges for [`Counter::count_waiting`](crate::Counter::count_waiting) to be called for
+    /// `stream` soon.
     async fn request_count(&self, stream: &str) -> Result<()>;
 
-    /// Has `feed` sync the objects that this batch has named. It may be called again for a batch.
+    /// Asks `feed` to sync the objects that `batch` names. It may be called twice for a batch.
     async fn request_sync(&self, feed: &str, stream: &str, batch: u64) -> Result<()>;
 
     /// The number of the last batch of `stream` whose objects `feed` has synced.

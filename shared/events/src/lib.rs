@@ -1,9 +1,10 @@
 //! Streams of events, counted exactly once.
 //!
 //! Intake appends each batch to the stream's archive, under the next number. Batches are then
-//! counted in that order, so the counts are a function of the archive and the definition alone.
-//! Any number of attempts at a batch come to the same tally, because a dedup key names the batch
-//! that owns it. One write to the stream's state makes the tally count.
+//! counted in that order, so the counts are a function of the archive and the definition alone. Any
+//! number of attempts at a batch compute the same *tally*, the batch's contribution to the counts,
+//! because a dedup key names the batch that owns it. One write to the stream's state record commits
+//! the tally.
 //!
 //! A recount is a second *generation* of keys and tallies that follows the same archive, and takes
 //! the place of the first when it has caught up.

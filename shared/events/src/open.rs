@@ -1,4 +1,7 @@
-//! Makes a stream's state: for its first events, or from its files if the state was lost.
+//! Creates a stream's state record: for its first events, or from its files if the record was lost.
+//!
+//! Opening *pins* the definition. The stream is counted by that one, whatever the configuration
+//! says, until a recount.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +16,8 @@ use crate::layout::StreamLayout;
 use crate::state::{Generation, StreamState};
 use crate::store::StreamStore;
 
-/// Pins the definition of a stream that is new. Returns the number of the last batch.
+/// Opens the stream if it is not open yet, which pins its definition. Returns the number of the
+/// last batch.
 pub(crate) async fn open_stream(
     store: &StreamStore,
     stream: &str,
@@ -43,8 +47,8 @@ pub(crate) async fn open_stream(
     Ok(archived)
 }
 
-/// Opens a stream that has batches but no state. A new one waits for its first events, so that
-/// its definition can still be changed.
+/// Opens a stream that has batches but has lost its state record. A new stream stays closed until
+/// its first events, so that its definition can still be changed.
 pub(crate) async fn reopen_stream(
     store: &StreamStore,
     stream: &str,
@@ -58,8 +62,8 @@ pub(crate) async fn reopen_stream(
     Ok(())
 }
 
-/// A state record that counts the archive from its start, by a generation whose keys and tallies are
-/// its own. Days that the archive no longer covers keep their last sums, as in a recount.
+/// Builds a state record that counts the archive from its start, in a new generation with its own
+/// keys and tallies. Days that the archive no longer covers keep their last sums, as in a recount.
 async fn state_from_files(
     store: &StreamStore,
     stream: &str,
@@ -91,7 +95,8 @@ async fn state_from_files(
             None => last_period,
         };
         state.forgotten.last_received = Some(first_kept.min(last_period));
-        // How far it was folded is lost. It was all but the last hour at most.
+        // How far the summary was folded is unknown. Assume all batches: at most the last hour's
+        // were not.
         let (summary, folded) = (Some(summary), state.archived);
         state.active = Some(Generation { summary, folded, ..generation.clone() });
         generation = carry_over(store, stream, config, &state, generation).await?;
@@ -107,7 +112,7 @@ async fn newest_summary(
     keys: Vec<String>,
 ) -> Result<Option<(String, Timestamp)>> {
     for key in keys {
-        // A file of rows does not read as one.
+        // A file of rows fails to decode as a summary, and is skipped.
         if let Some(files) = unless_damaged(read_summary(store, Some(&key)).await)? {
             return Ok(files.keys().map(|slot| slot.start).max().map(|start| (key, start)));
         }

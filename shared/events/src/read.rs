@@ -1,4 +1,4 @@
-//! What a stream has counted, and what it has set aside.
+//! Read-only queries of a stream: its counts, its status, and the events that it has set aside.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -41,7 +41,7 @@ pub struct PeriodCount {
     pub key: Vec<String>,
     pub value: u64,
     pub closed: bool,
-    /// 0 until it changes after closing. It then rises with each change.
+    /// 0 unless the count has changed after its period closed. It rises with each such change.
     pub revision: u64,
     pub definition: String,
 }
@@ -53,7 +53,7 @@ pub struct SetAside {
     pub verdict: Verdict,
     pub reason: String,
     pub received: Timestamp,
-    /// The text that came, which need not be JSON.
+    /// The event's text as received, which need not be JSON.
     pub event: String,
 }
 
@@ -65,16 +65,17 @@ impl Versioned for SetAside {
 #[non_exhaustive]
 pub struct StreamStatus {
     pub stream: String,
-    /// The one that events are counted by.
+    /// The definition that events are counted by.
     pub definition: String,
-    /// Why that is not the one in the configuration, if it is not.
+    /// The advice to recount, if the configuration has a different definition.
     pub outdated: Option<String>,
-    /// Every event so far, as it was judged on arrival.
+    /// The verdicts on all events so far, as given on arrival.
     pub totals: Verdicts,
     /// Batches that are archived but not counted yet, and those that a recount has still to do.
     pub waiting: u64,
     pub recounting: Option<u64>,
-    /// Events with an earlier arrival than this may find their keys gone.
+    /// The time from which dedup keys are kept. Events with an earlier arrival may not be
+    /// deduplicated.
     pub keys_since: Option<Timestamp>,
     pub conditions: BTreeMap<AlertKind, Condition>,
 }
@@ -103,7 +104,8 @@ impl StreamReader {
         })
     }
 
-    /// In order of period, then key. It holds one period in memory at a time.
+    /// Streams the values of `count`, in order of period and then key. It holds one period in
+    /// memory at a time.
     pub async fn event_counts(
         &self,
         stream: &str,
@@ -140,7 +142,8 @@ impl StreamReader {
         let counts = periods.map_ok(move |(slot, mut rows)| {
             rows.retain(|row| row.key.starts_with(&query.key));
             let (period, closed) = (start_of(&slot), slot.closes <= state.closed_through);
-            // By its start, since it may have been closed under the earlier definition alone.
+            // Test the period's start, since it may have been closed under the earlier definition
+            // only.
             let recounted = Revision::of(active.switch, slot.start);
             stream::iter(rows).map(move |Row { key, value, revision }| {
                 let (period, definition) = (period.clone(), slot.definition.clone());

@@ -1,4 +1,7 @@
-//! Counts the archive again, beside the counts that are being read.
+//! Recounts: count the archive again, while readers still see the old counts.
+//!
+//! A recount is a second [`Generation`], with its own keys and tallies. It replaces the active one
+//! in the write in which it catches up. Days whose batches have expired keep their old counts.
 
 use feedflip_core::config::StreamConfig;
 use feedflip_core::error::{Error, Result, unless_damaged};
@@ -30,13 +33,13 @@ pub struct Recounter {
 
 impl Recounter {
     /// Rebuilds the counts by the configured definition, and switches to them. If it is cut short,
-    /// the same call or a tick goes on with it.
+    /// the same call or a tick resumes it.
     pub async fn recount(&self, stream: &str, includes_late: bool) -> Result<Recounted> {
         let config = self.store.configs.last_valid().await?;
         let config = config.stream(stream)?;
         let archived = open_stream(&self.store, stream, config).await?;
-        // What is folded is what a period keeps, if the archive no longer reaches back to it. A
-        // damaged tally is no obstacle, since its batch is counted again.
+        // Fold first, since periods that the archive no longer covers keep only their folded
+        // counts. A damaged tally does not matter, since its batch is counted again.
         let old = self.store.state(stream).await?.active.unwrap_or_default();
         unless_damaged(fold(&self.store, stream, old.number, 1).await)?;
         let number = loop {
@@ -67,7 +70,8 @@ impl Recounter {
         }
     }
 
-    /// Returns the number of the generation, or `None` after losing a race.
+    /// Starts a recount, or joins an equal one. Returns its generation, or `None` after losing a
+    /// race.
     async fn begin_recount(
         &self,
         stream: &str,

@@ -22,7 +22,8 @@ impl Versioned for ObjectId {
     const FORMAT: u32 = 1;
 }
 
-/// The first attempt's file stands, because the configuration may have changed for the second.
+/// Writes a batch's file of ids, unless it exists. The first attempt's file is kept, because a
+/// retry may run under another configuration.
 pub(crate) async fn write_requested_ids(
     blobs: &dyn Blobs,
     stream: &str,

@@ -1,4 +1,8 @@
-//! The stream's state: how far its archive reaches, and how far that has been counted.
+//! The stream's state record: how far its archive reaches, and how far that has been counted.
+//!
+//! A [`Generation`] is the archive as counted by one definition. Readers see the `active` one, and
+//! a recount builds the `next`. A period *closes* once its `lateness` has passed, and any later
+//! change to it gets a [`Revision`].
 
 use std::collections::VecDeque;
 
@@ -17,21 +21,22 @@ pub(crate) struct StreamState {
     /// The number of the last batch in the archive. The first is 1.
     pub archived: u64,
     pub forgotten: Forgotten,
-    /// The counts that are read. It is there from before the first batch.
+    /// The generation that readers see. It is created before the first batch is archived.
     pub active: Option<Generation>,
     /// A recount that is under way.
     pub next: Option<Generation>,
-    /// The last numbers given out.
+    /// The last generation, fold and revision numbers that were assigned.
     pub generations: u64,
     pub folds: u64,
     pub revisions: u64,
-    /// A period that closes by then is closed. Being stored, this cannot differ between clocks.
+    /// Periods that close at or before this time are closed. It is stored, so that readers with
+    /// different clocks agree.
     pub closed_through: Timestamp,
-    /// All events as they were judged on arrival, and how many of them the metrics have had.
+    /// The verdicts on all events as given on arrival, and the part already published as metrics.
     pub totals: Verdicts,
     pub measured: Verdicts,
     pub last_collected: Option<Timestamp>,
-    /// What was in use at the last collection, and at the one before.
+    /// What was in use at the last garbage collection, and at the one before.
     pub spared: InUse,
     pub cleared: InUse,
     pub watch: Watch,
@@ -42,7 +47,7 @@ impl Versioned for StreamState {
     const FORMAT: u32 = 1;
 }
 
-/// The batches that have left the archive.
+/// The batches that have expired from the archive.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Forgotten {
     pub through: u64,
@@ -62,17 +67,18 @@ pub(crate) struct InUse {
 pub(crate) struct Generation {
     pub number: u64,
     pub definition: String,
-    /// The last batch whose tally counts.
+    /// The last batch whose tally is committed.
     pub counted: u64,
     #[serde(rename = "turn")]
     pub lease: Option<BatchLease>,
-    /// The sum of the tallies through the batch `folded`.
+    /// The key of the summary that adds up the tallies through the batch `folded`.
     pub summary: Option<String>,
     pub folded: u64,
-    /// The later tallies that have changed a closed period.
+    /// The unfolded batches that have changed a closed period, each with its revision.
     pub revised: Vec<(u64, Revision)>,
-    /// In a recount: the last batch whose late events count, what is left to the earlier
-    /// generation, and the revision that the switch was.
+    /// The last batch whose late events a recount includes, or 0. `carried` and `switch` also
+    /// belong to a recount: the counts kept from the earlier generation, and the revision of the
+    /// switch.
     pub late_through: u64,
     pub carried: Option<Carried>,
     pub switch: Option<Revision>,
@@ -80,15 +86,15 @@ pub(crate) struct Generation {
     pub witness: Option<Witness>,
 }
 
-/// The key that was claimed last. If it is gone before its time, the keys have been lost, or
-/// restored from an older backup.
+/// A recently claimed key, used to detect the loss of the key store. If it is gone before it
+/// expires, the keys have been lost or restored from an older backup.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Witness {
     pub key: Hash,
     pub until: Timestamp,
 }
 
-/// The lease on a generation's next batch. It only saves others the work: no count depends on it.
+/// The lease on a generation's next batch. It only avoids duplicate work: no count depends on it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct BatchLease(#[serde(with = "StoredLease")] pub Lease);
 
@@ -108,21 +114,22 @@ pub(crate) struct Revision {
 }
 
 impl Revision {
-    /// The revision that this makes of a period that closes at `closes`, or else 0.
+    /// The number of `revision` if the period that closes at `closes` was closed by then, or else
+    /// 0.
     pub fn of(revision: Option<Self>, closes: Timestamp) -> u64 {
         revision.filter(|revision| closes <= revision.closed_through).map_or(0, |r| r.number)
     }
 }
 
-/// The days that a recount could not rebuild. It starts with their old counts, which hold the
-/// batches up to `through`.
+/// The days that a recount could not rebuild, which end at `before`. It starts with their old
+/// counts, which include the batches up to `through`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Carried {
     pub before: Timestamp,
     pub through: u64,
 }
 
-/// Which of the two generations.
+/// A selector for the active generation or the recount.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Lane {
     Active,
@@ -130,7 +137,7 @@ pub(crate) enum Lane {
 }
 
 impl Generation {
-    /// What its counts carry as their definition.
+    /// The definition's name as shown with the counts, with `+late` if late events are included.
     pub fn label(&self) -> String {
         let late = if self.late_through > 0 { "+late" } else { "" };
         format!("{}{late}", self.definition)
@@ -160,7 +167,7 @@ impl StreamState {
         self.active.iter_mut().chain(&mut self.next).find(|generation| generation.number == number)
     }
 
-    /// Whether `attempt` is still at the batch that its generation has to count next.
+    /// Whether the batch that `attempt` is counting is still its generation's next.
     pub fn awaits(&mut self, attempt: &Generation) -> bool {
         self.generation(attempt.number).is_some_and(|stored| stored.counted == attempt.counted)
     }
@@ -187,7 +194,7 @@ impl StreamState {
 }
 
 impl StoredState for StreamState {
-    /// No feed has such a name.
+    /// The `#` keeps the name apart from feed names.
     fn key(stream: &str) -> String {
         format!("{stream}#events")
     }

@@ -1,4 +1,4 @@
-//! A stream's state record and files, as every part of this crate reaches them.
+//! Access to a stream's state record and files, shared by all roles in this crate.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::layout::StreamLayout;
 use crate::state::StreamState;
 
-/// A stream's definition. It is stored for good, so that each count can be traced to its own.
+/// A stream's definition. It is stored permanently, so that each count can be traced to its own.
 #[derive(Serialize, Deserialize)]
 struct Pinned {
     config: StreamConfig,
@@ -34,7 +34,7 @@ pub struct StreamStore {
     pub blobs: Arc<dyn Blobs>,
     pub configs: Configs,
     pub runtime: Runtime,
-    /// How a user calls this installation, for advice.
+    /// The command that invokes this installation, for advice in messages.
     pub command: String,
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Slot {
     pub count: String,
     pub start: Timestamp,
-    /// Of the definition's zone at the start, in seconds.
+    /// The UTC offset of the definition's zone at `start`, in seconds.
     pub offset: i32,
     pub closes: Timestamp,
     pub definition: String,
@@ -20,11 +20,11 @@ pub(crate) struct Slot {
 pub(crate) struct Row {
     pub key: Vec<String>,
     pub value: u64,
-    /// That of the last change after its period closed.
+    /// The revision of the last change after its period closed, or 0.
     pub revision: u64,
 }
 
-/// It is stored as a list of slots with their rows, in order.
+/// Rows by slot. It is stored as an ordered list of slots with their rows.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(from = "Vec<(Slot, Vec<Row>)>", into = "Vec<(Slot, Vec<Row>)>")]
 pub(crate) struct Table(BTreeMap<Slot, Sums>);

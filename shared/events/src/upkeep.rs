@@ -1,4 +1,8 @@
-//! A stream's share of the tick: finishes what was left, reports, and clears away what has expired.
+//! A stream's work on each tick: counts pending batches, publishes metrics and alerts, and collects
+//! garbage.
+//!
+//! Collection runs hourly, in two steps. One collection records what is [`InUse`], and the next
+//! deletes what was not, so a reader has an hour to finish.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -25,10 +29,11 @@ use crate::state::{Forgotten, InUse, StreamState};
 use crate::store::StreamStore;
 use crate::verdicts::Verdicts;
 
-/// Bounds the work of one collection. An hour brings far fewer.
+/// The most batches that one collection expires. An hour brings far fewer.
 const MAX_FORGOTTEN: usize = 10_000;
 
-/// Allows for a batch that has its arrival, but is not in the archive yet.
+/// The time from which keys are still needed. The hour allows for a batch that has its arrival
+/// time, but is not in the archive yet.
 pub(crate) fn keys_needed_from(now: Timestamp) -> Timestamp {
     now.checked_sub(HOUR).unwrap_or(now)
 }
@@ -77,7 +82,7 @@ impl StreamUpkeep {
         counted
     }
 
-    /// Publishes the metrics, and notes what is wrong. Returns whether a collection is due.
+    /// Publishes the metrics, and updates the conditions. Returns whether a collection is due.
     async fn review_stream(
         &self,
         stream: &str,
@@ -98,7 +103,8 @@ impl StreamUpkeep {
                     let strays = self.describe_strays(stream, news, config);
                     state.watch.note(stream, AlertKind::Strays, strays.into(), now);
                 }
-                // Times that were written by a clock far ahead would stand until they came.
+                // Reset times that a clock far ahead has written, which would otherwise apply until
+                // they came.
                 if is_ahead(state.closed_through, now) {
                     state.closed_through = now;
                 }
@@ -130,7 +136,8 @@ impl StreamUpkeep {
         })
     }
 
-    /// Removes only what was out of use a collection ago, which gives every reader an hour.
+    /// Collects garbage. It deletes only files that were already unused at the previous collection,
+    /// which gives every reader an hour.
     async fn collect_stream(
         &self,
         stream: &str,
@@ -139,11 +146,11 @@ impl StreamUpkeep {
     ) -> Result<()> {
         let (now, state) = (self.store.runtime.now(), self.store.state(stream).await?);
         let Some(active) = &state.active else { return Ok(()) };
-        // A clock that has jumped ahead must not take what is still needed. So time counts as
-        // having passed only as far as an earlier write vouches for it.
+        // A clock that has jumped ahead must not expire what is still needed. So `now` is capped at
+        // an hour after the time of an earlier write.
         let last_batch = self.last_archived(stream, &state).await?;
         let vouched = |by: Option<Timestamp>| by.map_or(now, |by| now.min(later(by, HOUR)));
-        // A batch that waits is judged by its arrival, and needs the keys of that time.
+        // Expire keys only if no batch is pending: it would need the keys of its arrival time.
         if state.counted() == state.archived && state.next.is_none() {
             self.keys
                 .forget(stream, keys_needed_from(vouched(last_batch.or(last_collected))))
@@ -179,7 +186,7 @@ impl StreamUpkeep {
             .await
     }
 
-    /// When the last counted batch was archived, unless it has been forgotten.
+    /// When the last counted batch was archived, unless it has expired.
     async fn last_archived(&self, stream: &str, state: &StreamState) -> Result<Option<Timestamp>> {
         let Some(active) =
             state.active.as_ref().filter(|active| active.counted > state.forgotten.through)
@@ -190,7 +197,7 @@ impl StreamUpkeep {
         Ok(Some(self.store.read_document::<BatchCounts>(&key).await?.archived))
     }
 
-    /// How far the archive may be forgotten: through batches that are folded, and older than `keep`.
+    /// How far the archive may expire: through the batches that are folded, and older than `keep`.
     async fn find_expired(
         &self,
         stream: &str,

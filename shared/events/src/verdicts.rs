@@ -1,4 +1,4 @@
-//! What can become of an event, and how many met each fate.
+//! The verdict on an event, and the number of events with each verdict.
 
 use std::fmt;
 use std::ops::AddAssign;
@@ -19,7 +19,7 @@ pub enum Verdict {
     TooOld,
 }
 
-/// `received = accepted + duplicates + late + future + invalid`.
+/// The number of events by verdict: `received = accepted + duplicates + late + future + invalid`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verdicts {
@@ -29,7 +29,7 @@ pub struct Verdicts {
     pub late: u64,
     pub future: u64,
     pub invalid: u64,
-    /// These are among the invalid.
+    /// The events that were older than `max_age`. They are included in `invalid`.
     pub too_old: u64,
 }
 
