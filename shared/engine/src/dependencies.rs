@@ -19,7 +19,7 @@ pub struct Dependencies {
     pub keys: Arc<dyn Keys>,
     pub queue: Arc<dyn Queue>,
     pub sources: Arc<dyn Sources>,
-    /// Without them nothing is delivered.
+    /// The connectors for destinations. Without them nothing is delivered.
     pub sinks: Option<Arc<dyn Sinks>>,
     pub alerts: Vec<Arc<dyn Alerts>>,
     pub metrics: Option<Arc<dyn Metrics>>,
@@ -27,7 +27,8 @@ pub struct Dependencies {
     pub clock: Arc<dyn Clock>,
     pub random: Arc<dyn Random>,
     pub config: ConfigSource,
-    /// How a user calls this installation, such as `feedflip --stack shop`, for advice in reports.
+    /// The command that invokes this installation, such as `feedflip --stack shop`, for advice in
+    /// reports.
     pub command: String,
     /// Whether its runs are thrown away, so that none of them can be approved.
     pub is_dry_run: bool,
@@ -69,7 +70,7 @@ pub struct Tuning {
     /// The most lines in one file of a backlog, or of parked objects.
     pub delivery_piece_lines: usize,
     pub checkpoint_every: Duration,
-    /// The most events that a file is taken in by at once.
+    /// The most events in one batch when a file of events is ingested.
     pub batch_events: usize,
     pub tallies_per_fold: u64,
     /// How long the first event that asks for a run waits for more.

@@ -81,13 +81,13 @@ impl Engine {
     /// Does what a message asks. Work that is still going on at `hand_over_at` is left to a
     /// successor, and no wait for a source goes past that time.
     ///
-    /// After [`Error::LostLock`](feedflip_core::error::Error::LostLock) the message is spent. After
-    /// any other error it should be delivered again. A run that fails is no error here: its report
-    /// says so.
+    /// After [`Error::LostLock`](feedflip_core::error::Error::LostLock) the message is obsolete.
+    /// After any other error it should be delivered again. A run that fails is no error here: its
+    /// report says so.
     pub async fn handle(&self, message: &Message, hand_over_at: Option<Timestamp>) -> Result<()> {
         let dependencies = self.dependencies();
         let follow_up = FollowUp::new(dependencies);
-        // The requests that were counted for the last message may be another feed's.
+        // Reset the meter: what it counted for the last message may belong to another feed.
         Runs::new(dependencies).take_usage();
         match &message.0 {
             Job::Tick { feed: None, at } => Scheduler::new(dependencies).tick_all(*at).await,

@@ -1,7 +1,7 @@
 //! The state records and files of feeds, as every role reaches them.
 //!
-//! The two are stored apart, so a restore can leave them from different moments. Whatever writes would
-//! then make things worse, and so checks first that they match.
+//! The two are stored apart, so a restore can leave them from different moments. A write would then
+//! make things worse, so every writer first checks that they match.
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ impl FeedStore {
         }
     }
 
-    /// Has it keep manifests and index files in memory.
+    /// Enables the in-memory cache of manifests and index files.
     pub fn with_cache(self) -> Self {
         Self { cache: Some(Arc::default()), ..self }
     }
@@ -66,7 +66,7 @@ impl FeedStore {
         self.active(state).await?.at_version(version).await
     }
 
-    /// The same, by the feed's state as it is now.
+    /// Like [`Self::snapshot`], but loads the feed's state record first.
     pub async fn open(&self, feed: &str, version: Option<u64>) -> Result<Snapshot> {
         self.snapshot(&self.state_to_read(feed).await?, version).await
     }
@@ -103,7 +103,8 @@ impl FeedStore {
         }
     }
 
-    /// The state, for a reader. A lost one must not pass for a feed that has published nothing.
+    /// The state record, for a reader. It fails if the record was lost, which would otherwise look
+    /// like a feed that has published nothing.
     pub async fn state_to_read(&self, feed: &str) -> Result<FeedState> {
         let state = self.state(feed).await?;
         match self.find_loss(&state).await? {
@@ -112,7 +113,8 @@ impl FeedStore {
         }
     }
 
-    /// Costs nothing once the state has a version.
+    /// Like [`Self::find_mismatch`], but only detects a lost state record. It makes no request if
+    /// the record has a head.
     pub async fn find_loss(&self, state: &FeedState) -> Result<Option<String>> {
         match state.head {
             Some(_) => Ok(None),
@@ -120,7 +122,7 @@ impl FeedStore {
         }
     }
 
-    /// What is wrong, and the way out.
+    /// Describes how the state record and the files disagree, if they do, and how to recover.
     pub async fn find_mismatch(&self, feed: &str) -> Result<Option<String>> {
         let state = self.state(feed).await?;
         let mirror = self.read_mirror(&self.files(feed)).await?;
@@ -131,7 +133,7 @@ impl FeedStore {
             mismatch = Some(format!("the manifest of version {} is missing", head.version));
         }
         let Some(mismatch) = mismatch else { return Ok(None) };
-        // A flip between those reads explains all of that.
+        // A flip between those reads can look like a mismatch.
         if self.state(feed).await?.head != state.head {
             return Ok(None);
         }
@@ -143,7 +145,8 @@ impl FeedStore {
     }
 }
 
-/// `mirror` was read after `state`.
+/// Describes how `mirror` contradicts `state`, if it does. `mirror` must have been read after
+/// `state`.
 fn compare(state: &FeedState, mirror: &Head) -> Option<String> {
     let theirs = format!("current.json names version {}", mirror.version);
     let Some(head) = &state.head else {

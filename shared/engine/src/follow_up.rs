@@ -1,5 +1,7 @@
-//! What follows the end of a run. The state says what is still owed, so any later invocation can
-//! make up for one that died.
+//! The follow-up to a run: `current.json`, deliveries, the report, metrics and alerts.
+//!
+//! The feed's state record lists what is still pending, and each step can be repeated. Any later
+//! invocation can therefore finish the work of one that died.
 
 use std::sync::Arc;
 
@@ -44,7 +46,7 @@ impl FollowUp {
         }
     }
 
-    /// Catches up, and sends for the next run if one has been waiting for the last to end.
+    /// Does the pending follow-up, and queues the next run if one was waiting for the lock.
     pub async fn after_run(&self, feed: &str) -> Result<()> {
         let state = self.feeds.state(feed).await?;
         let caught_up = self.catch_up_from(&state).await;
@@ -91,7 +93,8 @@ impl FollowUp {
         mirrored.and(announced).and(filed).and(measured)
     }
 
-    /// Brings `current.json` up to the pointer. Returns the sequence it has reached, if it was behind.
+    /// Brings `current.json` up to the pointer. Returns the sequence it has reached, if it was
+    /// behind.
     async fn mirror(&self, state: &FeedState) -> Result<Option<u64>> {
         let Some(head) = state.head.as_ref().filter(|head| head.sequence > state.mirrored) else {
             return Ok(None);
@@ -114,7 +117,8 @@ impl FollowUp {
         Ok(())
     }
 
-    /// Moves reports from the state to the log, and clears away what their runs needed.
+    /// Moves reports from the state record to the log, and deletes their runs' work files and
+    /// batches.
     async fn file_reports(&self, state: &FeedState) -> Result<()> {
         let (feed, records) = (state.feed.as_str(), &self.records);
         for report in &state.ended {
@@ -134,7 +138,7 @@ impl FollowUp {
         Ok(())
     }
 
-    /// Tells the destinations of a version that they have not heard of.
+    /// Queues a delivery to each destination, if the active version has not been announced yet.
     async fn announce(&self, state: &FeedState) -> Result<()> {
         if state.version() <= Some(state.announced) {
             return Ok(());

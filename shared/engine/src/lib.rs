@@ -1,10 +1,10 @@
 //! The roles of feedflip and the protocol between them, free of any back end.
 //!
-//! An [`Engine`] is built from [`Dependencies`]. Whatever delivers its queue, Lambda or a loop in one
-//! process, passes each [`Message`] to [`Engine::handle`]. The engine spawns nothing, and takes time
-//! and randomness from its ports, so a seed can replay any interleaving.
+//! An [`Engine`] is built from [`Dependencies`]. Whatever delivers its queue, Lambda or a loop in
+//! one process, passes each [`Message`] to [`Engine::handle`]. The engine spawns nothing, and takes
+//! time and randomness from its ports, so a seed can replay any interleaving.
 //!
-//! A changed record goes through three roles in turn:
+//! A changed record goes through three roles:
 //!
 //! 1. `coordinator`: `scan` reads it, the `detector` finds it changed, and the `outbox` sends it in
 //!    a batch.

@@ -9,8 +9,8 @@ use feedflip_store::monitor::Sample;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// Bounds a chain of messages, in place of Lambda's loop detection. A lease counts its hops by its
-/// epoch.
+/// The longest chain of messages, in place of Lambda's loop detection. A run counts its hops by its
+/// lock's epoch.
 pub(crate) const MAX_HOPS: u64 = 1000;
 
 /// What a run is asked to do beyond its configuration.
@@ -54,7 +54,7 @@ pub(crate) struct Work {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(crate) enum Job {
-    /// From the schedule, without a feed. It is then sent on once for each.
+    /// A scheduled tick. It arrives without a feed, and is then fanned out to each feed.
     Tick {
         feed: Option<String>,
         at: Timestamp,
@@ -64,7 +64,7 @@ pub(crate) enum Job {
         request: u64,
         options: RunOptions,
     },
-    /// Go on with a run that the sender had no time for, or met a failure in.
+    /// Continue a run after a hand-over, a failure or a wait for its source.
     Resume(FencingToken),
     Work(Work),
     Finalize(FencingToken),
@@ -74,20 +74,20 @@ pub(crate) enum Job {
         to: String,
         hops: u64,
     },
-    /// Go on with a garbage collection that the sender had no time for.
+    /// Continue a garbage collection that ran out of time.
     Collect {
         feed: String,
         checkpoint: String,
     },
     Measure(Sample),
-    /// Start the run that events, or a tick that found one for events live, are waiting for.
+    /// Start a run that is waiting for the lock: an event-triggered run, or a pending sync.
     Wake {
         feed: String,
     },
     TickStream {
         stream: String,
     },
-    /// Count the stream's batches that the sender had no time for.
+    /// Count the stream's archived batches that are not counted yet.
     Count {
         stream: String,
     },
@@ -116,7 +116,7 @@ impl Message {
         Self(Job::Tick { feed: None, at })
     }
 
-    /// For a process that cannot publish metrics itself: whoever handles this does.
+    /// A message that publishes `sample`, for a process that cannot publish metrics itself.
     pub fn measure(sample: Sample) -> Self {
         Self(Job::Measure(sample))
     }

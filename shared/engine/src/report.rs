@@ -19,7 +19,7 @@ use super::usage::Usage;
 #[non_exhaustive]
 pub struct Report {
     pub feed: String,
-    /// `None` if the run could not be recorded in the feed's state.
+    /// `None` if the run could not be recorded in the feed's state record.
     pub run: Option<RunId>,
     pub kind: RunKind,
     pub outcome: Outcome,
@@ -28,19 +28,19 @@ pub struct Report {
     pub resumed: bool,
     pub started: Timestamp,
     pub seconds: f64,
-    /// What `counts` counts.
+    /// The name of the entity that `counts` refers to.
     pub entity: String,
     pub counts: Counts,
     pub children: IndexMap<String, ChildCounts>,
     pub warnings: Vec<String>,
     /// Why the run was held, skipped or failed.
     pub reason: Option<String>,
-    /// Under `files = "each"`: those that were read, and whether another is ready for a run.
+    /// Under `files = "each"`: the files that were read, and whether another is ready for a run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub more_files: bool,
-    /// On AWS, up to the write that ended the run.
+    /// The billable requests on AWS, up to the write that ended the run.
     #[serde(default, skip_serializing_if = "Usage::is_empty")]
     pub requests: Usage,
 }
@@ -53,12 +53,12 @@ impl Versioned for Report {
 #[serde(rename_all = "snake_case")]
 pub enum RunKind {
     Sync,
-    /// Of just the objects that events have named.
+    /// An event-triggered run, which syncs just the objects that events have named.
     Events,
     Approve,
     Rollback,
     Recover,
-    /// Of packs, by garbage collection. It shows only while it runs, and has no report.
+    /// A compaction of packs by garbage collection. It shows only while it runs, and has no report.
     Compaction,
 }
 
@@ -146,8 +146,8 @@ fn summary(entity: &str, counts: &Counts, children: &IndexMap<String, ChildCount
 }
 
 impl Report {
-    /// The report of a sync that left no record, because the state could not be written or the
-    /// run went to another process. Its summary line is logged like any other run's.
+    /// The report of a sync that left no record, because the state record could not be written or
+    /// the run went to another process. Its summary line is logged like any other run's.
     pub fn unrecorded(
         feed: &str,
         config: &FeedConfig,
@@ -214,7 +214,7 @@ impl Report {
         }
     }
 
-    /// The metrics of this run. `more` is what the run has measured beyond its self.
+    /// The metrics of this run. `more` adds those that do not follow from the report.
     pub(crate) fn sample(&self, more: impl IntoIterator<Item = (Metric, u64)>) -> Sample {
         let (counts, is) = (self.counts, |outcome| u64::from(self.outcome == outcome));
         let mut values = BTreeMap::from([

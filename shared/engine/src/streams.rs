@@ -53,7 +53,7 @@ impl Streams {
     }
 }
 
-/// The engine, as streams see it.
+/// The engine's implementation of the streams' [`Host`].
 #[derive(Clone)]
 struct StreamHost {
     feeds: FeedStore,

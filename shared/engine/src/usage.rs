@@ -1,10 +1,10 @@
-//! What a run has asked of the services that are paid for by use.
+//! Counts of the billable requests that a run has made.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// By service and operation, such as `s3:GetObject`.
+/// Requests by service and operation, such as `s3:GetObject`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Usage(BTreeMap<String, Requests>);
@@ -12,7 +12,7 @@ pub struct Usage(BTreeMap<String, Requests>);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Requests {
     count: u64,
-    /// Of the bodies, both ways.
+    /// The size of the request and response bodies together.
     bytes: u64,
 }
 

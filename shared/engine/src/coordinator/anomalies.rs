@@ -1,4 +1,4 @@
-//! What a scan has found odd in its records, and the warnings that say so.
+//! The anomalies that a scan finds in its records, and the warnings about them.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,8 @@ use feedflip_core::text::{count, sample};
 use feedflip_store::feed::MAX_LISTED_REJECTS;
 use serde::{Deserialize, Serialize};
 
-/// A delta may well bring an object twice. From this many on, that is its source's habit.
+/// How many conflicting duplicates a delta needs for a warning. A few are normal, since a delta may
+/// contain an object twice.
 const MANY_CONFLICTS: u64 = 10;
 
 /// One more than a warning shows, so that it can tell that there are others.
@@ -16,11 +17,12 @@ const MAX_EXAMPLES: usize = 6;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Anomalies {
-    /// Duplicates with other content, where no time says which is newer.
+    /// Duplicates that differ in content, with no `modified` to say which is newer.
     pub conflicts: Examples,
     /// Records whose `modified` lies far ahead.
     pub ahead: Examples,
-    /// Broken records without an id of their own. Nothing else bounds their number.
+    /// The number of broken records that have no id, or repeat one. Only the first
+    /// [`MAX_LISTED_REJECTS`] are stored, since nothing else bounds their number.
     pub nameless: u64,
     /// The paths in `omit` that some record had.
     #[serde(default)]
@@ -53,7 +55,8 @@ impl Anomalies {
         self.nameless.saturating_sub(MAX_LISTED_REJECTS as u64)
     }
 
-    /// For a scan that has parsed every record. A typing error there would publish what is private.
+    /// A warning about the paths in `omit` that no record had, since a typo there would publish
+    /// private data. Valid only after a scan that has parsed every record.
     pub fn unmatched_omit(&self, config: &FeedConfig) -> Option<String> {
         // The field may be in the details, which only workers see.
         let paths = config.omit.iter().filter(|_| config.http.detail.is_none());

@@ -1,4 +1,7 @@
-//! The base index as a scan sees it: rows by number, fetched only as far as they are needed.
+//! The base index as a scan sees it: numbered rows, whose shards are fetched on demand.
+//!
+//! The *base* is the manifest that was active when the run began. Rows are numbered across all its
+//! layers, so the detector and its checkpoints can refer to a known id by a `u32`.
 
 use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
@@ -10,7 +13,7 @@ use hashbrown::HashTable;
 pub(super) struct BaseIndex<'a> {
     files: &'a FeedFiles,
     index: &'a Index,
-    /// One for each shard, newest layer first. Rows are numbered on through them.
+    /// One for each shard, newest layer first. Row numbers continue from one part to the next.
     parts: Vec<Part<'a>>,
     /// The number of each part's first row.
     starts: Vec<u32>,
@@ -35,7 +38,8 @@ impl Keyed for NumberedRow<'_> {
     }
 }
 
-/// The rows that no later one overrides.
+/// Lookup tables over the current rows: those that are neither `Gone` nor overridden by a newer
+/// layer.
 struct Whole {
     in_order: Vec<u32>,
     by_raw: HashTable<u32>,
@@ -57,13 +61,14 @@ impl<'a> BaseIndex<'a> {
         self.parts.iter().map(|part| part.shard.lines as usize).sum()
     }
 
-    /// `None` until its shard has been fetched.
+    /// The row with this number, or `None` until its shard has been fetched.
     pub fn row(&self, number: u32) -> Option<Row<'_>> {
         let part = self.starts.partition_point(|&start| start <= number).checked_sub(1)?;
         self.parts[part].table.as_ref()?.row((number - self.starts[part]) as usize)
     }
 
-    /// The number of the row for `id`. A few ids cost a shard each, and many the whole index.
+    /// The number of the row for `id`. Shards are fetched one by one at first. After about a
+    /// quarter of them, the rest are fetched together.
     pub async fn find(&mut self, id: &str) -> Result<Option<u32>> {
         if self.fetched > self.parts.len() / 4 + self.index.layers().count() {
             self.fetch_all().await?;
@@ -100,13 +105,14 @@ impl<'a> BaseIndex<'a> {
         Ok(())
     }
 
-    /// The row whose record had these very bytes. It needs [`BaseIndex::fetch_all`].
+    /// The number of the row whose record had the byte hash `raw`. It finds nothing before
+    /// [`BaseIndex::fetch_all`].
     pub fn by_raw(&self, raw: Hash) -> Option<u32> {
         let has_it = |&number: &u32| self.row(number).is_some_and(|row| row.raw() == raw);
         self.whole.as_ref()?.by_raw.find(raw.short(), has_it).copied()
     }
 
-    /// The number of each id's row, in order of id. It needs [`BaseIndex::fetch_all`].
+    /// The number of each id's row, in order of id. It is empty before [`BaseIndex::fetch_all`].
     pub fn in_order(&self) -> &[u32] {
         self.whole.as_ref().map_or(&[], |whole| &whole.in_order)
     }
@@ -122,7 +128,7 @@ impl<'a> BaseIndex<'a> {
                     continue;
                 }
                 in_order.push(number);
-                // A record that has only ever been refused has left no hash.
+                // A record that has only ever been rejected has no hash.
                 if row.raw() != Hash::default() {
                     by_raw.insert_unique(row.raw().short(), number, hash_of);
                 }

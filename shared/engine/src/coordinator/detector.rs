@@ -1,4 +1,11 @@
-//! Compares a scan with the base index, and knows for each id which of its records wins.
+//! Change detection: compares each scanned record with the base index.
+//!
+//! The [`ChangeDetector`] *settles* a record that matches its index entry, and turns any other into
+//! a [`Task`] for a worker. Among records with the same id the last one *wins*, unless its
+//! `modified` is older. A loser may already be in a batch, so its number is listed as *superseded*
+//! and the finalizer ignores its result.
+//!
+//! Each checkpoint stores the detector's [`ScanProgress`], which the next invocation replays.
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
@@ -17,10 +24,11 @@ use crate::report::Counts;
 use crate::run::Run;
 use crate::run::batch::{Occurrence, RecordHashes, Task};
 
-/// From this many records on a delta is worth the whole index, by which most need no parsing.
+/// The number of records from which a delta fetches the whole index. Unchanged records can then be
+/// recognised by their bytes, without parsing.
 const MANY_RECORDS: u64 = 20_000;
 
-/// An id, in short.
+/// A compact stand-in for an id: its row if the base index has it, or else its hash.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Slot {
     /// The number of its row in the base index.
@@ -33,7 +41,7 @@ enum Slot {
 struct Winner {
     modified: Option<Timestamp>,
     fate: Fate,
-    /// The end of its fingerprint, which is enough to warn of a duplicate with other content.
+    /// The low 32 bits of its short fingerprint, enough to warn of a duplicate with other content.
     #[serde(default)]
     content: u32,
 }
@@ -44,26 +52,27 @@ enum Fate {
     StillFiltered,
     /// Sent to a worker, under this number in the scan.
     Sent(u64),
-    /// The same, for a record that could not be read. It leads only while no other has its id.
+    /// Like `Sent`, for a record that could not be read. Any readable record with its id replaces
+    /// it.
     Broken(u64),
 }
 
-/// What part of a scan added to the ledger: enough to rebuild it.
+/// What one part of a scan added to the [`ChangeDetector`]. Replaying all parts rebuilds it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct ScanProgress {
     seen: u64,
     duplicates: u64,
-    /// The usual case, in short: by their rows, ids whose first record is just
-    /// what their entry describes.
+    /// The row numbers of ids whose first record matched their entry. This is the usual case, so it
+    /// is stored compactly.
     same: Vec<u32>,
-    /// Every other record that took the lead for its id, in order.
+    /// Every other record that became the winner for its id, in scan order.
     others: Vec<(Slot, Winner)>,
-    /// The hashes of records that may hide others.
+    /// The hashes of unparsable records, whose text may contain other records.
     #[serde(rename = "murky")]
     unparsed: Vec<Hash>,
     #[serde(default)]
     scopes: Vec<String>,
-    /// Of the whole scan so far.
+    /// The anomalies of the whole scan so far, not just of this part.
     #[serde(default)]
     anomalies: Anomalies,
 }
@@ -82,22 +91,22 @@ impl ScanProgress {
 
 pub(super) struct ChangeDetector<'a> {
     rules: &'a Rules,
-    /// Whether a record counts even if it is older than its entry.
+    /// Whether this is a full scan, in which a record applies even if it is older than its entry.
     pub is_full: bool,
-    /// Whether a record that matches its entry may go without a worker's look.
+    /// Whether a record that matches its entry may skip the workers.
     trusts_index: bool,
-    /// Whether the base may have objects that other rules have shaped.
+    /// Whether the base may have objects that were shaped by earlier rules.
     pub is_reshaping: bool,
     started: Timestamp,
     known: BaseIndex<'a>,
-    /// For each row, whether the first record of its id was just what it describes.
+    /// For each row, whether its id's winner is its first record and matches the row.
     same: Vec<bool>,
-    /// Every other winner.
+    /// The winners that `same` does not cover.
     others: HashMap<Slot, Winner>,
     pub counts: Counts,
     pub superseded: Vec<u64>,
     pub unparsed: BTreeSet<Hash>,
-    /// The parts of the feed that the scan has been about, under `scope`.
+    /// The `scope` values that the scan has covered.
     scopes: BTreeSet<String>,
     /// How many different ids have been read, and their highest `modified`.
     pub ids: u64,
@@ -135,7 +144,7 @@ impl<'a> ChangeDetector<'a> {
         }
     }
 
-    /// Takes in what earlier invocations read, and keeps it for the next checkpoint.
+    /// Restores the progress of earlier invocations, and keeps it for the next checkpoint.
     pub async fn replay(&mut self, progress: ScanProgress) -> Result<()> {
         if !progress.same.is_empty() {
             self.known.fetch_all().await?;
@@ -171,7 +180,8 @@ impl<'a> ChangeDetector<'a> {
         }
     }
 
-    /// Has to come before [`ChangeDetector::recognise`] can be of use, and before asking what is absent.
+    /// Fetches the whole index in a full scan or a large delta. [`Self::recognise`] and
+    /// [`Self::absent`] find nothing before that.
     pub async fn fetch_index_if_worthwhile(&mut self) -> Result<()> {
         match self.is_full || self.counts.seen >= MANY_RECORDS {
             true => self.known.fetch_all().await,
@@ -179,14 +189,16 @@ impl<'a> ChangeDetector<'a> {
         }
     }
 
-    /// The absent objects that were published before the feed had a `scope`, and so are in none.
+    /// The ids of absent objects that were published before the feed had a `scope`, and so belong
+    /// to no scope.
     pub fn absent_without_scope(&self) -> impl Iterator<Item = &str> {
         let rows = self.rules.config.scope.iter().flat_map(|_| self.unseen());
         let rows = rows.filter(|row| row.scope().is_none() && row.object().is_some());
         rows.filter_map(|row| str::from_utf8(row.id()).ok())
     }
 
-    /// The entries whose id the scan has not brought, though it was about their part of the feed.
+    /// The entries whose id the scan did not see. With `scope`, only those in a scope that it
+    /// covered.
     pub fn absent(&self) -> impl Iterator<Item = Entry> + Send {
         let is_covered = |row: &Row| {
             self.rules.config.scope.is_none()
@@ -204,8 +216,8 @@ impl<'a> ChangeDetector<'a> {
         !self.same[number as usize] && !self.others.contains_key(&Slot::Known(number))
     }
 
-    /// Settles a record without parsing it, if its very bytes are known and its id is not yet seen.
-    /// Any other has to be [observed](Ledger::observe).
+    /// Settles a record without parsing it, if the index has the hash of its bytes and its id has
+    /// not been seen yet. If this returns `false`, pass the record to [`Self::observe`].
     pub fn recognise(&mut self, raw: Hash) -> bool {
         let found = self.known.by_raw(raw);
         let is_settled = found.is_some_and(|number| self.settle_by_bytes(number, raw));
@@ -228,15 +240,15 @@ impl<'a> ChangeDetector<'a> {
         true
     }
 
-    /// Takes in the next record, and returns what a worker has to do about it, if anything. What is
-    /// left of the record's text may be stored.
+    /// Parses the next record, and returns the task for a worker if it needs one. Omitted fields
+    /// are removed from the record's text, so that it is safe to store.
     pub async fn observe(&mut self, record: &mut Record, raw: Hash) -> Result<Option<Task>> {
         self.count_record();
         match self.rules.identify(record, &mut self.anomalies.omitted) {
             Identity::Readable { id, modified, fingerprint, scope } => {
                 self.note_scope(scope.as_deref());
                 let (slot, hashes) = (self.slot(&id).await?, RecordHashes { raw, fingerprint });
-                // As it would have been, had the whole index been at hand.
+                // The same result as `recognise` gives when the whole index is loaded.
                 if matches!(slot, Slot::Known(number) if self.settle_by_bytes(number, raw)) {
                     return Ok(None);
                 }
@@ -272,7 +284,8 @@ impl<'a> ChangeDetector<'a> {
         self.unsaved.seen += 1;
     }
 
-    /// Enters a record. Returns how it was read if it leads and needs a worker.
+    /// Compares a readable record with the current winner for its id. Returns its occurrence if it
+    /// wins and needs a worker.
     fn contest(
         &mut self,
         record: &Record,
@@ -300,7 +313,8 @@ impl<'a> ChangeDetector<'a> {
         settled.is_none().then(|| self.occurrence(record, self.row(slot), is_repeat))
     }
 
-    /// Enters a broken record that shows an id. It is no duplicate, since the id may be misread.
+    /// Registers a broken record that has an id. It does not count as a duplicate, since the id may
+    /// be misread.
     fn stand_in(&mut self, record: &Record, slot: Slot) -> Occurrence {
         let is_repeat = self.winner(slot).is_some();
         if !is_repeat {
@@ -310,13 +324,14 @@ impl<'a> ChangeDetector<'a> {
         self.occurrence(record, self.row(slot), is_repeat)
     }
 
-    /// The fate of a record that its entry alone decides.
+    /// The fate of a record, if its index entry decides that without a worker.
     fn settle(&self, row: Row, modified: Option<Timestamp>, fingerprint: Hash) -> Option<Fate> {
         let known = if_credible(row.modified(), self.started);
         if !self.is_full && is_older(modified, known) {
             return Some(Fate::Unchanged);
         }
-        // An ignored `modified` is no change, but deltas need the newest to keep older ones out.
+        // A newer `modified` is no change if that field is ignored. A feed with deltas must still
+        // store it, to keep older records out.
         let has_new_time = self.rules.config.has_deltas() && modified > known;
         settled_fate(row)
             .filter(|_| self.trusts_index && fingerprint == row.fingerprint() && !has_new_time)
@@ -353,7 +368,7 @@ impl<'a> ChangeDetector<'a> {
         }
     }
 
-    /// Gives `winner` the lead, and notes that for the next checkpoint.
+    /// Makes `winner` the winner for its id, and notes that for the next checkpoint.
     fn record(&mut self, slot: Slot, winner: Winner) {
         if let Slot::Known(number) = slot
             && self.is_unseen(number)
@@ -401,7 +416,7 @@ fn is_older(modified: Option<Timestamp>, than: Option<Timestamp>) -> bool {
     modified.is_some() && modified < than
 }
 
-/// The fate of a record that equals `row`. A rejected or missing one has to be judged again.
+/// The fate of a record that equals `row`. A rejected or missing one has to be processed again.
 fn settled_fate(row: Row) -> Option<Fate> {
     match row.state() {
         EntryState::Published => Some(Fate::Unchanged),

@@ -1,4 +1,7 @@
 //! A scan's checkpoints: a chain of files, each with what was read since the one before.
+//!
+//! The run's lock names the newest file. A [`Journal`] holds what the scan has accumulated outside
+//! the change detector: the source's bookmark, the batches sent, and the warnings.
 
 use feedflip_core::error::Result;
 use feedflip_core::format;
@@ -18,7 +21,7 @@ struct Segment {
     #[serde(rename = "sightings")]
     progress: ScanProgress,
     batches: Vec<Hash>,
-    // These hold for the whole scan so far.
+    // The fields below describe the whole scan so far, not just this segment.
     #[serde(default)]
     edition: Option<String>,
     #[serde(default)]
@@ -36,10 +39,10 @@ impl Versioned for Segment {
 
 #[derive(Debug, Default)]
 pub(super) struct Journal {
-    /// Where the source is to be read on from.
+    /// The position at which to resume reading the source.
     pub bookmark: Option<String>,
     pub edition: Option<String>,
-    /// Whether every section so far has met `full_when`, once there has been one.
+    /// Whether every section so far has met `full_when`. `None` until one has been tested.
     pub is_full: Option<bool>,
     pub may_skip_records: bool,
     /// How many records the source says that it has.
@@ -52,8 +55,8 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    /// Reads a chain. The next checkpoint begins a new one and has to repeat the sightings, so that
-    /// no chain is longer than one invocation's.
+    /// Reads the chain that ends at `last`. The next checkpoint starts a new chain and must repeat
+    /// the returned progress, so that no chain spans more than one invocation.
     pub async fn read(files: &FeedFiles, last: Option<&str>) -> Result<(Self, ScanProgress)> {
         let mut segments = Vec::new();
         let mut next = last.map(str::to_owned);

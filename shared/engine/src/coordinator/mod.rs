@@ -1,4 +1,8 @@
 //! The coordinator: takes the lock, reads the source, and sends what has changed to the workers.
+//!
+//! A scan may take several invocations. Each claims the run, resumes from the last checkpoint, and
+//! ends with a [`Stop`]: it seals the run, hands it over, defers it or restarts it. `scan` drives
+//! the reading, `detector` finds the changes, `outbox` sends them, and `seal` handles absent ids.
 
 mod anomalies;
 mod base_index;
@@ -27,7 +31,7 @@ use crate::run::pinned::{pin_config, read_pinned_rules};
 use crate::run::{Run, Runs};
 use crate::state::{Admission, Ending, Lock, Phase, Trigger};
 
-/// A source that changes under this many runs in a row is not waited for any longer.
+/// How many restarts in a row a changing source may cause. One more change fails the run.
 const MAX_RESTARTS: u32 = 3;
 
 /// Why an invocation is coordinating.
@@ -37,20 +41,21 @@ enum Cause {
     HandedOver,
     /// Its predecessor died or failed, perhaps with batches still unsent.
     Recovering,
-    /// The same, found by someone who asked for the source as it is now.
+    /// Like `Recovering`, but on an explicit request, which expects the source as it is now.
     Requested,
 }
 
 /// Where an invocation's work on a run stops.
 enum Stop {
-    /// The source has ended. With the seal's key.
+    /// The source has ended. Holds the key of the seal.
     Scanned(String),
     AlreadySealed,
     OutOfTime,
     SourceChanged,
     /// The configuration was replaced before the run had the lock.
     ConfigChanged,
-    /// Under a deadline, a short wait for the source is left to the queue.
+    /// The source has failed, or asks for a wait. `can_queue` is true under a deadline, where a
+    /// short wait becomes a delayed message.
     SourceError {
         error: SourceError,
         can_queue: bool,
@@ -121,7 +126,7 @@ impl Coordinator {
     }
 
     /// The run's rules, from the current configuration if that is still the pinned one. So a run
-    /// can go on even if pinning is the step that failed.
+    /// can continue even if pinning is the step that failed.
     async fn pinned_rules(&self, run: &Run) -> Result<Rules> {
         let current = self.configs.last_valid().await?;
         match current.feeds.get(run.token.feed.as_str()) {
@@ -188,7 +193,8 @@ impl Coordinator {
             self.feeds.check_state_matches_files(feed).await?;
             pin_config(&self.feeds.files(feed), id, &rules.config).await?;
         }
-        // A scan checks the source itself when it opens it, unless it is reading a copy or is over.
+        // A scan detects a changed source when it opens it. Check here if it will not open it,
+        // because it reads a spooled copy or has already ended.
         let opens_source = matches!(run.lock.phase, Phase::Scanning { .. })
             && (hand_over_at.is_none() || rules.config.http.is_paged());
         if cause == Cause::Requested
@@ -216,7 +222,8 @@ impl Coordinator {
         Ok(config.feed(&run.token.feed)?.pinned_hash() != run.lock.config)
     }
 
-    /// Returns the run that this invocation has to go on with, if any, and its rules.
+    /// Acts on the reason for stopping. If that restarts the run, returns the new run and its
+    /// rules.
     async fn act_on_stop(&self, stop: Stop, token: &FencingToken) -> Result<Option<(Run, Rules)>> {
         match stop {
             Stop::SourceChanged => {

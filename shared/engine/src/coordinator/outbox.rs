@@ -1,4 +1,8 @@
 //! Gathers tasks into batches and sends them.
+//!
+//! The [`Outbox`] sends while the scan continues, but spawns nothing: its sends advance only while
+//! they are polled. Any other call to storage must therefore go through [`Outbox::alongside`], or
+//! it could wait forever for a connection that a send holds.
 
 use std::mem;
 use std::pin::pin;
@@ -17,7 +21,7 @@ use crate::rate::limiter::details_per_batch;
 use crate::run::Runs;
 use crate::run::batch::{BATCH_FILE, Task};
 
-/// Batches on their way while the scan goes on.
+/// The most batches in flight while the scan continues.
 const MAX_SENDING: usize = 3;
 
 #[derive(Default)]
@@ -37,7 +41,8 @@ impl<'a> Outbox<'a> {
         self.weight += input.len().max(task.kept_bytes());
     }
 
-    /// After many have been `sent`, packed batches grow, which keeps a huge run's lists short.
+    /// Whether the batch should be sent now. In the packed layout the limit grows with the number
+    /// of batches `sent`, which keeps a huge run's lists short.
     pub fn is_full(&self, tuning: &Tuning, config: &FeedConfig, sent: usize) -> bool {
         let most = match (&config.http.detail, config.layout) {
             (Some(_), _) => details_per_batch(&config.http.rate),
@@ -58,7 +63,7 @@ impl<'a> Outbox<'a> {
             return Ok(None);
         }
         self.weight = 0;
-        // The next will be much like it.
+        // The next batch will be about the same size.
         let room = Vec::with_capacity(self.batch.len() + self.batch.len() / 16);
         let batch = mem::replace(&mut self.batch, room);
         let name = Hash::of(&batch);
@@ -68,14 +73,14 @@ impl<'a> Outbox<'a> {
             self.next_sent().await.transpose()?;
         }
         self.sending.push(Box::pin(async move {
-            // In this order, a batch that is pending can always be read.
+            // Stored before it is marked pending, so that a pending batch can always be read.
             files.put(vec![(key, batch.into())]).await?;
             runs.dispatch(token, &[name]).await
         }));
         Ok(Some(name))
     }
 
-    /// Keeps the batches going while `work` makes calls of its own, which may wait for theirs.
+    /// Runs `work` while polling the sends in flight, which may hold connections that it needs.
     pub async fn alongside<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut work = pin!(work);
         loop {
@@ -87,7 +92,7 @@ impl<'a> Outbox<'a> {
         }
     }
 
-    /// Batches get on only while this is awaited. `None` if there are none on their way.
+    /// Drives the sends until one finishes. `None` if none is in flight.
     pub async fn next_sent(&mut self) -> Option<Result<()>> {
         self.sending.next().await
     }

@@ -1,4 +1,5 @@
-//! How much of the source a run asks for, and what it leaves behind for the next run to go by.
+//! The plan of a scan: how much of the source to request, and the [`SourceState`] to leave for the
+//! next run.
 
 use feedflip_core::config::Mode;
 use feedflip_core::error::{Error, Result};
@@ -10,7 +11,8 @@ use jiff::Timestamp;
 use crate::report::RunKind;
 use crate::run::Run;
 
-/// It follows from the run and its base alone, so every invocation of a run comes to the same.
+/// What a run requests from its source. It depends only on the run and its base, so every
+/// invocation computes the same plan.
 pub(super) struct ScanPlan {
     /// Whether absence from the source means deletion.
     pub is_full: bool,
@@ -18,7 +20,7 @@ pub(super) struct ScanPlan {
     pub is_for_requested_ids: bool,
     /// In an incremental run, the time to ask for changes from, as the source wants it written.
     pub since: Option<String>,
-    /// An edition of the source that need not be read again.
+    /// The tag of the source version that is already published, and need not be read again.
     pub known_edition: Option<String>,
     pub applied: Applied,
 }
@@ -44,13 +46,14 @@ impl ScanPlan {
             let swept = base.source.swept.unwrap_or_default();
             let is_sweep_due =
                 incremental.full_every.0.is_some_and(|every| age(swept, lock.started) >= every.0);
-            // A sweep replaces what a wrong clock has left.
+            // A cursor or sweep time in the future comes from a wrong clock. A full sweep resets
+            // it.
             if !is_sweep_due && !is_ahead(cursor.max(swept), lock.started) {
                 let from = cursor.checked_sub(incremental.overlap.0).unwrap_or(Timestamp::MIN);
                 since = Some(config.write_since(from).map_err(Error::Invalid)?);
             }
         }
-        // Only a scan can clear a hold.
+        // While a run is held, read even an unchanged source: only a scan can clear the hold.
         let edition = base
             .source
             .edition
@@ -65,7 +68,8 @@ impl ScanPlan {
         })
     }
 
-    /// The state after a scan whose highest `modified` was `newest`, but for its dropped files.
+    /// The source state after a scan whose highest `modified` was `newest`. The caller updates the
+    /// list of applied files.
     pub fn after(
         &self,
         run: &Run,
@@ -85,7 +89,8 @@ impl ScanPlan {
             return state;
         }
         state.edition = None;
-        // What changed during the scan may lie on a page that was read already.
+        // Cap the cursor at the run's start: a change during the scan may be on a page already
+        // read.
         state.cursor = newest.map(|newest| newest.min(run.lock.started));
         match self.since {
             Some(_) => state.cursor = state.cursor.max(base.cursor),

@@ -1,4 +1,5 @@
-//! The source of a run for events: just the ids that they named. Workers fetch the details.
+//! The source of an event-triggered run: just the ids that the events named. Workers fetch the
+//! details.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,8 @@
 //! One invocation's part of a scan: from the last checkpoint to the seal, or until time is up.
+//!
+//! The [`Scanner`] passes each record to the change detector, and each resulting task to the
+//! outbox. A checkpoint first flushes the outbox, so every record before its bookmark is either
+//! settled or in a batch that has been sent.
 
 use std::sync::Arc;
 
@@ -22,13 +26,13 @@ use crate::run::Run;
 use crate::run::batch::Task;
 use crate::state::Phase;
 
-/// Paging is taken for endless after this many empty pages in a row. A page that has only ids
-/// that were read already is a surer sign, and counts as several.
+/// Paging counts as endless after this many empty pages in a row. A page with only ids that were
+/// already read is a surer sign, and counts as `REPEATED_PAGE` empty ones.
 const MAX_IDLE_PAGES: u32 = 200;
 const REPEATED_PAGE: u32 = 20;
 
-/// A source that gives this much between two checkpoints is cheaper to read again than to
-/// checkpoint. So while it flows, some are left out.
+/// A source that yields this much per checkpoint interval is cheaper to re-read than to checkpoint.
+/// Up to `MAX_LEFT_OUT` checkpoints in a row are then skipped.
 const FAST_BYTES: usize = 8 << 20;
 const MAX_LEFT_OUT: u32 = 10;
 
@@ -62,7 +66,7 @@ impl<'a> Scanner<'a> {
             coordinator.source.open(run, rules, &plan, journal.bookmark.as_deref(), hand_over_at);
         let Some(source) = opening.await? else { return Ok(Stop::SourceChanged) };
 
-        // Where a list stands for its details, only asking for them all shows a silent edit.
+        // A detail can change without its list entry changing, so `--full` fetches every detail.
         let RunOptions { full, repair, .. } = run.lock.options;
         let judges_all =
             repair || plan.is_for_requested_ids || (full && rules.config.http.detail.is_some());
@@ -111,7 +115,7 @@ impl<'a> Scanner<'a> {
     ) -> Result<bool> {
         let every = self.coordinator.tuning.checkpoint_every;
         let mut considered_at = self.coordinator.runtime.now();
-        // Handing over before anything is read would get the run nowhere.
+        // The deadline applies only after the first chunk, so that every invocation makes progress.
         let (mut leave_at, mut has_unsaved) = (None, false);
         let (mut bytes, mut left_out) = (0, 0);
         loop {
@@ -204,7 +208,8 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// A section says what a list of records is about, even if the list is empty.
+    /// Notes a section's scope, and tests it against `full_when`. A section describes a list of
+    /// records, so it applies even if that list is empty.
     fn enter_section(&mut self, section: Value, detector: &mut ChangeDetector<'_>) -> Result<()> {
         detector.note_scope(self.rules.scope_in(&section).as_deref());
         let Some(full_when) = &self.rules.config.full_when else {
@@ -235,7 +240,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// After this every task so far is in a batch that has been sent.
+    /// Sends the partial batch, and waits until every batch has been sent.
     pub async fn flush(&mut self) -> Result<()> {
         self.journal
             .batches

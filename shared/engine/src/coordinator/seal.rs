@@ -1,4 +1,7 @@
-//! What follows from the source having ended: absent objects go out, and the run is sealed.
+//! The end of a scan: sends the tasks for absent objects, and writes the [`Seal`].
+//!
+//! Absence deletes only after a complete full scan. Even then an object is *spared* if an
+//! unparsable record or shifting pages may explain its absence.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -20,7 +23,7 @@ use crate::report::Counts;
 use crate::run::batch::{Seal, Task};
 
 impl Scanner<'_> {
-    /// Sends what follows from the source having ended, and returns the seal's key.
+    /// Sends the last tasks, writes the seal, and returns its key.
     pub async fn seal(
         mut self,
         mut detector: ChangeDetector<'_>,
@@ -31,7 +34,8 @@ impl Scanner<'_> {
         let mut source = self.source_state(&base.source, detector.newest).await?;
         let shortfall = shortfall(detector.counts, self.journal.total);
         let is_full = asked_for_all && shortfall.is_none();
-        // The next run asks for the same again. It does so once, since a source may always repeat.
+        // Hold the cursor back, so that the next run requests the same range. Only once, since a
+        // source may always repeat records.
         if shortfall.is_some() && source.cursor.is_some() && !base.source.is_cursor_held {
             source.cursor = base.source.cursor.filter(|_| self.plan.since.is_some());
             source.is_cursor_held = true;
@@ -65,7 +69,7 @@ impl Scanner<'_> {
         }
         self.flush().await?;
         let Journal { batches, warnings, bookmark, .. } = self.journal;
-        // Of the rest of the feed, a scan of some parts says no more than a delta does.
+        // A scoped scan says nothing about the other scopes, so the finalizer treats it as a delta.
         let is_whole = is_full && self.rules.config.scope.is_none();
         let file = self.dropped.map(|file| (file.name, file.has_more));
         let seal = Seal {
@@ -95,8 +99,8 @@ impl Scanner<'_> {
         Ok(state)
     }
 
-    /// A delta does not bring rejected records again, so the stored ones are offered: to new rules,
-    /// or to have their details fetched once more.
+    /// Processes the stored rejects that this scan has not seen, since a delta does not resend
+    /// them. New rules may accept them, or their details may be available now.
     async fn offer_again(
         &mut self,
         mut rejects: Vec<Reject>,
@@ -124,9 +128,10 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    /// Removes what the scan did not bring, except objects that went missing just when a record
-    /// became unreadable: one of them may well be that record. Where paging can skip a record, an
-    /// object has to be missed twice. If the run `redacts`, those that stay lose their omitted fields.
+    /// Removes the objects that the scan did not see, with two exceptions. An object that vanished
+    /// just as a record became unparsable is spared, since it may be that record. Where paging can
+    /// skip records, an object must be absent twice. If the run `redacts`, spared objects lose
+    /// their omitted fields.
     async fn deal_with_absent(
         &mut self,
         absent: impl Iterator<Item = Entry>,
@@ -180,8 +185,8 @@ impl Scanner<'_> {
     }
 }
 
-/// Says so if it is only through repeats that a scan has reached the `total` that its source
-/// states. Other records were then left out in their place.
+/// A warning if the scan had duplicates, and fewer distinct ids than the `total` that its source
+/// states. The repeats have then displaced other records.
 fn shortfall(counts: Counts, total: Option<u64>) -> Option<String> {
     let distinct = counts.seen - counts.duplicates;
     let total = total.filter(|total| counts.duplicates > 0 && distinct < *total)?;

@@ -1,4 +1,4 @@
-//! What the coordinator asks of the source.
+//! Opens a run's source, and checks whether it has changed since the run was interrupted.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -44,7 +44,8 @@ impl SourceReader {
         }
     }
 
-    /// A source that cannot be reached counts as unchanged: a complete scan is better than none.
+    /// Whether the source has changed since the run's last bookmark. An unreachable source counts
+    /// as unchanged, since finishing the old scan is better than having none.
     pub(super) async fn has_changed(
         &self,
         run: &Run,
@@ -84,7 +85,7 @@ impl SourceReader {
         }
     }
 
-    /// A request for the source itself, rather than for a copy.
+    /// A request that reads the source directly, without a spooled copy.
     fn scan_request<'a>(
         &self,
         run: &Run,
@@ -108,8 +109,8 @@ impl SourceReader {
         Spool { blobs: self.blobs.clone(), folder }
     }
 
-    /// Opens the source, or in a run for events the list of ids that they have named. `None` if the
-    /// source is no longer the one that `bookmark` was made in.
+    /// Opens the source, or in an event-triggered run the list of ids that they have named. `None`
+    /// if the source is no longer the one that `bookmark` was made in.
     pub(super) async fn open(
         &self,
         run: &Run,

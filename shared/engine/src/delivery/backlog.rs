@@ -1,15 +1,16 @@
-//! A portal's backlog: the requests that it is still owed, in the order in which they are sent.
+//! A portal's backlog: its pending requests, in the order in which they are sent.
 //!
 //! The backlog consists of *lanes*, each a list sorted by id and stored in pieces:
 //!
 //! 1. Removals, because a portal may have room for only so many objects.
-//! 2. Up to four lanes of waiting objects, oldest first. A new version's objects go to the last, and
-//!    an object that changes again keeps its lane. So a feed that changes faster than the rate
+//! 2. Up to four lanes of waiting objects, oldest first. A new version's objects go to the last,
+//!    and an object that changes again keeps its lane. So a feed that changes faster than the rate
 //!    allows starves no object.
 //! 3. Requests that keep failing.
 //!
-//! Lines are numbered through all lanes, and the destination's state says which are answered. Sending
-//! therefore rewrites no file, and a new version rewrites only the pieces that its ids fall in.
+//! Lines are numbered through all lanes, and the destination's state record says which are
+//! answered. Sending therefore rewrites no file, and a new version rewrites only the pieces that
+//! its ids fall in.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -33,7 +34,7 @@ use super::store::is_catalog;
 
 const MAX_WAITING_LANES: usize = 4;
 
-/// In the order in which they are sent.
+/// A section of the backlog. The variants are in sending order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Lane {
@@ -42,7 +43,7 @@ pub(super) enum Lane {
     Failing,
 }
 
-/// A backlog of several pieces. One of a single piece is stored as just that.
+/// The list of a backlog's pieces. A backlog of a single piece has no catalog.
 #[derive(Serialize, Deserialize)]
 struct Catalog {
     lanes: Vec<(Lane, Vec<Piece>)>,
@@ -136,7 +137,7 @@ impl Backlog {
             .min()
     }
 
-    /// Whether the line for `id` is there and unanswered. It reads a piece of each lane at most.
+    /// Whether `id` has an unanswered line. It reads at most one piece of each lane.
     pub async fn owes(&self, state: &DestinationState, id: &str) -> Result<bool> {
         for lane in self.parts.chunk_by(|a, b| a.lane == b.lane) {
             let holding = lane.iter().rfind(|part| part.piece.first.as_str() <= id);
@@ -155,7 +156,8 @@ impl Backlog {
         parts.map(|part| part.piece.key.clone()).chain(self.key.clone()).collect()
     }
 
-    /// What the next backlog starts from. It has to be [loaded](Self::load) for this `state`.
+    /// Takes out the unanswered lines, from which the next backlog starts. The backlog must be
+    /// [loaded](Self::load) for this `state`.
     pub fn take_remainder(&mut self, state: &DestinationState) -> Remainder {
         for open in &state.open {
             let Some(line) = self.lines.get_mut(&open.line) else { continue };
@@ -196,7 +198,7 @@ pub(super) struct NewBacklog {
 /// Takes lines out of a backlog's lanes and puts lines in, in order of id.
 pub(super) struct BacklogEditor {
     lanes: BTreeMap<Lane, PieceEditor<PendingDelivery>>,
-    /// Where objects go that were not waiting yet.
+    /// The lane for objects that were not waiting yet.
     newest: Lane,
 }
 

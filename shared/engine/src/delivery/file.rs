@@ -1,4 +1,4 @@
-//! Replaces a file with the active version.
+//! Delivery to a file destination: replaces the whole file with the active version.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub(super) struct FileSender<'a> {
     pub sender: &'a Sender<'a>,
 }
 
-/// What has been written.
+/// The result of writing the file.
 struct Written {
     objects: u64,
     /// The objects on which `where` has failed, and the first of them that was not parked before.
@@ -100,7 +100,8 @@ impl FileSender<'_> {
         written: Written,
     ) -> Result<()> {
         let note = |state: &mut DestinationState, now| {
-            // It has no backlog, though it may have been a portal before.
+            // A file has no backlog. Clear any that is left from when this destination was a
+            // portal.
             state.begin_backlog(goal, old.serial + 1, NewBacklog::default(), now);
             state.sent += written.objects;
             let advice = "They are left out of the file";
@@ -133,7 +134,8 @@ impl Selection<'_> {
         })?;
         self.passed += u64::from(object.is_some());
         match &self.first_problem {
-            // Then it is `where` that is at fault, and an empty file would take everything down.
+            // If no object passes, `where` is at fault, and an empty file would unpublish
+            // everything.
             Some(reason) if self.passed == 0 => {
                 Err(SinkError::Failed(format!("`where` passes no object: {reason}")))
             }

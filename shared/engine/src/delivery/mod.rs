@@ -1,13 +1,13 @@
 //! Delivery: each destination follows the published versions at its own pace.
 //!
 //! Whoever holds a destination's lease is its [`Sender`]. What it does depends on the kind of
-//! destination, and each kind has a module: `file` replaces a whole file, and `portal` sends a request
-//! for each object. [`send_by_kind`] chooses between them.
+//! destination, and each kind has a module: `file` replaces a whole file, and `portal` sends a
+//! request for each object. [`send_by_kind`] chooses between them.
 //!
-//! For a portal, each new version is turned into a *backlog*: what the last backlog still owed, and
-//! every id touched since, each in its newest state. The backlog is sent in *rounds*. A round is booked
-//! in the destination's state before it is sent, and settled there afterwards. A successor therefore
-//! knows what may have arrived, and what counts against the rate.
+//! For a portal, each new version is turned into a *backlog*: what was still pending in the last
+//! backlog, and every id touched since, each in its newest state. The backlog is sent in *rounds*.
+//! A round is booked in the destination's state record before it is sent, and settled there
+//! afterwards. A successor therefore knows what may have arrived, and what counts against the rate.
 //!
 //! `docs/architecture.md` says why the rate then holds in every window.
 
@@ -50,14 +50,15 @@ use crate::message::{Job, MAX_HOPS, Message};
 use crate::ports::{Queue, Sinks};
 use crate::run::defer::MAX_DELAY;
 
-/// Without a queue to come back by, a tick's sender leaves in time for the next minute's tick.
+/// How long a sender works when there is no deadline, and so no delayed message to resume by. It
+/// stops in time for the next minute's tick.
 const TICK_SHARE: Duration = Duration::from_secs(55);
 
 /// The longest sleeps. Under a deadline they are short, since Lambda charges for them.
 const MAX_SLEEP: Duration = Duration::from_secs(5 * 60);
 const MAX_PAID_SLEEP: Duration = Duration::from_secs(10);
 
-/// What a person asks of a delivery, beyond what is owed.
+/// What an operator asks to be sent in addition to the pending changes.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct DeliveryOptions {
     pub all: bool,
@@ -111,7 +112,7 @@ impl Delivery {
             .await
     }
 
-    /// Has whoever reads the queue bring a destination up to date.
+    /// Queues a message that brings a destination up to date.
     pub async fn request_delivery(&self, feed: &str, to: &str) -> Result<()> {
         self.queue.push(Job::Deliver { feed: feed.to_owned(), to: to.to_owned(), hops: 0 }).await
     }
@@ -122,7 +123,7 @@ impl Delivery {
         self.send_to(Target { feed, name: to }, limits).await
     }
 
-    /// Does one invocation's part, and queues the rest for when it can go on.
+    /// Delivers for one invocation, and queues a delayed message for the rest.
     pub(crate) async fn deliver_some(
         &self,
         feed: &str,
@@ -139,7 +140,7 @@ impl Delivery {
         let (Delivered::Deferred { until, .. }, now) = (delivered, self.runtime.now()) else {
             return Ok(());
         };
-        // A tick goes on from here. It also finds what a lost message leaves.
+        // Leave the rest to a tick, which also makes up for lost messages.
         if age(now, until) > MAX_DELAY || hops >= MAX_HOPS {
             return Ok(());
         }
@@ -151,7 +152,8 @@ impl Delivery {
         Ok(())
     }
 
-    /// The tick's part: measures each destination's lag, and calls a sender where one is needed.
+    /// Measures each destination's lag, and requests a delivery if it is behind. Called on each
+    /// tick.
     pub(crate) async fn watch_destinations(&self, feed: &str, config: &FeedConfig) -> Result<()> {
         if config.destinations.is_empty() {
             return Ok(());
@@ -178,7 +180,7 @@ impl Delivery {
 
     async fn send_to(&self, target: Target<'_>, limits: WaitLimits) -> Result<Delivered> {
         let mut is_first = true;
-        // Whoever finds this sender busy relies on it to look once more after it has let go.
+        // Check for work again after releasing the lease: a caller that got `Busy` relies on that.
         loop {
             let config = self.configs.current().await?;
             // It may have been removed since the message was sent.
@@ -189,7 +191,8 @@ impl Delivery {
             };
             let token = self.runtime.random();
             let sender = Sender { delivery: self, sinks, target, config, limits, token };
-            // Only once, since whoever reads the file may take it away as soon as it is there.
+            // Rewrite a missing file only once, since its consumer may remove it as soon as it
+            // appears.
             if is_first
                 && sinks.is_missing(config)
                 && self.destinations.state(target).await?.sender.is_none()

@@ -1,7 +1,7 @@
 //! The objects that a destination has refused. They are not sent again until they change.
 //!
-//! They are stored as a few *lists*, each sorted by id. A round adds a short list, and merges it with
-//! the newest ones as long as those are not much longer. So the lists stay few, and a line is
+//! They are stored as a few *lists*, each sorted by id. A round adds a short list, and merges it
+//! with the newest ones as long as those are not much longer. So the lists stay few, and a line is
 //! rewritten only each time that its list doubles.
 
 use std::collections::BTreeSet;
@@ -45,7 +45,7 @@ impl Parked {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct ParkedLine {
     pub parked: Parked,
-    /// `None` at a file.
+    /// The refused request. `None` for a file destination.
     #[serde(rename = "owed")]
     pub pending: Option<PendingDelivery>,
 }
@@ -64,7 +64,7 @@ impl Keyed for ParkedLine {
 pub(super) struct ParkedFiles {
     /// For each list, oldest first: its only piece, or else its [`Catalog`].
     keys: Vec<String>,
-    /// The length of each list. The first release has not stored them, and has not sorted its lists.
+    /// The length of each list. Empty in the oldest state records, whose lists are also unsorted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     lengths: Vec<u64>,
     pub count: u64,
@@ -118,7 +118,7 @@ impl ParkedFiles {
         Ok(keys)
     }
 
-    /// Writes the lists that also have `lines`. Returns them, and the keys that they no longer use.
+    /// Adds `lines`. Returns the new lists, and the keys of the files that are no longer used.
     pub async fn with(
         &self,
         blobs: &Arc<dyn Blobs>,
@@ -205,7 +205,7 @@ async fn pieces_at(blobs: &dyn Blobs, key: &str) -> Result<Vec<Piece>> {
     Ok(format::decode::<Catalog>(key, &read_checked(blobs, key).await?)?.pieces)
 }
 
-/// Takes objects out of the parked ones, in order of id.
+/// Removes objects from the parked lists, in order of id.
 pub(super) struct ParkedEditor {
     lists: Vec<EditedList>,
 }

@@ -1,4 +1,4 @@
-//! One request that a destination is still owed.
+//! A pending request to a destination.
 
 use feedflip_core::format::Versioned;
 use feedflip_core::time::{HOUR, age};
@@ -14,15 +14,16 @@ pub(super) struct PendingDelivery {
     /// `None` for a removal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<BlobRange>,
-    /// The object that is removed, if a template needs it. Its file may be collected meanwhile.
+    /// The JSON of the removed object, if a template needs it. It is copied here because its file
+    /// may be collected before the request is sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last: Option<String>,
     pub version: u64,
     pub changed_at: Timestamp,
-    /// The backlog that it first stood in, which its idempotency key is made from.
+    /// The serial of the backlog that first had this line. It is part of the idempotency key.
     pub serial: u64,
-    /// Whether that key also covers the request. It does not in the oldest backlogs, whose
-    /// requests may have been sent already.
+    /// Whether the idempotency key also covers the request's content. False in the oldest backlogs,
+    /// whose requests may already have been sent under the plain key.
     #[serde(default)]
     pub keys_content: bool,
     pub since: Timestamp,
@@ -43,8 +44,8 @@ impl Keyed for PendingDelivery {
 }
 
 impl PendingDelivery {
-    /// Removals go first, since a portal may have room for only so many objects. One that has been
-    /// failing for an hour no longer keeps the rest waiting.
+    /// Whether this is a removal that must precede all other requests, since a portal may limit its
+    /// number of objects. One that has been failing for an hour no longer blocks the rest.
     pub fn goes_first(&self, failing_since: Option<Timestamp>, now: Timestamp) -> bool {
         let failing_since = self.failing_since.or(failing_since);
         self.object.is_none() && failing_since.is_none_or(|since| age(since, now) < HOUR)

@@ -1,4 +1,4 @@
-//! Makes the backlog that leads from where a portal stands to a new version.
+//! Plans the backlog that takes a portal from its current version to a new one.
 //!
 //! It goes through every id that has been *touched* since, rather than the net difference, because
 //! an object that came and went may have been sent in between. It is one pass in order of id.
@@ -43,7 +43,7 @@ pub(super) struct Planner<'a> {
 /// An id that the new backlog may have a new line for.
 struct Case {
     id: String,
-    /// Since when it has needed a new decision. Without one, its `loose` line only carries over.
+    /// When the id came to need a new decision. If `None`, its `loose` line is just carried over.
     due_since: Option<Timestamp>,
     loose: Option<(Lane, PendingDelivery)>,
 }
@@ -68,12 +68,12 @@ impl Case {
 /// What the two versions say about an id.
 #[derive(Default)]
 struct Facts {
-    /// Its object now, if that is one for this portal.
+    /// Its current object, unless the portal's `where` excludes it.
     object: Option<BlobRange>,
     changed_at: Option<Timestamp>,
     was_published: bool,
-    /// Only known if there is no `object`: whether the earlier one failed the earlier `where`, and
-    /// its text if a removal needs that.
+    /// Whether the earlier object failed the earlier `where`, and its text if a removal needs that.
+    /// Both are set only if `object` is `None`.
     was_filtered: bool,
     earlier_text: Option<String>,
 }
@@ -154,7 +154,7 @@ impl Planner<'_> {
         Ok(merge(lists, Case::combine))
     }
 
-    /// Replaces whatever the backlog and the parked objects have for the case's id.
+    /// Replaces the backlog line and the parked line for the case's id.
     async fn apply(
         &self,
         case: Case,

@@ -29,11 +29,12 @@ use crate::state::FeedState;
 
 const DEFAULT_CONCURRENCY: usize = 8;
 
-/// With more failing lines open than this, a new backlog moves them to its end. That bounds the size
-/// of the state record.
+/// The most open lines before the backlog is rewritten with the failing ones at its end. That
+/// bounds the size of the state record.
 const MAX_OPEN: usize = 96;
 
-/// A backlog can take hours. A sender also checks its configuration before each new version.
+/// How often a sender checks its configuration, since a backlog can take hours. It also checks
+/// before each new version.
 const CHECK_CONFIG_EVERY: Duration = Duration::from_secs(10);
 
 pub(super) struct PortalSender<'a> {
@@ -47,7 +48,7 @@ pub(super) struct PortalSender<'a> {
 struct Round<'a> {
     portal: &'a dyn Portal,
     version: u64,
-    /// A request that starts by then is over before the lease can run out.
+    /// The latest time at which a request may start, so that it ends before the lease can expire.
     starts_by: Timestamp,
     is_halted: AtomicBool,
 }
@@ -109,7 +110,8 @@ impl<'a> PortalSender<'a> {
         }
     }
 
-    /// Replaces the backlog by one that leads to `goal`, and returns the state that names it.
+    /// Replaces the backlog by one that leads to `goal`, and returns the state record that names
+    /// it.
     async fn renew_backlog(
         &mut self,
         old: &DestinationState,
@@ -144,7 +146,7 @@ impl<'a> PortalSender<'a> {
                 );
                 state.note(AlertKind::DeliveryFailed, Finding::New(text), now);
             }
-            // The new version may well have mended what was failing.
+            // End the backoff: the new version may have fixed what was failing.
             state.backed_off_until.take_if(|_| goal != state.reached);
             state.filter = config.filter.clone().map(String::from);
             state.begin_backlog(goal, serial, backlog.clone(), now);
@@ -235,8 +237,8 @@ impl<'a> PortalSender<'a> {
         Ok(Some(Attempt { line, answer, ended: Some(runtime.now()) }))
     }
 
-    /// Compaction may have moved the object since its line was written. The index of the backlog's
-    /// `version` then knows where it is.
+    /// Reads a line's object. If compaction has moved it since the line was written, it is looked
+    /// up in the index of the backlog's `version`.
     async fn read_object(&self, id: &str, range: &BlobRange, version: u64) -> Result<Bytes> {
         let (feeds, feed) = (&self.sender.delivery.feeds, self.sender.target.feed);
         let damage = match feeds.files(feed).read_range(range).await {
@@ -249,7 +251,7 @@ impl<'a> PortalSender<'a> {
         }
     }
 
-    /// Enters the answers of a round in the state.
+    /// Commits the answers of a round to the state record, and parks the refused objects.
     async fn settle(&self, state: &DestinationState, attempts: &[Attempt]) -> Result<()> {
         let Sender { delivery, target, config, .. } = *self.sender;
         let refused = self.refused_lines(attempts);

@@ -1,4 +1,7 @@
-//! The request for a line of the backlog, and what its reply means.
+//! Builds the HTTP request for a backlog line, and classifies the reply as an [`Answer`].
+//!
+//! A retry of a line has the same idempotency key, so a portal can recognise a request that a
+//! sender's successor repeats.
 
 use std::sync::Arc;
 
@@ -57,12 +60,14 @@ impl<'a> Requests<'a> {
         })
     }
 
-    /// One that names no object is parked, and may need it once `delete` is mended.
+    /// Whether a removal's line must keep the object. A removal that names no object is parked, and
+    /// may need it once `delete` is fixed.
     pub fn removal_needs_object(&self) -> bool {
         self.removal.uses("object") || !self.removal_names_object
     }
 
-    /// `json` is the object, unless this is a removal. An error is a reason to park it.
+    /// Builds the request for a line. `json` is the object, or `None` for a removal. An error is
+    /// the reason to park the line.
     pub fn build(&self, pending: &PendingDelivery, json: Option<Bytes>) -> Result<Request, String> {
         let form = if json.is_some() { &self.put } else { &self.removal };
         if json.is_none() && !self.removal_names_object {
@@ -98,7 +103,7 @@ impl<'a> Requests<'a> {
         if !pending.keys_content {
             return self.salt.and(format!("{} {}", pending.serial, pending.id).as_bytes());
         }
-        // A restored state gives out its serial numbers again, but neither its times nor its content.
+        // A restored state record reuses serial numbers, so the key also covers time and content.
         let change = to_json(&(pending.serial, &pending.id, pending.since, method, url));
         self.salt.and(change.as_bytes()).and(body)
     }
@@ -113,7 +118,8 @@ impl<'a> Requests<'a> {
             }
         };
         let (is_removal, retry_after) = (pending.object.is_none(), reply.retry_after);
-        // One that looks only at the body is about errors in a 200, and overrules no refusal.
+        // An `ok_when` that ignores `status` is meant to find errors in a 2xx reply. It must not
+        // turn a refusal into a success.
         let applies = |ok_when: &&Expression| {
             (200..300).contains(&reply.status) || ok_when.field_names().any(|name| name == "status")
         };
@@ -131,7 +137,8 @@ impl<'a> Requests<'a> {
                 match ok_when.holds(&Arc::new(json!({"status": status, "body": body}))) {
                     Ok(true) => Answer::Accepted,
                     Ok(false) => Answer::Parked(format!("{}, which fails `ok_when`", reply.words)),
-                    // Its own words might quote a part of the reply that is secret.
+                    // The expression's error is left out, since it might quote a secret from the
+                    // reply.
                     Err(_) => {
                         Answer::Parked(format!("{}, which `ok_when` cannot judge", reply.words))
                     }

@@ -1,4 +1,9 @@
-//! Which lines are sent next and when, and what their answers change: pure functions of the state.
+//! Books and settles rounds of requests, as pure functions of the destination's state record.
+//!
+//! [`DestinationState::book`] picks the next lines, gives each a *turn* within the rate limit, and
+//! marks them as [`Open`] before they are sent. [`DestinationState::settle`] applies the answers. A
+//! request is charged to the stored budget only when its reply is in, which is never before the
+//! portal saw it, so the rate holds whatever the latency.
 
 use std::time::Duration;
 
@@ -10,10 +15,11 @@ use serde::{Deserialize, Serialize};
 use super::backlog::Backlog;
 use super::state::{BACKOFF, DestinationState};
 
-/// The most requests that a killed sender's successor repeats.
+/// The most requests in a round, and so the most that a killed sender's successor repeats.
 pub(super) const MAX_ROUND: usize = 32;
 
-/// A turn is booked this long ahead at most. That hides the booking's own time.
+/// How long before its first turn a sender wakes to book a round, so that the write does not delay
+/// the request. A round takes turns up to twice this far ahead.
 pub(super) const LOOK_AHEAD: Duration = Duration::from_secs(1);
 
 /// A line that has been booked, and so may have arrived, but has had no answer.
@@ -38,7 +44,7 @@ pub(super) enum Next {
 pub(super) enum Answer {
     Accepted,
     Parked(String),
-    /// The fault may be this object's, or the whole portal's.
+    /// A transient failure, either of this object or of the whole portal.
     Failed {
         cause: String,
         retry_after: Option<Timestamp>,
@@ -58,7 +64,8 @@ pub(super) struct Attempt {
     pub ended: Option<Timestamp>,
 }
 
-/// A request counts until its reply is in, so this only has to cover clocks that differ.
+/// The safety margin on a rate window. Requests are charged at their reply, so it only has to cover
+/// clock skew.
 fn margin(window: Duration) -> Duration {
     (window / 200).max(Duration::from_millis(5))
 }
@@ -73,7 +80,7 @@ impl DestinationState {
             return Next::Wait(until);
         }
         let lines = self.due_lines(backlog, now);
-        // The budget learns of a request from its answer, so no turn may depend on one of this round.
+        // Requests are charged only when answered, so a round may not exceed any window's limit.
         let most =
             config.rate.iter().map(|rate| rate.requests as usize).fold(MAX_ROUND, usize::min);
         let mut budget = self.budget.clone();
@@ -84,7 +91,7 @@ impl DestinationState {
             let retries = self.open.iter().filter_map(|open| open.not_before);
             return Next::Wait(retries.filter(|at| *at > now).min().unwrap_or(now));
         };
-        // No line may be left out before one that is taken, since `next` would pass over it.
+        // Keep a prefix only: `next` would move past a line that was skipped.
         let soon = turns.iter().take_while(|(_, turn)| age(now, *turn) <= 2 * LOOK_AHEAD);
         turns.truncate(soon.count());
         if turns.is_empty() {
@@ -112,7 +119,7 @@ impl DestinationState {
             lines.map(|open| open.line).filter(may_go)
         };
         let fresh = (self.next..self.lines).take(MAX_ROUND).take_while(may_go);
-        // While all fails, a fresh line tells an object that upsets the portal from an outage.
+        // After a failed round, try a fresh line first, to tell one bad object from an outage.
         match self.failures {
             0 => open(false).chain(open(true)).chain(fresh).collect(),
             _ => open(false).chain(fresh).chain(open(true)).collect(),
@@ -149,7 +156,7 @@ impl DestinationState {
                     open.failing_since.get_or_insert(now);
                     open.not_before = Some(later(now, BACKOFF.delay(open.failures, jitter)));
                 }
-                // A firewall may refuse just this object's text, so the next try is another's.
+                // A firewall may refuse just this object's text, so try another object next.
                 (Answer::Stopped(_), Some(open)) => open.not_before = Some(later(now, HOUR / 2)),
                 _ => {}
             }
@@ -172,7 +179,7 @@ impl DestinationState {
         self.behind_since = backlog.oldest(self);
     }
 
-    /// Enters requests in the budget, each at the latest time at which it can have arrived.
+    /// Charges requests to the budget, each at the latest time at which it can have arrived.
     pub fn charge(&mut self, config: &Destination, mut times: Vec<Timestamp>) {
         times.sort_unstable();
         for time in times {

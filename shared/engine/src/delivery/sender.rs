@@ -1,5 +1,7 @@
-//! What every kind of destination needs while it is being sent to: its lease, its state record,
-//! waiting, and noting failures.
+//! The [`Sender`]: the lease, waits and failure handling that all kinds of destination share.
+//!
+//! [`Sender::update`] checks the sender's token and renews its lease in the same write. A sender
+//! that has been replaced gets [`Error::LostLock`] from it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,9 +22,9 @@ use crate::ports::Sinks;
 /// How a sender ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Delivered {
-    /// Nothing is owed but what is parked.
+    /// Nothing is pending, apart from parked objects.
     Done,
-    /// Another sender is at work, and will see to any new version too.
+    /// Another sender holds the lease, and will deliver any new version too.
     Busy,
     Deferred {
         until: Timestamp,
@@ -51,8 +53,8 @@ impl Sender<'_> {
         &self.delivery.destinations.blobs
     }
 
-    /// Defers the delivery if the feed's state and files disagree. A state that is older than the
-    /// files would take the destination back in time.
+    /// Defers the delivery if the feed's state record and files disagree. A record that is older
+    /// than the files would take the destination back in time.
     pub async fn defer_on_mismatch(&self) -> Result<Option<Delivered>> {
         let Some(reason) = self.delivery.feeds.find_mismatch(self.target.feed).await? else {
             return Ok(None);
@@ -133,7 +135,7 @@ impl Sender<'_> {
         }
     }
 
-    /// Changes the state and renews the lease, provided that it is still this sender's.
+    /// Changes the state record and renews the lease, provided that it is still this sender's.
     pub async fn update<T>(
         &self,
         change: impl Fn(&mut DestinationState, Timestamp) -> T,
@@ -176,7 +178,8 @@ impl Sender<'_> {
         self.update(|state, now| state.fail(&error.to_string(), will_last, jitter, now)).await
     }
 
-    /// Sleeps towards `until`, for no longer than the lease allows, or else says why not.
+    /// Sleeps towards `until`, for at most a third of a lease. Returns [`Delivered::Deferred`]
+    /// instead if the wait exceeds the sender's limits, or if it has given up.
     pub async fn wait(&self, state: &DestinationState, until: Timestamp) -> Option<Delivered> {
         let wait = age(self.delivery.runtime.now(), until);
         let is_backing_off = state.paused_until(self.delivery.runtime.now()).is_some()
@@ -187,7 +190,7 @@ impl Sender<'_> {
             let reason = trouble.unwrap_or_else(|| "its rate limit is used up".to_owned());
             return Some(Delivered::Deferred { until, reason });
         }
-        // A turn is booked a little ahead, so that booking it does not make it late.
+        // Wake early for a turn, so that booking it does not make the request late.
         let early = if is_backing_off { Duration::ZERO } else { super::round::LOOK_AHEAD };
         self.delivery.runtime.sleep(wait.saturating_sub(early).min(LEASE / 3)).await;
         None

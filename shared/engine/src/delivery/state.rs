@@ -1,4 +1,7 @@
-//! A destination's state: its position, its lease, its rate budget, and what is wrong with it.
+//! A destination's state record: its position, lease, rate budget and failures.
+//!
+//! A destination is up to date when it has `reached` its [`Goal`] and its backlog has no unanswered
+//! line. The backlog's files never change: `next` and `open` record the progress through them.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -29,7 +32,7 @@ pub(super) const LEASE: Duration = Duration::from_secs(60);
 /// After this many failures in a row a sender gives up, and there is an alert.
 pub(super) const MAX_FAILURES: u32 = 6;
 
-/// Its longest wait is about a quarter of an hour.
+/// The backoff after a failure. Its longest delay is about a quarter of an hour.
 pub(super) const BACKOFF: Backoff =
     Backoff { base: Duration::from_millis(100), max_doublings: 13, jitter_percent: 25 };
 
@@ -40,7 +43,7 @@ pub(super) struct Target<'a> {
 }
 
 impl Target<'_> {
-    /// No feed has such a name.
+    /// The name of the destination's state record. The `/` keeps it apart from feed names.
     pub fn key(self) -> String {
         format!("{}/{}", self.feed, self.name)
     }
@@ -50,7 +53,7 @@ impl Target<'_> {
     }
 }
 
-/// All that a backlog, or a file, is made from. When any of it moves there is work to do.
+/// The inputs of a backlog or a file. When any of them changes there is work to do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Goal {
     pub version: u64,
@@ -65,7 +68,7 @@ pub(super) struct ActiveSender {
     pub token: u64,
     #[serde(flatten)]
     pub lease: Lease,
-    /// The requests that may have been made, and are not in the budget yet.
+    /// The number of requests that may have been sent, but are not charged to the budget yet.
     pub booked: usize,
 }
 
@@ -78,7 +81,7 @@ pub(super) struct DestinationState {
     /// How often `--all` and `--retry-parked` have been asked for.
     pub resends: u64,
     pub retries: u64,
-    /// The destination has this, but for what the backlog still owes and what is parked.
+    /// The goal that the destination has reached, apart from pending and parked objects.
     pub reached: Goal,
     /// The `where` that it was reached with.
     pub filter: Option<String>,
@@ -91,16 +94,16 @@ pub(super) struct DestinationState {
     pub next: usize,
     pub open: Vec<Open>,
     pub parked: ParkedFiles,
-    /// The last backlog in which an object was parked.
+    /// The serial of the last backlog in which an object was parked.
     pub parked_in: Option<u64>,
     pub budget: Budget,
-    /// Rounds in a row without an answer, the last one's cause, and the end of their back-off.
+    /// The number of failed rounds in a row, the cause of the last, and the end of the backoff.
     pub failures: u32,
     pub trouble: Option<String>,
     pub backed_off_until: Option<Timestamp>,
-    /// By its `Retry-After`.
+    /// The end of the pause that the portal asked for with `Retry-After`.
     pub resting_until: Option<Timestamp>,
-    /// Since when the oldest change that it lacks has been waiting.
+    /// When the oldest undelivered change began to wait.
     pub behind_since: Option<Timestamp>,
     /// When a message that is already queued will call the next sender.
     wake_up: Option<Timestamp>,
@@ -161,16 +164,17 @@ impl DestinationState {
         self.sender.as_mut().filter(|sender| sender.token == token).ok_or(Error::LostLock)
     }
 
-    /// Ends the lease. What it has booked was made by now, and before it ran out, if at all.
+    /// Ends the lease, and charges its booked requests at the latest time at which they can have
+    /// been made: now, or the lease's expiry if that was earlier.
     pub fn release(&mut self, config: &Destination, now: Timestamp) {
         if let Some(sender) = self.sender.take() {
             self.charge(config, vec![now.min(sender.lease.expires); sender.booked]);
         }
     }
 
-    /// Notes what comes about by nothing happening.
+    /// Updates what depends on time alone: the lag, and its condition.
     pub fn review(&mut self, config: &Destination, head: Option<&Head>, now: Timestamp) {
-        // Only a clock that was far ahead writes these.
+        // Times over a day ahead come from a wrong clock, and would stall the destination.
         let is_far = |at: &mut Timestamp| age(now, *at) > DAY;
         self.resting_until.take_if(is_far);
         self.backed_off_until.take_if(is_far);
@@ -194,7 +198,8 @@ impl DestinationState {
         self.note(AlertKind::Lag, late, now);
     }
 
-    /// Notes a failure of the destination as a whole. One that will `last` gets the longest pause.
+    /// Notes a failure of the destination as a whole. If it `will_last`, it gets the longest
+    /// backoff.
     pub fn fail(&mut self, cause: &str, will_last: bool, jitter: u64, now: Timestamp) {
         self.failures = if will_last { BACKOFF.max_doublings } else { self.failures + 1 };
         self.trouble = Some(cause.to_owned());
@@ -206,7 +211,8 @@ impl DestinationState {
         self.failures >= MAX_FAILURES || self.open.iter().any(|open| open.failures >= MAX_FAILURES)
     }
 
-    /// The condition lasts from giving up until nothing fails, so that a new attempt raises no alert.
+    /// Raises or clears the `DeliveryFailed` condition. It lasts from giving up until nothing
+    /// fails, so that a retry raises no second alert.
     pub fn note_failing(&mut self, now: Timestamp) {
         if self.is_failing() {
             self.note(AlertKind::DeliveryFailed, self.trouble.clone(), now);
@@ -218,13 +224,15 @@ impl DestinationState {
 
     pub fn forget_failures(&mut self) {
         (self.failures, self.backed_off_until) = (0, None);
-        // They are due at once, but stay behind the lines that have not been tried.
+        // Failed lines become due at once, but keep a `not_before` so that they follow the open
+        // lines that have not failed.
         for open in &mut self.open {
             (open.failures, open.not_before) = (0, open.not_before.and(Some(self.created)));
         }
     }
 
-    /// Takes in the parked objects as they now stand, with the `newest` if there is any.
+    /// Replaces the parked lists, and updates their condition. `newest` is a newly parked object,
+    /// if any, for the alert to name.
     pub fn park(
         &mut self,
         files: ParkedFiles,
@@ -252,7 +260,7 @@ impl DestinationState {
         }
     }
 
-    /// Goes over to the backlog that leads to `goal`.
+    /// Switches to the backlog that leads to `goal`.
     pub fn begin_backlog(&mut self, goal: Goal, serial: u64, backlog: NewBacklog, now: Timestamp) {
         self.reached = goal;
         self.serial = serial;
@@ -278,7 +286,8 @@ impl DestinationState {
         self.resends += 1;
     }
 
-    /// Whether a message has to be queued for `at`. Each tick would otherwise start another chain.
+    /// Records a wake-up at `at`, and returns whether a message has to be queued for it. Without
+    /// this check each tick would start another chain of messages.
     pub fn claim_wake_up(&mut self, at: Timestamp, now: Timestamp) -> bool {
         let is_queued = self.wake_up.is_some_and(|queued| now < queued && queued <= at);
         if !is_queued {

@@ -1,4 +1,4 @@
-//! How a destination stands, and how one object stands there.
+//! Read-only queries: the status of a destination, and of one object at each destination.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ use crate::state::FeedState;
 pub struct DestinationStatus {
     pub name: String,
     pub kind: DestinationKind,
-    /// Whether it has the active version, but for what is parked.
+    /// Whether it has the active version, apart from parked objects.
     pub up_to_date: bool,
     /// The version that it has, or is being sent.
     pub version: Option<u64>,
@@ -39,17 +39,17 @@ pub struct DestinationStatus {
     pub parked: u64,
     /// Objects and removals that it has accepted, ever.
     pub sent: u64,
-    /// How long the oldest change that it lacks has been waiting.
+    /// How long the oldest undelivered change has been waiting.
     pub lag_seconds: u64,
     pub sending: bool,
-    /// Until when it rests after a failure, or by its own wish.
+    /// Until when delivery is deferred, by a backoff or by `Retry-After`.
     pub put_off_until: Option<Timestamp>,
     /// Why the last sender gave up, unless another attempt has been asked for since.
     pub gave_up: Option<String>,
     pub conditions: BTreeMap<AlertKind, Condition>,
 }
 
-/// How an object stands at a destination.
+/// The status of an object at a destination.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ObjectDelivery {
@@ -144,7 +144,8 @@ impl DeliveryReader {
         Ok(flatten(pages.boxed()).map_ok(|line| line.parked).boxed())
     }
 
-    /// For the object that is published at `place`, and was last touched by `version`.
+    /// The status of `id` at each destination. `place` is its published object, if any, and
+    /// `version` the last version that changed it.
     pub(crate) async fn deliveries(
         &self,
         feed: &str,
@@ -179,7 +180,8 @@ impl DeliveryReader {
         Ok(all)
     }
 
-    /// The destination's state, whether its backlog owes `id`, and whether that is parked.
+    /// The destination's state record, whether `id` is pending in its backlog, and its parked
+    /// entry.
     async fn look_up(
         &self,
         target: Target<'_>,

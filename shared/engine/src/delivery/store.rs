@@ -1,4 +1,7 @@
 //! The state records and files of destinations.
+//!
+//! A backlog's files start with its serial number, so cleanup can tell older files from those of a
+//! newer sender.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -81,8 +84,8 @@ impl DestinationStore {
         Ok(warnings)
     }
 
-    /// The parked objects, if they are no longer in the files `seen`. A sender deletes those files as
-    /// soon as it has merged them, so a reader that misses one asks this.
+    /// The current parked lists, if they differ from `seen`. A sender deletes lists as soon as it
+    /// has merged them, so a reader that finds a file missing retries with these.
     pub(super) async fn newer_parked(
         &self,
         target: Target<'_>,
@@ -91,13 +94,13 @@ impl DestinationStore {
         Ok(Some(self.state(target).await?.parked).filter(|parked| parked != seen))
     }
 
-    /// For the files of the backlog with this `serial`, and of the objects that it parks.
+    /// An upload for the files of the backlog with this `serial`, and of the objects that it parks.
     pub(super) fn upload(&self, target: Target<'_>, serial: u64) -> Upload {
         Upload::new(Arc::clone(&self.blobs), format!("{}{serial:012}-", target.folder()))
     }
 
-    /// Removes the files that neither the `new` state uses nor the `old` one, which a reader may still
-    /// have. Only files from before the old one go, so a sender that has stalled cannot remove its
+    /// Deletes the files that neither `new` nor `old` uses; a reader may still have `old`. Only
+    /// files with a lower serial than `old` are deleted, so a stalled sender cannot delete its
     /// successor's.
     pub(super) async fn remove_unused(
         &self,

@@ -1,4 +1,7 @@
-//! What a run publishes, what the guard holds back, and what is said of both.
+//! Decides what a run publishes and what the guard holds back, and writes the manifests.
+//!
+//! A run writes up to two manifests: one to publish now, and one on top of it with the withheld
+//! edits, which waits for approval. Neither is visible until the [`Decision`] is committed.
 
 use feedflip_core::config::{FeedConfig, Files, GuardAction, Layout};
 use feedflip_core::error::Result;
@@ -43,7 +46,7 @@ impl Decider {
         }
     }
 
-    /// Writes what may go live now, and on top of that what the guard holds back.
+    /// Writes the manifest to publish now and, on top of it, one with what the guard holds back.
     pub(super) async fn decide(
         &self,
         run: &Run,
@@ -57,7 +60,8 @@ impl Decider {
         let Results {
             is_full, file, mut source, edits, mut tally, mut warnings, mut usage, ..
         } = results;
-        // Rejects need every scan: to be counted, and to end the grace of what they may hide.
+        // While there are rejects, an unchanged source must still be scanned: to count them, and to
+        // end the grace period of the objects that they may hide.
         source.edition.take_if(|_| !rejects.all.is_empty());
         let edits: Vec<&Edit> = edits.iter().collect();
         let day_ago =
@@ -123,7 +127,7 @@ impl Decider {
 
         let dropped = suspicion.filter(|_| held.is_none());
         let growth = inspection.growth();
-        // A handful of objects is no sample of the source.
+        // An event-triggered run has too few objects for its share of rejects to mean anything.
         let is_sample = run.lock.kind != RunKind::Events;
         let reject_share = guard::reject_share(guard, &tally.counts).filter(|_| is_sample);
         warnings.extend([&dropped, &growth, &reject_share].into_iter().flatten().cloned());
@@ -180,7 +184,8 @@ fn advice_to_pack(config: &FeedConfig, counts: &Counts) -> Option<String> {
     })
 }
 
-/// The counts of approving `withheld`, after the rest of a run that counts `whole` went live.
+/// The tally that approving `withheld` would report, once the rest of the run is live. `whole` is
+/// the tally of the entire run.
 fn tally_of(rules: &Rules, withheld: &[&Edit], whole: &Tally) -> Tally {
     let mut tally = Tally::zero(&rules.config);
     withheld.iter().for_each(|edit| tally.add_edit(edit));

@@ -1,4 +1,6 @@
-//! The last write of a run.
+//! The flip: the write to the state record that ends a run and publishes its version.
+//!
+//! It checks the run's fencing token, so a finalizer that has lost the lock publishes nothing.
 
 use feedflip_core::error::Result;
 use feedflip_store::feed::Head;
@@ -52,8 +54,11 @@ pub(super) fn flip(
     Ok(())
 }
 
-/// A run supersedes the one that is held, except that a delta says nothing about a full scan.
-/// There is room for one hold, and the source may not send a delta twice, so losing one alerts.
+/// Replaces the held run, if any, with this run's hold. The exception is a held full scan, which a
+/// delta does not supersede.
+///
+/// Only one run can be held, and the source may not resend a delta, so dropping one raises an
+/// alert.
 fn settle_hold(state: &mut FeedState, decision: &Decision, ending: &mut Ending, now: Timestamp) {
     let earlier = state.held.as_ref().filter(|_| !decision.is_full);
     let keeps_earlier = earlier.is_some_and(|earlier| earlier.is_full);
@@ -66,7 +71,7 @@ fn settle_hold(state: &mut FeedState, decision: &Decision, ending: &mut Ending, 
             );
             Finding::Lasting(ending.reason.insert(reason).clone())
         }
-        // The same delta, read again.
+        // Nothing is lost in the next two cases: the held changes are read again.
         (Some(earlier), _) if decision.has_cursor || !earlier.wanted.is_empty() => Finding::Clear,
         (Some(earlier), Some(held)) if earlier.tally == held.tally => Finding::Clear,
         (Some(earlier), _) if !keeps_earlier => {

@@ -1,4 +1,7 @@
 //! Collects the results of a sealed run's batches, and counts them.
+//!
+//! Only the batches that the seal lists count, and the edits of superseded records are dropped.
+//! That leaves at most one edit for each id.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -32,10 +35,10 @@ pub(super) struct Results {
     pub edits: Vec<Edit>,
     /// In the order of the source.
     pub rejects: Vec<Reject>,
-    /// Complete but for the total.
+    /// Complete, except for `total`.
     pub tally: Tally,
     pub warnings: Vec<String>,
-    /// The workers'.
+    /// The requests that the workers made.
     pub usage: Usage,
 }
 
@@ -122,7 +125,7 @@ impl Results {
             None => self.tally.counts.unchanged += u64::from(done.edit.is_none()),
         }
         let Some(mut edit) = done.edit else { return };
-        // The objects of a pack come in a row, and can share its key.
+        // The objects of a pack are consecutive, so they can share one allocation of its key.
         let last = self.edits.last().and_then(|last| last.after.object.as_ref());
         if let Some((place, last)) = edit.after.object.as_mut().zip(last)
             && place.key == last.key
@@ -138,7 +141,8 @@ impl Results {
         self.edits.push(edit);
     }
 
-    /// Has the next run list again the objects whose details were older than these list entries.
+    /// Moves the cursor back, so that the next run lists again the objects whose detail was older
+    /// than their list entry.
     fn note_lagging(&mut self, lagging: &[(Timestamp, String)]) {
         let Some((oldest, _)) = lagging.iter().min() else { return };
         self.source.cursor = self.source.cursor.min(Some(*oldest));
@@ -150,7 +154,7 @@ impl Results {
         ));
     }
 
-    /// No count has them, though they are in the version's changes.
+    /// Warns of redactions, which are in the version's changes but in none of its counts.
     fn note_redactions(&mut self) {
         let redacted = self.edits.iter().filter(|edit| edit.is_redaction);
         let ids = Vec::from_iter(redacted.map(|edit| edit.after.id.as_str()));
@@ -163,7 +167,8 @@ impl Results {
         }
     }
 
-    /// Says so if nothing has passed. The rules or the source are then at fault, not the objects.
+    /// The reason to fail the run if every record was rejected. The rules or the source are then at
+    /// fault, not the objects.
     pub fn all_rejected(&self) -> Option<String> {
         let Counts { seen, rejected, duplicates, .. } = self.tally.counts;
         let first = self.rejects.first().filter(|_| rejected + duplicates == seen)?;
@@ -171,7 +176,8 @@ impl Results {
     }
 }
 
-/// A misspelt path counts nothing. That shows when a run brings many objects, all of them new.
+/// Warnings for the `children` paths that matched nothing, and may be misspelt. They are given only
+/// when a run has many objects, all of them new.
 fn absent_children(config: &FeedConfig, tally: &Tally) -> Vec<String> {
     const MANY: u64 = 10;
     let Counts { inserted, updated, unchanged, .. } = tally.counts;

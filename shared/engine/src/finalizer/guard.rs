@@ -1,4 +1,8 @@
-//! The guard: is this run's change in numbers believable?
+//! The guard: detects a suspicious drop in the number of objects.
+//!
+//! An [`Inspection`] compares a run's deletions with the active version, and its remaining objects
+//! with the version of a day ago, which catches a gradual loss. It does so for the whole feed and
+//! for each `guard.by` group. Growth and a high share of rejects only cause warnings and alerts.
 
 use feedflip_core::config::Guard;
 use feedflip_core::error::{Error, Result};
@@ -8,7 +12,7 @@ use feedflip_store::monitor::{Metric, percent_up};
 
 use crate::report::Counts;
 
-/// Each group's count is in every manifest.
+/// The most groups that a feed may have, since every manifest stores a count for each.
 const MAX_GROUPS: usize = 10_000;
 
 /// How many tripped groups a reason names.
@@ -59,7 +63,8 @@ impl<'a> Inspection<'a> {
         Ok(inspection)
     }
 
-    /// A run that deletes nothing in a group is not to blame for that group's losses.
+    /// Checks one group, or the whole feed for `None`. A run that deletes nothing there never trips
+    /// the guard, whatever was lost earlier.
     fn trip(&self, group: Option<&str>, deleted: u64) -> Option<Trip> {
         if deleted == 0 {
             return None;
@@ -105,7 +110,7 @@ impl<'a> Inspection<'a> {
         has_tripped(&None) || has_tripped(&entry.group)
     }
 
-    /// What would vanish, if the guard has tripped.
+    /// A description of the suspicious drop, if the guard has tripped.
     pub fn suspicion(&self) -> Option<String> {
         let first = self.trips.first()?;
         let named = if first.group.is_none() { 1 } else { NAMED };

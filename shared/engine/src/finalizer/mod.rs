@@ -1,4 +1,8 @@
 //! The finalizer: builds the new version, asks the guard, and flips the pointer.
+//!
+//! It runs once the run is sealed and no batch is pending. `gather` reads the results, `rejects`
+//! updates the list of rejects, `decide` writes the manifests, and `flip` commits. Nothing is
+//! visible before the flip, so a finalizer that dies can simply be repeated.
 
 mod decide;
 mod flip;
@@ -28,9 +32,10 @@ use crate::state::{Ending, Lock, Phase};
 
 enum Built {
     Decision(Box<Decision>),
-    /// These batches have no result, though none is pending: the state has let them expire.
+    /// Batches that are neither pending nor finished, because their results have expired in the
+    /// store. They are sent again.
     Lacking(Vec<Hash>),
-    /// The run fails for this reason, and leaves its rejects to be looked at.
+    /// The reason why the run fails, and its rejects, which are kept for inspection.
     AllRejected(String, Option<RejectsFile>),
 }
 

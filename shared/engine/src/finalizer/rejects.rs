@@ -1,4 +1,6 @@
-//! Works out which rejects stand after a run, and which of them are news.
+//! Computes the list of rejects after a run, and which of them are new.
+//!
+//! A full scan replaces the list. A delta keeps the earlier rejects whose ids it did not touch.
 
 use std::collections::HashMap;
 use std::mem;
@@ -15,12 +17,12 @@ const NAMED: usize = 3;
 
 pub(super) struct StandingRejects {
     pub all: Vec<Reject>,
-    /// The places in `all` of those that were not refused before, or not for this reason.
+    /// The indices in `all` of the rejects that are new, or have a new reason.
     new: Vec<usize>,
 }
 
 impl StandingRejects {
-    /// Takes the rejects out of `results`.
+    /// Takes the rejects out of `results`, and merges them with the `old` list.
     pub fn after_run(old: Vec<Reject>, results: &mut Results, is_full: bool) -> Self {
         let is_untouched =
             |id: &String| results.edits.binary_search_by(|edit| edit.after.id.cmp(id)).is_err();

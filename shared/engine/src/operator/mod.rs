@@ -1,4 +1,7 @@
-//! What an operator decides: approve, discard, rollback, pause.
+//! The operator's commands: approve, discard, rollback and pause.
+//!
+//! An approval or a rollback is a run of its own. It seizes the lock, which ends any live run as
+//! skipped, then writes a manifest and flips to it, all in one process.
 
 mod rollback;
 
@@ -165,7 +168,7 @@ impl Operator {
             .await
     }
 
-    /// Flips to the manifest that `build` writes, in one write with `also`.
+    /// Flips to the manifest that `build` writes, and applies `also` in the same write.
     async fn publish_by_hand(
         &self,
         run: &Run,
@@ -207,7 +210,7 @@ impl Operator {
         Ok(manifest.unreached_by_omit(&rules))
     }
 
-    /// Frees the lock if the operator's run has failed, and sees to what follows its end.
+    /// Frees the lock if the operator's run has failed, and then does the follow-up.
     pub(crate) async fn conclude_by_hand(
         &self,
         token: &FencingToken,
@@ -226,7 +229,8 @@ impl Operator {
         ended
     }
 
-    /// The decision stands even if what follows it has to wait for the next tick.
+    /// Does the follow-up, and only logs a failure: the decision is committed, and the next tick
+    /// retries.
     async fn catch_up_quietly(&self, feed: &str) {
         if let Err(error) = self.follow_up.catch_up(feed).await {
             warn!(feed, "{error}; the next run or tick will try again");

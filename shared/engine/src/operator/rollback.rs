@@ -67,13 +67,13 @@ fn edit_for(Difference { before, after }: Difference, now: Timestamp) -> Option<
         let gone = Entry::bare(&before.as_ref()?.id, EntryState::Gone, now);
         return Some(Edit::new(before, gone));
     };
-    // An object that has changed back is no change, though it is in another file now.
+    // If the content is the same, keep the current range, so that it does not count as a change.
     if let Some(old) = before.as_ref().and_then(|entry| entry.object.as_ref())
         && let Some(new) = after.object.as_mut().filter(|new| new.hash == old.hash)
     {
         new.clone_from(old);
     }
-    // Some portals ignore an object whose date has not moved on.
+    // A restored object gets a new time, since some portals ignore one whose date has not advanced.
     let same =
         before.as_ref().filter(|old| (&old.object, old.state) == (&after.object, after.state));
     after.since = same.map_or(now, |old| old.since);

@@ -1,4 +1,4 @@
-//! The queue, and the meter of requests.
+//! The ports for the message queue and for counting billable requests.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::usage::Usage;
 pub trait Queue: Send + Sync {
     async fn send(&self, messages: Vec<Message>) -> StoreResult<()>;
 
-    /// `delay` is 15 minutes at most.
+    /// Sends a message that is delivered after `delay`, which is 15 minutes at most.
     async fn send_after(&self, message: Message, delay: Duration) -> StoreResult<()>;
 }
 
@@ -26,6 +26,6 @@ impl dyn Queue {
 
 /// Counts the requests of a process that handles one message at a time.
 pub trait Meter: Send + Sync {
-    /// Returns the counts, and starts again from nothing.
+    /// Returns the counts, and resets them.
     fn take(&self) -> Usage;
 }

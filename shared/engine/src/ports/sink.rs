@@ -1,4 +1,8 @@
-//! Where a version goes: portals and files.
+//! The ports for destinations: a [`Portal`] takes one request at a time, and a file is written
+//! whole.
+//!
+//! Retries and rate limits are the engine's job, so an implementation must not repeat a portal's
+//! request.
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -11,14 +15,14 @@ use jiff::Timestamp;
 /// Reaches the destinations that a feed names.
 #[async_trait]
 pub trait Sinks: Send + Sync {
-    /// Gets the credentials ready.
+    /// Resolves the destination's credentials, and returns a client for it.
     async fn open(
         &self,
         config: &Destination,
         now: Timestamp,
     ) -> Result<Box<dyn Portal>, SinkError>;
 
-    /// Replaces a file with all of `objects` at once, or leaves it as it is.
+    /// Atomically replaces a file with `objects`. On failure the file is left as it was.
     async fn write(
         &self,
         config: &Destination,
@@ -26,7 +30,7 @@ pub trait Sinks: Send + Sync {
         objects: BoxStream<'_, Result<Object, SinkError>>,
     ) -> Result<(), SinkError>;
 
-    /// Whether it is a file that is known not to be there.
+    /// Whether the destination is a file that is known not to exist.
     fn is_missing(&self, config: &Destination) -> bool;
 }
 
@@ -39,9 +43,9 @@ pub trait Portal: Send + Sync {
 #[derive(Debug, Clone)]
 pub struct Request {
     pub method: Method,
-    /// With its `${NAME}` still in it.
+    /// The URL, with its `${NAME}` placeholders not yet expanded.
     pub url: String,
-    /// With the content type to give it, unless the destination's headers have one.
+    /// The content type and the body. A content type in the destination's headers takes precedence.
     pub body: Option<(&'static str, Bytes)>,
     pub idempotency_key: String,
 }
@@ -51,6 +55,6 @@ pub struct Reply {
     pub status: u16,
     pub retry_after: Option<Timestamp>,
     pub body: Bytes,
-    /// The status and the start of the body, without secrets.
+    /// A description for messages: the status and the start of the body, without secrets.
     pub words: String,
 }

@@ -1,4 +1,8 @@
-//! Where records come from.
+//! The ports for sources.
+//!
+//! [`Sources`] opens a [`Scan`], which yields [`Chunk`]s of records. Each chunk has a *bookmark*,
+//! from which another invocation can resume. A scan must report a truncated source as an error and
+//! never as its end, because absence deletes objects.
 
 use std::sync::Arc;
 
@@ -15,8 +19,8 @@ use crate::rate::limiter::RateLimiter;
 /// Opens the source that a feed names.
 #[async_trait]
 pub trait Sources: Send + Sync {
-    /// Returns `None` if there is a bookmark and the source is not known to be the one it was
-    /// made in.
+    /// Opens a scan. Returns `None` if there is a bookmark, and the source may have changed since
+    /// it was made.
     async fn open(&self, request: ScanRequest<'_>) -> Result<Option<Box<dyn Scan>>, SourceError>;
 
     /// Fetches `http.detail` for each of `ids`, in order.
@@ -30,18 +34,19 @@ pub trait Sources: Send + Sync {
 
 pub struct ScanRequest<'a> {
     pub config: &'a FeedConfig,
-    /// Where to go on from: the bookmark of an earlier [`Chunk`].
+    /// Where to resume: the bookmark of an earlier [`Chunk`].
     pub bookmark: Option<&'a str>,
     /// Present when the scan may be cut short by a deadline. A source that cannot be read from an
     /// offset must then be copied here first.
     pub spool: Option<Spool>,
     /// Where a download is kept for later runs, under `http.reuse`.
     pub download_cache: Spool,
-    /// Whether such a download will do for this run.
+    /// Whether this run may use a cached download.
     pub may_reuse: bool,
     /// The value of `{{ since }}`, in an incremental run.
     pub since: Option<&'a str>,
-    /// An edition that is published already, so that the source need not send it.
+    /// The tag of the source version that is already published, so that the source need not send
+    /// it.
     pub known_edition: Option<&'a str>,
     pub applied: &'a Applied,
     pub limiter: RateLimiter,
@@ -64,30 +69,30 @@ pub trait Scan: Send {
 #[derive(Debug, Default)]
 pub struct Chunk {
     pub records: Vec<Record>,
-    /// Opens a scan at the record after these. It is stored, so it must hold no secret.
+    /// The position after these records, for resuming. It is stored, so it must hold no secret.
     pub bookmark: String,
     /// How much of the source has been read, in percent, if its size is known.
     pub percent: Option<u8>,
     pub warnings: Vec<String>,
     /// A tag by which the source can say later that it has not changed.
     pub edition: Option<String>,
-    /// It is still the known edition, and so sends no records.
+    /// Whether the source still matches `known_edition`, and so sends no records.
     pub is_unchanged: bool,
-    /// It was asked for by its place in a list that may have shifted meanwhile.
+    /// Whether the page was requested by its position in a list that may have shifted meanwhile.
     pub may_skip_records: bool,
     /// How many records the source says that the whole scan has.
     pub total: Option<u64>,
     /// For each list of records that begins or ends here: the `context` values, and the `file`.
     pub sections: Vec<Value>,
-    /// In the last chunk of a file under `files = "each"`.
+    /// The file that was read. Set in the last chunk of a file under `files = "each"`.
     pub dropped: Option<Dropped>,
-    /// In the last chunk under `files = "each"`: the list as it stands after this scan.
+    /// The applied files after this scan. Set in the last chunk under `files = "each"`.
     pub applied: Option<Applied>,
 }
 
 #[derive(Debug)]
 pub struct Dropped {
     pub name: String,
-    /// Whether another is ready for a run.
+    /// Whether another file is ready for a run.
     pub has_more: bool,
 }

@@ -1,5 +1,7 @@
-//! The requests that count against a rate limit now. It is stored, so that the limit holds across
-//! processes and restarts.
+//! A sliding-window record of the requests that count against a rate limit.
+//!
+//! A [`Budget`] hands out *turns*: times at which a request may be made. It is stored, so that the
+//! limit holds across processes and restarts, and it groups requests to stay small.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -10,11 +12,13 @@ use feedflip_core::time::{DAY, age, later};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// A window's requests are remembered in groups, each with this share of them at most.
+/// A group holds at most `1 / GROUPS` of a window's limit, or else a single request.
 pub(crate) const GROUPS: u32 = 32;
 
-/// For each window's length in milliseconds, its recent requests: groups of a count and the time
-/// of their last. A group stays until that one has left the window, which errs on the safe side.
+/// The recent requests of each window, keyed by its length in milliseconds.
+///
+/// A group is a count and the time of its last request. The whole group counts until that request
+/// has left the window, which errs on the safe side.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Budget {
     pub windows: BTreeMap<u64, VecDeque<(u32, Timestamp)>>,
@@ -43,7 +47,8 @@ impl Budget {
             let groups = self.windows.entry(window).or_default();
             let window = Duration::from_millis(window);
             let window = window + margin(window);
-            // No turn is booked a day beyond the next window, except by a wrong clock.
+            // Drop expired groups, and those over a day beyond the next window, which a wrong clock
+            // wrote.
             groups.retain(|(_, last)| age(*last, now) < window && age(now, *last) < window + DAY);
             turn = groups.back().map_or(turn, |(_, last)| turn.max(*last));
             let mut used: u32 = groups.iter().map(|(count, _)| count).sum();

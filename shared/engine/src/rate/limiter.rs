@@ -1,6 +1,7 @@
-//! When requests to a source may be made: its rate limits, and the waits between attempts.
+//! Rate limits and retry delays for requests to a source.
 //!
-//! The budget is a state record in the state, so it holds across workers, processes and restarts.
+//! A [`RateLimiter`] books a *turn* for each request in the feed's [`Budget`]. The budget is a
+//! state record, so the limit holds across workers, processes and restarts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,11 +21,11 @@ use super::budget::Budget;
 const MAX_SLEEP: Duration = Duration::from_secs(5 * 60);
 const MAX_PAID_SLEEP: Duration = MINUTE;
 
-/// Between attempts at a request to the source.
+/// The backoff between attempts at a request to the source.
 const RETRY_BACKOFF: Backoff =
     Backoff { base: Duration::from_millis(250), max_doublings: 8, jitter_percent: 50 };
 
-/// After another process has changed the budget first.
+/// The backoff after losing a race to update the budget.
 const BOOKING_BACKOFF: Backoff =
     Backoff { base: Duration::from_millis(50), max_doublings: 0, jitter_percent: 100 };
 
@@ -32,7 +33,8 @@ const BOOKING_BACKOFF: Backoff =
 const BATCH_SPAN: Duration = Duration::from_secs(20);
 const MAX_DETAILS_PER_BATCH: u32 = 20;
 
-/// One invocation's right to wait. A wait that is too long fails with [`SourceError::Deferred`].
+/// Books turns and waits for them, on behalf of one invocation. A wait that is too long fails with
+/// [`SourceError::Deferred`].
 #[derive(Clone)]
 pub struct RateLimiter {
     records: Arc<dyn State>,
@@ -42,7 +44,8 @@ pub struct RateLimiter {
     deadline: Option<Timestamp>,
 }
 
-/// Allows for a request that leaves after its turn, by up to half of this, and then has to travel.
+/// The safety margin on a rate window. A request may start up to half of it after its turn, and the
+/// rest covers the network.
 fn margin(window: Duration) -> Duration {
     (window / 100).max(Duration::from_millis(100))
 }
@@ -56,7 +59,7 @@ pub(crate) fn details_per_batch(rates: &[Rate]) -> usize {
 }
 
 impl RateLimiter {
-    /// The limiter for a feed's source. No wait of it goes past `deadline`.
+    /// The limiter for a feed's source. It never waits past `deadline`.
     pub(crate) fn new(
         records: &Arc<dyn State>,
         runtime: &Runtime,
@@ -67,7 +70,7 @@ impl RateLimiter {
         Self {
             records: Arc::clone(records),
             runtime: runtime.clone(),
-            // No feed has such a name.
+            // The `#` keeps the name apart from feed names.
             key: format!("{feed}#rate"),
             rates: config.http.rate.clone(),
             deadline,
@@ -78,7 +81,7 @@ impl RateLimiter {
         self.runtime.now()
     }
 
-    /// Books a time for each of `requests`: all of them, or none.
+    /// Books a turn for each of `requests`: all of them, or none.
     pub async fn turns(&self, requests: usize) -> Result<Vec<Timestamp>, SourceError> {
         if self.rates.is_empty() {
             return Ok(vec![self.now(); requests]);
@@ -116,7 +119,7 @@ impl RateLimiter {
         Ok(())
     }
 
-    /// When to try again after `failures`: twice as late each time, and never in step with others.
+    /// The time of the retry after `failures` failures: exponential backoff with jitter.
     pub fn retry_at(&self, failures: u32) -> Timestamp {
         later(self.now(), self.delay(RETRY_BACKOFF, failures))
     }

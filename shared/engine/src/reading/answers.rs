@@ -20,7 +20,7 @@ pub struct Change {
 }
 
 impl Change {
-    /// With its line break.
+    /// The change as a line of JSON, including the line break.
     pub fn to_json_line(&self) -> Vec<u8> {
         let start =
             format!(r#"{{"op":"{}","id":{},"object":"#, self.op.as_str(), to_json(&self.id));
@@ -38,7 +38,7 @@ pub struct ObjectExplanation {
     pub published: bool,
     /// When it got this state or, if it is published, this content.
     pub since: Option<Timestamp>,
-    /// When it came, even if that version is no longer kept.
+    /// When it was first published, even if that version is no longer kept.
     pub added: Option<Timestamp>,
     pub rejection: Option<Rejected>,
     /// Oldest first.
@@ -93,7 +93,7 @@ pub struct HistoryEntry {
     pub fields: Vec<String>,
 }
 
-/// A record that stands refused.
+/// A record that is currently rejected.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Rejected {

@@ -20,11 +20,11 @@ use crate::state::FeedState;
 
 const FEEDS: usize = 256;
 
-/// The last read of a feed's state, which the requests that were waiting for it share.
+/// The last read of a feed's state record, which the requests that were waiting for it share.
 #[derive(Default)]
 struct Pointer {
     reads_begun: AtomicU64,
-    /// With the number of its read.
+    /// The number of the last read, and its result.
     last: Mutex<Option<(u64, Arc<FeedState>)>>,
 }
 
@@ -87,7 +87,8 @@ impl CachedReader {
         Ok(ObjectPage { version: snapshot.version(), objects, has_more })
     }
 
-    /// From a read that began after this call did, so that a reader is never behind a flip.
+    /// The feed's state record, from a read that began after this call did. A reader therefore
+    /// never misses a completed flip.
     async fn state(&self, feed: &str) -> Result<Arc<FeedState>> {
         let pointer = self
             .pointers

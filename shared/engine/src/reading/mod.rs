@@ -1,4 +1,5 @@
-//! What is asked of a feed: its objects, its history and its status. Nothing here writes or locks.
+//! Read-only queries of a feed: its objects, its history and its status. Nothing here writes or
+//! locks.
 
 mod answers;
 mod cached;

@@ -1,4 +1,5 @@
-//! Reads what a feed has published: its objects, its changes, its rejects, and the story of one id.
+//! Reads what a feed has published: its objects, its changes, its rejects, and the history of one
+//! id.
 
 use bytes::Bytes;
 use feedflip_core::error::Result;
@@ -39,8 +40,9 @@ impl Reader {
         Ok(self.feeds.open(feed, version).await?.objects())
     }
 
-    /// Each id that has changed after version `since`, in order, and the version that this leads to.
-    /// 0 stands for the time before version 1. To continue a list, give its version and last id.
+    /// Each id that has changed after version `since`, in order, and the version that this leads
+    /// to. 0 stands for the time before version 1. To continue a list, give its version and last
+    /// id.
     pub async fn changes(
         &self,
         feed: &str,
@@ -66,7 +68,7 @@ impl Reader {
         ))
     }
 
-    /// The records that stand refused.
+    /// The records that are currently rejected.
     pub async fn rejects(&self, feed: &str) -> Result<BoxStream<'static, Result<Rejected>>> {
         let state = self.feeds.state_to_read(feed).await?;
         let rejects = standing_rejects(&state, &self.feeds.active(&state).await?);

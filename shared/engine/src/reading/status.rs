@@ -29,7 +29,7 @@ pub struct Status {
     pub version: Option<u64>,
     pub published: Option<Timestamp>,
     pub total: u64,
-    /// Records that stand refused.
+    /// The number of records that are currently rejected.
     pub rejects: u64,
     pub oldest_kept: Option<u64>,
     pub paused: bool,
@@ -53,12 +53,12 @@ pub struct Running {
     pub run: RunId,
     pub started: Timestamp,
     pub stage: Stage,
-    /// Records read, and the share of the source that is, at the last checkpoint.
+    /// The records read, and the percentage of the source read, at the last checkpoint.
     pub seen: u64,
     pub percent: Option<u8>,
     /// Whether its process has died or its lease has run out. The next sync or tick looks into it.
     pub stalled: bool,
-    /// Until when it waits for its source, if it does.
+    /// Until when the run is deferred because of its source, if it is.
     pub put_off_until: Option<Timestamp>,
 }
 
@@ -115,7 +115,8 @@ impl StatusReader {
         let (config, mut state) = (self.configs.last_valid().await?, self.feeds.state(feed).await?);
         let config = config.feed(feed)?;
         let unsent_alerts = state.watch.unsent.len();
-        // On this copy only, so that a feed whose tick has stopped still shows as overdue.
+        // Review this copy without storing it, so that a feed shows as overdue even if ticks have
+        // stopped.
         state.review(config, self.runtime.now());
         if let Some(mismatch) = self.feeds.find_loss(&state).await? {
             state.note(AlertKind::Failed, Some(mismatch), self.runtime.now());
@@ -161,7 +162,7 @@ impl StatusReader {
         most: usize,
     ) -> Result<Vec<Report>> {
         let is_wanted = |report: &Report| since.is_none_or(|since| report.started >= since);
-        // The state is read first, since a report moves from there to the log.
+        // The state record is read first, since a report moves from there to the log.
         let ended = self.feeds.state(feed).await?.ended;
         let mut reports: BTreeMap<_, _> =
             ended.into_iter().map(|report| (report.number(), report)).collect();
@@ -175,7 +176,7 @@ impl StatusReader {
         Ok(reports.split_off(reports.len().saturating_sub(most)))
     }
 
-    /// Finds the run that [`Engine::request_run`] asked for.
+    /// Finds the run that [`Engine::request_run`](crate::Engine::request_run) asked for.
     pub async fn follow(&self, feed: &str, request: u64) -> Result<Following> {
         let state = self.feeds.state(feed).await?;
         let Some(run) = state.run_for(request) else {

@@ -1,4 +1,8 @@
 //! The files that coordinator, workers and finalizer pass to each other during a run.
+//!
+//! A batch is a file of [`Task`]s, named by its hash. A worker turns it into a file of
+//! [`TaskResult`]s, and records a [`Receipt`] that points to that file. The [`Seal`] tells the
+//! finalizer which batches count.
 
 use bytes::Bytes;
 use feedflip_core::error::{Error, Result};
@@ -32,11 +36,12 @@ pub(crate) enum Task {
         id: Option<String>,
         problem: Problem,
     },
-    /// An object that a complete scan did not bring.
+    /// Delete an object that was absent from a complete scan.
     Remove(Entry),
-    /// The same, where a record that could not be read may be to blame.
+    /// Keep an absent object as missing, since an unreadable record or paging may explain its
+    /// absence.
     Spare(Entry),
-    /// The same, where the object may have fields that the feed has come to omit.
+    /// Like `Spare`, and also remove the fields that are now in `omit`.
     SpareAndRedact(Entry),
 }
 
@@ -44,17 +49,17 @@ impl Versioned for Task {
     const FORMAT: u32 = 1;
 }
 
-/// A record as the coordinator met it.
+/// One appearance of a record in a scan.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Occurrence {
     /// Its number in the scan.
     pub number: u64,
     pub position: Position,
     pub length: usize,
-    /// Whether an earlier record has done the counting for this id or, if this one is broken,
-    /// decides its entry.
+    /// For a readable record: whether an earlier one with its id went to a worker, and is counted
+    /// in that batch's summary. For a broken one: whether an earlier record decides the entry.
     pub is_repeat: bool,
-    /// Whether other rules may have shaped its published object.
+    /// Whether its published object may have been shaped by earlier rules.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reshaped: bool,
     /// Its entry in the base index, which workers then need not read.
@@ -112,7 +117,7 @@ impl Task {
     }
 }
 
-/// What came of one task. A batch's result is a file of these.
+/// The result of one task. A batch's result is a file of these.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TaskResult {
     /// The record's number in the scan; `None` for an absent object.
@@ -124,7 +129,7 @@ pub(crate) struct TaskResult {
     /// Why its children could not be counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uncounted: Option<String>,
-    /// Whether it is a stub that has beaten an earlier record of the same scan.
+    /// Whether it is a stub that has superseded an earlier record of the same scan.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hides_record: bool,
     /// The time in its list entry, if its detail is older than that.
@@ -143,7 +148,7 @@ impl TaskResult {
 }
 
 impl Tally {
-    /// Counts what a reader would notice of `edit`.
+    /// Counts the change that readers see from `edit`, if any.
     pub fn add_edit(&mut self, edit: &Edit) {
         match edit.op() {
             Some(Op::Insert) => self.counts.inserted += 1,
@@ -159,12 +164,12 @@ impl Tally {
     }
 }
 
-/// A batch's result as the state holds it.
+/// A batch's result as the [`State`](feedflip_store::ports::State) port stores it.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Receipt {
     /// The key of the file of [`TaskResult`] lines.
     pub file: String,
-    /// Lets the worker that won know that it did.
+    /// A random number, by which a worker tells whether its result was the first.
     pub token: u64,
     #[serde(default, skip_serializing_if = "Usage::is_empty")]
     pub usage: Usage,
@@ -174,17 +179,17 @@ impl Versioned for Receipt {
     const FORMAT: u32 = 1;
 }
 
-/// The coordinator's last word. Only the batches it lists count.
+/// The summary of a finished scan, for the finalizer. Only the batches that it lists count.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Seal {
     /// Whether absence meant deletion.
     pub is_full: bool,
-    /// Under `files = "each"`: the one that was read, and whether another is ready.
+    /// Under `files = "each"`: the file that was read, and whether another is ready.
     #[serde(default)]
     pub file: Option<(String, bool)>,
     pub source: SourceState,
     pub batches: Vec<Hash>,
-    /// The numbers of records in those batches that a duplicate has beaten, in order.
+    /// The numbers of records in those batches that a duplicate has superseded, in order.
     #[serde(rename = "beaten")]
     pub superseded: Vec<u64>,
     /// `seen`, `duplicates`, and the records that no worker had to look at.

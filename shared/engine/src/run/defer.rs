@@ -1,4 +1,6 @@
-//! What becomes of a run whose source makes it wait, or has stopped answering.
+//! Decides whether a source error defers a run or fails it.
+//!
+//! A deferred run keeps its lock and its progress, and a later sync or tick takes it over.
 
 use std::time::Duration;
 
@@ -15,13 +17,14 @@ pub(crate) const MAX_DELAY: Duration = Duration::from_secs(15 * 60);
 const MAX_INTERRUPTIONS: u32 = 3;
 
 pub(crate) enum Handled {
-    /// The same work will come again.
+    /// A delayed message will retry the work.
     Queued,
-    /// The run has failed or is put off, and there is a report of that.
+    /// The run has failed or is deferred, and there is a report of that.
     Reported,
 }
 
-/// Until when the run rests, and what is reported of this attempt. `None` if it is over.
+/// The time until which the run is deferred, and the report of this attempt. `None` if the run must
+/// fail.
 pub(super) fn pause_for(
     error: &SourceError,
     lock: &mut Lock,

@@ -1,4 +1,7 @@
 //! Stores the configuration that a run keeps from start to end.
+//!
+//! Every role reads this *pinned* copy, so a change of configuration cannot mix two sets of rules
+//! in one run.
 
 use feedflip_core::config::FeedConfig;
 use feedflip_core::error::Result;
@@ -12,7 +15,7 @@ pub(crate) async fn pin_config(files: &FeedFiles, run: &RunId, config: &FeedConf
     files.write(run, CONFIG_FILE, config.to_pinned()).await.map(drop)
 }
 
-/// `hash` is the one in the run's lock.
+/// Reads a run's pinned configuration. `hash` is the one in the run's lock.
 pub(crate) async fn read_pinned_rules(files: &FeedFiles, run: &RunId, hash: Hash) -> Result<Rules> {
     let key = files.key(run, CONFIG_FILE, hash);
     Ok(Rules::new(FeedConfig::from_pinned(&key, &files.read(&key).await?)?)?)

@@ -1,8 +1,8 @@
 //! Moves a run along, on behalf of whichever role has it.
 //!
-//! An invocation *claims* the run that its message names, which raises the epoch and so shuts out every
-//! earlier invocation. It renews the lease while it works. It then passes the run on by a message: to a
-//! successor, to the workers, or from the last worker to the finalizer.
+//! An invocation *claims* the run that its message names, which raises the epoch and so shuts out
+//! every earlier invocation. It renews the lease while it works. It then passes the run on by a
+//! message: to a successor, to the workers, or from the last worker to the finalizer.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +27,7 @@ use crate::ports::{Meter, Queue};
 use crate::state::{Applicant, Ending, FeedState, Lock, Phase, Stall};
 use crate::usage::Usage;
 
-/// A run fails after this many storage failures without getting further.
+/// How many storage failures without progress are retried. The next one fails the run.
 const MAX_FAILURES: u32 = 3;
 
 const BACKOFF: Backoff =
@@ -37,11 +37,12 @@ const BACKOFF: Backoff =
 pub(crate) struct Run {
     pub token: FencingToken,
     pub lock: Lock,
-    /// The active manifest. Only the holder of the lock can replace it.
+    /// The key of the active manifest. Only the holder of the lock can replace it.
     pub base: Option<String>,
     /// Whether an earlier run waits for approval.
     pub is_held: bool,
-    /// No version may have a lower number. It lies ahead only after a recovery that found nothing.
+    /// The lowest number that a new version may have. It exceeds the active version only after a
+    /// recovery that found nothing.
     pub oldest_kept: u64,
 }
 
@@ -104,7 +105,7 @@ impl Runs {
     }
 
     /// Raises the epoch that a message names and applies `then`. `None` means that the message is
-    /// spent: a copy of it, or a takeover, got there first.
+    /// obsolete: a copy of it, or a takeover, got there first.
     pub async fn claim(&self, token: &FencingToken, then: fn(&mut Lock)) -> Result<Option<Run>> {
         let now = self.runtime.now();
         self.feeds
@@ -152,7 +153,7 @@ impl Runs {
         self.send_batches(token, pending.iter().filter_map(|name| name.parse().ok())).await
     }
 
-    /// Has a new invocation of the coordinator go on with the run.
+    /// Queues a message for a new coordinator invocation to continue the run.
     pub async fn hand_over(&self, token: &FencingToken) -> Result<()> {
         self.queue.push(Job::Resume(token.clone())).await
     }
@@ -170,7 +171,9 @@ impl Runs {
         Ok(self.queue.send(messages).await?)
     }
 
-    /// The coordinator asks this after sealing and each worker after finishing, both with
+    /// Queues the finalizer if the run is sealed and no batch is pending.
+    ///
+    /// The coordinator calls this after sealing and each worker after finishing, both with
     /// consistent reads. Whichever is last sees the other's write, so nobody has to poll.
     pub async fn call_finalizer_if_done(&self, feed: &str, run: &RunId) -> Result<()> {
         let is_sealed = |lock: &Lock| {
@@ -185,8 +188,10 @@ impl Runs {
         self.queue.push(Job::Finalize(lock.token(feed))).await
     }
 
-    /// Acts on a source's error for the run that `lock` finds. `again` repeats the work that met
-    /// it, if a queue may be asked to deliver that later.
+    /// Handles a source error: retries by a delayed message, defers the run, or fails it.
+    ///
+    /// `lock` selects the run's lock in the state record. `again` is the job that retries the work,
+    /// if a delayed message may be used.
     pub async fn handle_source_error(
         &self,
         feed: &str,
@@ -217,7 +222,7 @@ impl Runs {
             .await
     }
 
-    /// What this process has used since it last asked.
+    /// The requests that this process has made since the last call.
     pub fn take_usage(&self) -> Usage {
         self.meter.as_ref().map(|meter| meter.take()).unwrap_or_default()
     }
@@ -227,7 +232,7 @@ impl Runs {
         self.states.holder()
     }
 
-    /// After a failed step: tries again in a new invocation if that may help, or fails the run.
+    /// Handles a failed step: retries a storage failure in a new invocation, or else fails the run.
     pub async fn retry_or_fail(&self, token: &FencingToken, error: Error) -> Result<()> {
         let now = self.runtime.now();
         let recorded = self.feeds.update(&token.feed, |state| {
@@ -243,7 +248,7 @@ impl Runs {
             Ok(Some(failures)) => failures,
             Ok(None) => return Ok(()),
             Err(Error::Store(_)) if matches!(error, Error::Store(_)) => return Err(error),
-            // It may be no failure at all: a run that has ended elsewhere has lost its files.
+            // `error` may be spurious: if the run has ended elsewhere, its files have been deleted.
             Err(Error::Store(cause)) => {
                 return Err(StoreError::new(format!("act on a failure ({error})"), cause).into());
             }

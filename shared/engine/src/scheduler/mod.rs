@@ -1,4 +1,8 @@
 //! The tick: starts the feeds that are due, and is the watchdog for all of them.
+//!
+//! A tick fans out into one message for each feed and stream. For a feed it updates the conditions,
+//! collects garbage when due, finishes any pending follow-up, checks the destinations, and then
+//! starts or takes over a run.
 
 mod slot;
 
@@ -86,7 +90,8 @@ impl Scheduler {
             let every = if state.lock.is_none() { 6 * HOUR } else { 8 * HOUR };
             let is_due =
                 state.runs > 0 && state.last_collected.is_none_or(|last| age(last, now) >= every);
-            // Noted beforehand, so that a collection that always dies cannot keep the feed from running.
+            // Noted beforehand, so that a collection that always dies cannot keep the feed from
+            // running.
             if is_due {
                 state.last_collected = Some(now);
             }
@@ -106,7 +111,7 @@ impl Scheduler {
         if let Err(error) = self.delivery.watch_destinations(feed, config).await {
             warn!(feed, "{error}");
         }
-        // None of that is the run's.
+        // Reset the meter: the requests so far do not belong to the run.
         self.runs.take_usage();
         self.coordinator
             .start(feed, Trigger::Tick { slot: latest_slot(config, at) }, hand_over_at)

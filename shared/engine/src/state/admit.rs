@@ -1,4 +1,8 @@
-//! Decides what a request or a tick leads to: a new run, a takeover, a skip, or nothing.
+//! Admission: decides whether a request or a tick starts a run, takes one over, or is skipped.
+//!
+//! [`FeedState::admit`] runs inside the conditional write, so only one of several applicants wins.
+//! A takeover continues the same run under a higher epoch. It needs a [`Stall`], which the caller
+//! gathers beforehand because that takes I/O.
 
 use feedflip_core::config::FeedConfig;
 use feedflip_core::hash::Hash;
@@ -9,10 +13,10 @@ use super::{Ending, FeedState, Lock, Phase};
 use crate::message::{FencingToken, RunOptions};
 use crate::report::RunKind;
 
-/// A run that is taken over this often without getting further is given up.
+/// How many takeovers without progress a run may have before it fails.
 const MAX_TAKEOVERS: u32 = 3;
 
-/// Whoever wants the lock.
+/// A process that wants the lock.
 pub(crate) struct Applicant<'a> {
     pub config: &'a FeedConfig,
     pub pinned: Hash,
@@ -26,13 +30,14 @@ pub(crate) enum Trigger {
         number: u64,
         options: RunOptions,
     },
-    /// With the latest moment on the feed's schedule, if it has one. It starts what is waiting too.
+    /// A tick, with the latest slot on the feed's schedule if it has one. It also starts any run
+    /// that is waiting.
     Tick {
         slot: Option<Timestamp>,
     },
 }
 
-/// What was seen, outside the state, of a run that seemed to have stopped.
+/// Evidence from outside the state record about a run that seems to have stopped.
 #[derive(Debug)]
 pub(crate) struct Stall {
     pub token: FencingToken,
@@ -102,8 +107,9 @@ impl FeedState {
         admission
     }
 
-    /// Whether a scheduled run is to be begun or skipped now. It waits for compaction, and for a
-    /// run for events, since those may follow each other without a gap.
+    /// Whether a scheduled run is to be begun or skipped now. During a compaction or an
+    /// event-triggered run it stays pending instead, since those may follow each other without a
+    /// gap.
     fn take_due_run(&mut self, slot: Option<Timestamp>) -> bool {
         if self.is_paused {
             return false;
@@ -133,7 +139,7 @@ impl FeedState {
         }
         if stall.finished_batches > lock.finished {
             (lock.finished, lock.takeovers) = (stall.finished_batches, 0);
-            // Workers do not renew the lease, so this is how their progress shows.
+            // Workers do not renew the lease, so renew it for them while batches keep finishing.
             if matches!(lock.phase, Phase::Sealed { .. })
                 && stall.has_pending
                 && !stall.holder_is_gone

@@ -1,4 +1,9 @@
 //! The lock: which run owns the feed, how far it has come, and how it ends.
+//!
+//! A [`Lock`] is a lease plus an epoch. An invocation raises the epoch when it claims the run, and
+//! passes its [`FencingToken`] to [`FeedState::locked`] in each write, so an earlier invocation can
+//! change nothing. A run moves through the [`Phase`]s until [`FeedState::end`] frees the lock and
+//! queues the report.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -35,21 +40,21 @@ pub(crate) struct Lock {
     /// Records read, and the share of the source read, at the last checkpoint.
     pub seen: u64,
     pub percent: Option<u8>,
-    /// Batches finished when a takeover last looked.
+    /// The number of finished batches at the last check for a stall.
     pub finished: u64,
-    /// Takeovers and storage failures since the run last got further.
+    /// Takeovers and storage failures since the run last made progress.
     pub takeovers: u32,
     pub failures: u32,
-    /// How many runs in a row before this one gave way to a changed source.
+    /// How many runs in a row before this one were restarted for a changed source or configuration.
     pub restarts: u32,
     pub is_resumed: bool,
-    /// Nobody works on the run until the lease ends, because of its source.
+    /// Whether the run is waiting for its source. Nobody works on it until the lease expires.
     #[serde(default, rename = "is_put_off")]
     pub is_deferred: bool,
-    /// What a run for events covers, by stream.
+    /// The batches of events that an event-triggered run covers, by stream.
     #[serde(default)]
     pub wanted: BTreeMap<String, RequestedBatches>,
-    /// The coordinators' so far. The workers' is in their receipts.
+    /// The coordinators' requests so far. The workers' requests are in their receipts.
     #[serde(default, skip_serializing_if = "Usage::is_empty")]
     pub usage: Usage,
     // From the configuration, so that the lock can be renewed or ended without it.
@@ -80,7 +85,7 @@ impl Lock {
         self.lease.renew(now, self.lease_duration.0);
     }
 
-    /// Makes the lease last through a wait that a message will end.
+    /// Extends the lease, if needed, to outlast the wait for a delayed message.
     pub fn keep_until(&mut self, wait_ends: Timestamp) {
         if self.lease.expires < later(wait_ends, self.renew_every()) {
             self.renew(wait_ends);
@@ -113,7 +118,7 @@ impl Lock {
         Some((Metric::IntervalPercent, percent_up(taken.as_secs(), interval.as_secs())))
     }
 
-    /// The warning that runs are about to collide.
+    /// A warning if the run has taken over 75% of the interval between runs.
     pub(super) fn slowness(&self, now: Timestamp) -> Option<String> {
         let interval =
             self.interval.filter(|interval| age(self.started, now) > interval.0 * 3 / 4)?;
@@ -168,7 +173,7 @@ impl Ending {
 }
 
 impl FeedState {
-    /// The lock, if `lease` still has the say over it.
+    /// The lock, if `token` still matches its run and epoch. Otherwise [`Error::LostLock`].
     pub fn locked(&mut self, token: &FencingToken) -> Result<&mut Lock> {
         let is_current = |lock: &&mut Lock| lock.run == token.run && lock.epoch == token.epoch;
         self.lock.as_mut().filter(is_current).ok_or(Error::LostLock)
@@ -193,8 +198,8 @@ impl FeedState {
         self.lock.insert(lock)
     }
 
-    /// Leaves the live run for the first sync or tick after `until`. Whoever is waiting for it gets
-    /// the report of this attempt, under a number of its own.
+    /// Defers the live run to the first sync or tick after `until`. This attempt gets a report
+    /// under a run number of its own, which answers the requests that are waiting.
     pub fn defer(&mut self, until: Timestamp, ending: Ending, now: Timestamp) {
         let Some(lock) = &mut self.lock else { return };
         lock.claim(None, now);
@@ -258,7 +263,7 @@ impl FeedState {
     }
 
     fn note_ending(&mut self, lock: &Lock, ending: &Ending, now: Timestamp) {
-        // A run for events says nothing of how the scans are doing.
+        // An event-triggered run has its own condition, since it says nothing about the scans.
         let is_for_events = lock.kind == RunKind::Events;
         let failed = if is_for_events { AlertKind::EventsFailed } else { AlertKind::Failed };
         match ending.outcome {
@@ -267,7 +272,8 @@ impl FeedState {
                 let reason = ending.reason.as_deref().unwrap_or_default();
                 return self.note(failed, Some(format!("run {} failed: {reason}", lock.run)), now);
             }
-            // Its objects stay wanted, since a scan that supersedes it would not fetch them.
+            // A held run's events stay pending, since a scan that supersedes it would not fetch
+            // their objects.
             Outcome::Held => {}
             _ if is_for_events => self.note_synced(&lock.wanted),
             Outcome::Published | Outcome::Unchanged => self.note_success(now),
@@ -293,7 +299,7 @@ impl FeedState {
         });
         let (file, has_more) = ending.file.unzip();
         let more_files = has_more == Some(true) && ending.outcome != Outcome::Held;
-        // Whoever has asked for this run will ask for the next.
+        // If the run was requested, the requester asks for the next file's run itself.
         self.is_sync_owed |= more_files && self.requests.iter().all(|(_, run)| *run != lock.run);
         let report = Report {
             files: Vec::from_iter(file),

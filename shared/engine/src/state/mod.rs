@@ -1,7 +1,11 @@
-//! The feed's state: one small record that holds its pointer and its lock.
+//! The feed's state record, which holds its pointer and its lock.
 //!
-//! Every change to a feed that anyone can see is a pure function of this state, committed by one
-//! conditional write ([`Engine::update`](crate::Engine::update)). So all back ends share one lock.
+//! Every visible change to a feed is a pure function of [`FeedState`], committed by one conditional
+//! write ([`FeedStore::update`](crate::feed_store::FeedStore::update)). All back ends therefore
+//! share one implementation of the lock. A change may be run several times, so nothing here does
+//! I/O.
+//!
+//! The record also lists the follow-up that is pending after a run, so that a crash loses none.
 
 mod admit;
 mod lock;
@@ -24,7 +28,7 @@ pub(crate) use self::lock::{Ending, Lock, Phase};
 pub(crate) use self::requested::RequestedBatches;
 use crate::report::{Report, Tally};
 
-/// Requests are remembered for this many runs, so that a repeated one starts nothing.
+/// How many requests are remembered, so that a redelivered one starts no second run.
 const MAX_REQUESTS: usize = 16;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -41,18 +45,20 @@ pub(crate) struct FeedState {
     pub runs: u64,
     pub skipped: u64,
     pub last_success: Option<Timestamp>,
-    /// Where the head's time lies in the future: when that was noticed, which stands in for it.
+    /// A substitute for the head's `published` while that lies in the future: the time when this
+    /// was noticed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     published_by: Option<Timestamp>,
-    /// Of the last run, if it failed because every record was rejected.
+    /// The rejects of the last run, if it failed because every record was rejected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_rejects: Option<RejectsFile>,
     /// The last moment on the feed's schedule that has had its run.
     pub last_slot: Option<Timestamp>,
-    /// Whether a run is to begin as soon as the lock is free: that one, or the next dropped file's.
+    /// Whether a sync is pending until the lock is free: for `last_slot`, or for the next dropped
+    /// file.
     #[serde(default)]
     is_sync_owed: bool,
-    /// By stream.
+    /// The batches of events whose objects are to be synced, by stream.
     #[serde(default)]
     pub wanted: BTreeMap<String, RequestedBatches>,
     pub last_collected: Option<Timestamp>,
@@ -80,12 +86,12 @@ impl Versioned for FeedState {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Held {
     pub run: RunId,
-    /// The manifest that it was built on, and can only replace.
+    /// The manifest that it was built on. It can be approved only while that one is active.
     pub base: Option<String>,
     pub manifest: String,
     pub is_full: bool,
     pub reason: String,
-    /// What it covers, if it is a run for events.
+    /// The batches of events that it covers, if it is an event-triggered run.
     #[serde(default)]
     pub wanted: BTreeMap<String, RequestedBatches>,
     /// What approving it would do.
@@ -127,7 +133,7 @@ impl FeedState {
 
     fn remember(&mut self, request: u64, run: RunId) {
         if self.requests.len() == MAX_REQUESTS {
-            // A live run's follower waits the longest, so its request goes last.
+            // Evict the live run's request last, since its requester waits the longest.
             let live = self.lock.as_ref().map(|lock| &lock.run);
             let oldest = self.requests.iter().position(|(_, run)| Some(run) != live);
             self.requests.remove(oldest.unwrap_or_default());
@@ -154,7 +160,8 @@ impl StoredState for FeedState {
         &mut self.tokens
     }
 
-    /// Runs end in many places. Here each gets its line.
+    /// Logs the summary of each run that this write has ended. Runs end in many places, and this
+    /// logs each once.
     fn log_changes(&self, before: &Self) {
         self.ended.iter().skip(before.ended.len()).for_each(|report| report.log());
     }

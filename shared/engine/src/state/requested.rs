@@ -1,4 +1,7 @@
-//! The objects that events have asked to be synced.
+//! Tracks the objects that events have asked to be synced.
+//!
+//! The state record holds only a range of batch numbers for each stream. The ids are in the
+//! stream's files, where an event-triggered run reads them.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +33,7 @@ impl FeedState {
         }
     }
 
-    /// What the next run for events has to cover, by stream.
+    /// The batches that the next event-triggered run has to cover, by stream.
     pub(super) fn waiting(&self) -> BTreeMap<String, RequestedBatches> {
         let waiting = self.wanted.iter().filter(|(_, wanted)| wanted.synced < wanted.through);
         let share = |wanted: &RequestedBatches| RequestedBatches {
@@ -51,7 +54,8 @@ impl FeedState {
         may_run && (self.is_sync_owed || (self.has_events_to_sync() && !self.is_failing()))
     }
 
-    /// Runs for events are then left to the tick, so that a source that is down gets a pause.
+    /// Whether the last event-triggered run failed. Retries are then left to the tick, so that a
+    /// source that is down gets a pause.
     pub fn is_failing(&self) -> bool {
         self.watch.conditions.contains_key(&AlertKind::EventsFailed)
     }

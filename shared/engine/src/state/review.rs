@@ -1,4 +1,4 @@
-//! The conditions that come about by nothing happening.
+//! The conditions that arise from time passing: a feed that is overdue or stale, or a slow run.
 
 use std::collections::BTreeMap;
 
@@ -19,14 +19,15 @@ impl FeedState {
         }
     }
 
-    /// The metrics of how the feed stands. Each tick publishes them, so an alarm lasts as long as its cause.
+    /// The metrics of the feed's current status. Each tick publishes them, so an alarm lasts as
+    /// long as its cause.
     pub fn sample(&self, now: Timestamp) -> Sample {
         let has = |kind| u64::from(self.watch.conditions.contains_key(&kind));
         let success = self.last_success.unwrap_or(self.created);
         let mut values = BTreeMap::from([
             (Metric::Held, has(AlertKind::Held)),
             (Metric::Failed, has(AlertKind::Failed) | has(AlertKind::EventsFailed)),
-            // A feed that is left paused would keep the alarm from firing for any other.
+            // A paused feed is not stale: it would hold the shared alarm on, and mask other feeds.
             (
                 Metric::Stale,
                 (has(AlertKind::Overdue) | has(AlertKind::Stale)) & u64::from(!self.is_paused),
@@ -37,10 +38,10 @@ impl FeedState {
         Sample { subject: Subject::Feed(self.feed.clone()), run: None, values }
     }
 
-    /// Times that were written by a clock far ahead would stall the feed until they came.
+    /// Resets times that a clock far ahead has written, which would stall the feed until they came.
     fn forget_the_future(&mut self, now: Timestamp) {
         let is_future = |at: &mut Timestamp| is_ahead(*at, now);
-        // The head is a copy of the manifest, so its time is not this state's to change.
+        // The head is a copy of the manifest, so its time must not be changed here.
         let is_published_ahead =
             self.head.as_ref().is_some_and(|head| is_ahead(head.published, now));
         self.published_by = is_published_ahead.then(|| self.published_by.unwrap_or(now));
@@ -59,7 +60,7 @@ impl FeedState {
         }
     }
 
-    /// Two runs in a row have not succeeded, allowing for a late tick.
+    /// A warning if no run has succeeded for two intervals, plus an allowance for a late tick.
     fn overdue(&self, config: &FeedConfig, now: Timestamp) -> Option<String> {
         let since = self.last_success.unwrap_or(self.created);
         let limit = 2 * config.interval()? + 15 * MINUTE;

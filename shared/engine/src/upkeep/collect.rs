@@ -40,13 +40,13 @@ const DEFAULT_GRACE: Duration = HOUR;
 pub struct Collected {
     /// Files removed.
     pub removed: u64,
-    /// Packs emptied. They go when the versions before have gone.
+    /// Packs emptied. They are deleted once the earlier versions have been collected.
     pub compacted: u64,
     pub oldest_kept: Option<u64>,
 }
 
-/// The progress of a collection. As a checkpoint it is a line of JSON, followed by the hashes of the
-/// keys that its sweep has found.
+/// The progress of a collection. As a checkpoint it is a line of JSON, followed by the hashes of
+/// the keys that its sweep has found.
 #[derive(Debug, Serialize, Deserialize)]
 struct Collection {
     started: Timestamp,
@@ -149,7 +149,7 @@ impl Collector {
         self.work_or_alert(feed, Collection::new(started, DEFAULT_GRACE), hand_over_at).await
     }
 
-    /// Goes on with the scheduled collection that was handed over in `checkpoint`.
+    /// Resumes the scheduled collection that was handed over in `checkpoint`.
     pub(crate) async fn resume(
         &self,
         feed: &str,
@@ -157,7 +157,7 @@ impl Collector {
         hand_over_at: Option<Timestamp>,
     ) -> Result<()> {
         let files = self.feeds.files(feed);
-        // Without it, another copy of this message has done the work.
+        // If the checkpoint is gone, another copy of this message has done the work.
         let Some(file) = unless_damaged(files.read(checkpoint).await)? else { return Ok(()) };
         let collection = Collection::decode(checkpoint, file)?;
         // Otherwise a newer collection has begun, or the feed has been restored or recovered.
@@ -167,7 +167,8 @@ impl Collector {
         Ok(files.blobs.delete(vec![checkpoint.to_owned()]).await?)
     }
 
-    /// A failure ends the collection, and becomes an alert.
+    /// Works on the collection, and hands over what is left. A failure ends it, and raises an
+    /// alert.
     async fn work_or_alert(
         &self,
         feed: &str,
@@ -206,7 +207,7 @@ impl Collector {
         self.queue.push(Job::Collect { feed: feed.to_owned(), checkpoint }).await
     }
 
-    /// Works until the collection is done or it is `deadline`, but always gets somewhere.
+    /// Works until the collection is done or `deadline` has passed. It always makes some progress.
     async fn work_on(
         &self,
         feed: &str,
@@ -256,9 +257,11 @@ impl Collector {
         }
     }
 
-    /// Gives up the versions that need not stay.
+    /// Raises `oldest_kept` past the versions that need not stay, and starts a sweep from that
+    /// write.
     async fn begin_sweep(&self, feed: &str, grace: Duration) -> Result<Sweep> {
-        // In this order, a destination that is added meanwhile starts from a version that is kept.
+        // The state record is read before the configuration, so that a destination that is added
+        // meanwhile starts from a kept version.
         let state = self.feeds.state(feed).await?;
         let config = self.configs.current().await?;
         let config = config.feed(feed)?;

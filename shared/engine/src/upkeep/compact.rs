@@ -1,4 +1,5 @@
-//! Compaction: moves the live objects out of packs that are mostly dead. The version stays the same.
+//! Compaction: moves the live objects out of packs that are mostly dead. The version stays the
+//! same.
 //!
 //! It holds the lock, because it moves the pointer. Scheduled runs wait for it, and a run that a
 //! person asks for displaces it. It leaves no report.
@@ -22,7 +23,8 @@ use crate::report::RunKind;
 use crate::run::{Run, Runs};
 use crate::state::FeedState;
 
-/// What one compaction takes on, so that it holds the lock only briefly. The deadest packs go first.
+/// The limits of one compaction, so that it holds the lock only briefly. The sparsest packs go
+/// first.
 const MAX_BYTES: u64 = 1 << 30;
 const MAX_OBJECTS: u64 = 500_000;
 const MAX_PACKS: usize = 2000;
@@ -66,8 +68,8 @@ impl Compactor {
         }
     }
 
-    /// Empties every pack that holds anything which the active version does not use, so that such
-    /// data goes with the versions that have it. Returns how many.
+    /// Empties every pack that has data which the active version does not use, so that this data is
+    /// deleted with the older versions. Returns the number of packs.
     pub async fn compact_all(&self, feed: &str) -> Result<u64> {
         self.feeds.check_state_matches_files(feed).await?;
         let mut emptied = 0;
@@ -134,7 +136,8 @@ impl Compactor {
         self.feeds.update(feed, begin).await
     }
 
-    /// Returns the new manifest, unless nothing has come of it.
+    /// Moves the live objects of `packs`, and writes the new manifest. `None` if that achieved
+    /// nothing.
     async fn repack(
         &self,
         base: &Snapshot,
@@ -158,7 +161,7 @@ impl Compactor {
             .index
             .with(files, &mut upload, moved.boxed(), count, self.tuning.shard_entries)
             .await?;
-        // The readers' grace counts from here.
+        // The readers' grace period starts at this manifest's `created`.
         let mut manifest = Manifest { index, ..base.manifest().successor(self.runtime.now()) };
         manifest.emptied_packs = mover.emptied();
         let compaction = Compaction {
@@ -173,7 +176,8 @@ impl Compactor {
     }
 }
 
-/// The packs of which `snapshot` uses less than `limit` percent, as many as one compaction takes on.
+/// The packs of which `snapshot` uses less than `limit` percent, as many as one compaction takes
+/// on.
 async fn sparse_packs(snapshot: &Snapshot, limit: u64) -> Result<Packs> {
     let (mut packs, mut pages) = (Packs::new(), snapshot.entries());
     while let Some(page) = pages.try_next().await? {

@@ -1,8 +1,8 @@
 //! Finds the files that a feed's kept versions consist of.
 //!
 //! The search is a list of small [`Step`]s, each of which reads one file and may add more steps. It
-//! can stop between steps and be stored. Of each key that it has found it keeps 8 bytes of a hash. Two
-//! keys with the same hash would at worst keep one file too many.
+//! can stop between steps and be stored. Of each key that it has found it keeps 8 bytes of a hash.
+//! Two keys with the same hash would at worst keep one file too many.
 //!
 //! An object is either in the oldest kept version, or came with a later one. So only one index has
 //! to be read, however many versions are kept.
@@ -58,7 +58,7 @@ struct Limits {
 enum Step {
     /// A file that leads to no other.
     File(String),
-    /// The guard's earlier manifests, as the active one names them.
+    /// The manifests in the `marks` of this active manifest, which the guard compares with.
     Marks(String),
     /// The last manifest of a kept version.
     Version(String),
@@ -92,8 +92,8 @@ impl Reach {
         Self::new(state, Duration::ZERO, Timestamp::MIN)
     }
 
-    /// The same, and also for the manifests that readers may still have: those replaced within
-    /// `grace`, and those that `current.json` may be at.
+    /// Like [`Self::of_kept`], but also finds the manifests that readers may still have: those
+    /// replaced within `grace`, and those that `current.json` may name.
     pub fn with_recent(state: &FeedState, grace: Duration, now: Timestamp) -> Self {
         let mut reach = Self::new(state, grace, now);
         reach.todo.extend(state.manifest_key().map(|key| Step::Recent(key.to_owned())));
@@ -205,7 +205,7 @@ impl Found {
         self.keys.push(key.into());
     }
 
-    /// Adds a manifest and all that it names, but for objects and earlier versions.
+    /// Adds a manifest and all that it names, except objects and earlier versions.
     fn add_lists(&mut self, manifest: &Manifest, is_recent: bool) {
         manifest.keys().for_each(|key| self.add_key(key));
         self.steps.extend(manifest.rejects.clone().map(|file| Step::Rejects { file, is_recent }));

@@ -1,6 +1,8 @@
-//! Makes a feed's state and files agree again, from the newest whole version in the files.
+//! Recovery: makes a feed's state record and files agree again, from the newest intact version.
 //!
-//! No version number is given to other content, since followers would miss the change.
+//! [`Recovery`] seizes the lock, picks a manifest with [`Remains`], and commits a [`Repair`] in one
+//! write. A version number is never reused for other content, since followers would miss the
+//! change. If newer versions are lost, the content is therefore published under a new number.
 
 use std::sync::Arc;
 
@@ -23,7 +25,7 @@ use crate::report::{Outcome, Report, RunKind, Tally};
 use crate::run::{Run, Runs};
 use crate::state::{Ending, FeedState};
 
-/// What the state is to say.
+/// The changes to make to the state record.
 struct Repair {
     head: Option<Head>,
     oldest_kept: u64,
@@ -33,7 +35,7 @@ struct Repair {
     warnings: Vec<String>,
 }
 
-/// Repairs a feed's state from its files.
+/// Repairs a feed's state record from its files.
 #[derive(Clone)]
 pub struct Recovery {
     feeds: FeedStore,
@@ -71,7 +73,8 @@ impl Recovery {
             self.feeds
                 .update(feed, |state| {
                     state.locked(&run.token)?;
-                    // Garbage collection raises it before it deletes, so this is its fence.
+                    // Garbage collection raises `oldest_kept` before it deletes, so this check
+                    // fences it.
                     if state.oldest_kept != seen.oldest_kept {
                         let advice = "garbage was collected meanwhile: run it again";
                         return Err(Error::Conflict(format!(
@@ -86,7 +89,8 @@ impl Recovery {
         self.operator.conclude_by_hand(&run.token, recover.await).await
     }
 
-    /// Garbage collection tells a live run's files from the rest by their run's number.
+    /// Raises the run counter past every run that has files. Garbage collection recognises a live
+    /// run's files by their run number, so none may be reused.
     async fn skip_used_run_numbers(&self, feed: &str) -> Result<()> {
         let folder = self.feeds.files(feed).versions_folder();
         let (mut pages, mut last) = (list_in_pages(&*self.blobs, &folder), 0);
@@ -114,7 +118,8 @@ impl Recovery {
             candidates.iter().map(|one| one.sequence).chain(heads().map(|head| head.sequence));
         let sequence = sequences.max().unwrap_or_default() + 1;
         if let Some(head) = state.head.as_ref().filter(|_| !has_mismatch) {
-            // The state is right about what has been published, and about what may be collected.
+            // Without a mismatch, trust the state record on what was published and what may be
+            // collected.
             candidates.retain(|one| {
                 let is_earlier = one.is_proven || one.version < head.version;
                 let is_held = state.held.as_ref().is_some_and(|held| held.manifest == one.key);
@@ -203,7 +208,8 @@ impl Recovery {
     }
 }
 
-/// A version can do without these lists, since the next runs make them again.
+/// Removes lost marks, and a damaged list of rejects or of applied files, from `manifest`. Later
+/// runs rebuild them.
 fn drop_damaged_lists(manifest: &mut Manifest, remains: &Remains, warnings: &mut Vec<String>) {
     manifest.marks.retain(|mark| remains.has(&mark.manifest));
     if manifest.rejects.take_if(|file| !remains.is_sound(&file.key)).is_some() {
@@ -238,7 +244,7 @@ impl Repair {
         }
         state.oldest_kept = self.oldest_kept;
         state.mirrored = 0;
-        // This ends a collection that has been handed over, which judges by the old state.
+        // This cancels a handed-over collection, whose checkpoint is based on the old state record.
         state.last_collected = state.last_collected.and(Some(now));
         tally.counts.total = self.head.as_ref().map_or(0, |head| head.total);
         let outcome =

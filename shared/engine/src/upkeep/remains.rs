@@ -1,4 +1,9 @@
-//! What a feed's files hold, judged without trusting its state.
+//! Inspects the files that are left of a feed, without trusting its state record.
+//!
+//! [`Remains`] finds the newest usable manifest, and how much history before it is intact. A file
+//! is *sound* if it matches its hash. A manifest is *proven* if a pointer names it or another
+//! manifest replaces it. An unproven one may belong to a run that was held, or that died before its
+//! flip.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +20,8 @@ pub(super) struct Remains<'a> {
     keys: Vec<String>,
     /// Whether each file that has been read matches its hash.
     checked: BTreeMap<Arc<str>, bool>,
-    /// An object that was found damaged. Older versions often share it, which is quick to see.
+    /// The last entry whose object was damaged. Older versions often share it, so it is checked
+    /// first.
     damaged: Option<Entry>,
 }
 
@@ -51,7 +57,8 @@ impl<'a> Remains<'a> {
             active.extend(replaces);
             candidates.push(Candidate { sequence, version, key, is_proven: false });
         }
-        // A damaged manifest cannot say which it has replaced, but only one may be there to choose.
+        // A damaged manifest cannot name the one it replaced. If exactly one has the previous
+        // sequence number, it is that one.
         for head in heads.iter().filter(|head| self.has(&head.manifest)) {
             let before = candidates.iter().filter(|one| one.sequence + 1 == head.sequence);
             active.extend(before.exactly_one().ok().map(|one| one.key.clone()));
@@ -63,8 +70,8 @@ impl<'a> Remains<'a> {
         Ok(candidates)
     }
 
-    /// The newest manifest whose index and objects are sound, or else the newest that lacks only
-    /// objects, with whether it has them all. Its other lists may be [damaged](Self::is_sound).
+    /// The newest manifest whose index and objects are sound, with `true`. Failing that, the newest
+    /// with a sound index, with `false`. Its other lists may be [damaged](Self::is_sound).
     pub async fn best(&mut self, candidates: &[Candidate]) -> Result<Option<(Manifest, bool)>> {
         let mut damaged = None;
         for candidate in candidates {
@@ -73,7 +80,7 @@ impl<'a> Remains<'a> {
             if !manifest.index.keys().all(|key| self.is_sound(key)) {
                 continue;
             }
-            // It may be a run that the guard held.
+            // An unproven manifest that deletes objects may be a run that the guard held.
             if !candidate.is_proven && self.may_delete(&manifest).await? {
                 continue;
             }
@@ -85,8 +92,8 @@ impl<'a> Remains<'a> {
         Ok(damaged)
     }
 
-    /// The oldest version, not below `lowest`, from which on all up to `newest` have their files.
-    /// It is 0 if nothing at all has been collected.
+    /// The oldest version, not below `lowest`, such that every version from it to `newest` has its
+    /// files. It is 0 if nothing has been collected.
     pub async fn oldest_complete(&self, newest: &Manifest, lowest: u64) -> Result<u64> {
         // A version has the objects of the one before, and those that it added. So the index has
         // to be looked at only for the oldest, which a binary search finds.
@@ -116,7 +123,8 @@ impl<'a> Remains<'a> {
         Ok(newest.version - complete as u64)
     }
 
-    /// Of a list of a manifest that [`Self::best`] has looked at.
+    /// Whether the file was checked and matches its hash. [`Self::best`] checks the lists of each
+    /// manifest that it considers.
     pub fn is_sound(&self, key: &str) -> bool {
         self.checked.get(key) == Some(&true)
     }
@@ -125,7 +133,7 @@ impl<'a> Remains<'a> {
         self.keys.binary_search_by(|own| own.as_str().cmp(key)).is_ok()
     }
 
-    /// The oldest version, not below `oldest`, from which on no reader needs a damaged span.
+    /// Raises `oldest` until no reader of the versions from there on needs a damaged span.
     pub async fn oldest_with_sound_spans(
         &mut self,
         manifest: &Manifest,

@@ -1,10 +1,10 @@
 //! One pass of garbage collection: mark the files that are needed, then delete the others.
 //!
 //! A sweep takes no lock, and may stall for any time. It is safe because it judges by the feed's
-//! state as it stood in one write, the one that raised `oldest_kept`:
+//! state record as it stood in one write, the one that raised `oldest_kept`:
 //!
-//! - Whatever is published later builds on files that this state reaches, or on those of a newer run.
-//!   Newer runs are spared, and so is the held run.
+//! - Whatever is published later builds on files that this state reaches, or on those of a newer
+//!   run. Newer runs are spared, and so is the held run.
 //! - A rollback checks in its own flip that its target is not below `oldest_kept`.
 
 use std::time::Duration;
@@ -30,7 +30,7 @@ pub(super) struct Sweep {
 }
 
 impl Sweep {
-    /// `state` is the feed's state as of the write that raised `oldest_kept`.
+    /// `state` is the feed's state record as of the write that raised `oldest_kept`.
     pub fn new(state: &FeedState, grace: Duration, now: Timestamp) -> Self {
         Self {
             reach: Reach::with_recent(state, grace, now),
@@ -40,8 +40,8 @@ impl Sweep {
         }
     }
 
-    /// Deletes the garbage in the next page of keys. Returns how many files that were, and whether
-    /// more pages follow.
+    /// Deletes the garbage in the next page of keys. Returns the number of files deleted, and
+    /// whether more pages follow.
     pub async fn delete_page(&mut self, files: &FeedFiles) -> Result<(u64, bool)> {
         assert!(self.reach.is_complete(), "only a complete search shows what is garbage");
         let folder = files.versions_folder();

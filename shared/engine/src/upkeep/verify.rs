@@ -21,7 +21,7 @@ use crate::state::FeedState;
 /// Packs are large, and each check holds a part of its file.
 const LARGE_FILES_AT_ONCE: usize = 8;
 
-/// The most damaged packs that get a closer look.
+/// The most damaged packs that are checked for whether their damage is only in unused bytes.
 const MAX_EXCUSED: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -97,8 +97,8 @@ async fn find_damage(files: &FeedFiles, key: Arc<str>) -> Result<Option<(Arc<str
     }
 }
 
-/// Takes out of `damaged` the packs in which no kept version reads the damaged bytes. After a repair
-/// a pack stays in use for its other objects, and its damage concerns nobody.
+/// Removes from `damaged` the packs whose damaged bytes no kept version reads. After a repair a
+/// pack stays in use for its other objects, and its damage is harmless.
 async fn excuse_dead_bytes(
     files: &FeedFiles,
     state: &FeedState,
@@ -132,7 +132,7 @@ async fn excuse_dead_bytes(
     Ok(())
 }
 
-/// The ranges that `snapshot` reads in each of `packs`, but for those whose hash is in `tested`.
+/// The ranges that `snapshot` reads in each of `packs`, except those whose hash is in `tested`.
 async fn ranges_in(
     snapshot: &Snapshot,
     packs: &BTreeSet<Arc<str>>,

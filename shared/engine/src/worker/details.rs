@@ -1,4 +1,6 @@
-//! The details of a batch whose source lists only ids or summaries.
+//! Fetches the details for a batch whose source lists only ids or summaries.
+//!
+//! A detail that fails rejects only its own object, unless the failures look like an outage.
 
 use std::time::Duration;
 
@@ -13,7 +15,7 @@ use crate::ports::Sources;
 use crate::rate::limiter::RateLimiter;
 use crate::run::batch::Task;
 
-/// For each task, the detail that takes the place of its record, if there is to be one.
+/// Fetches the detail that replaces each task's record. It is `None` for a task that needs none.
 pub(super) async fn fetch(
     tasks: &[(Task, Bytes)],
     rules: &Rules,
@@ -39,8 +41,9 @@ pub(super) async fn fetch(
     Ok(details)
 }
 
-/// When no detail comes and several fail that did not before, the source is at fault rather than
-/// those objects.
+/// Fails if the source seems to be down: every detail request failed, and at least `several` failed
+/// transiently for objects that were not already rejected. The batch is then retried later, and its
+/// objects are not rejected.
 pub(super) fn check_for_outage(
     tasks: &[(Task, Bytes)],
     details: &[Option<Detail>],

@@ -1,4 +1,8 @@
 //! The worker: does one batch, records its result once, and calls the finalizer after the last.
+//!
+//! A batch may be delivered twice, and the first result to be recorded wins. Its files are written
+//! before that result, and stay invisible until the flip. A worker never claims the lock, and
+//! writes the feed's state record only to wait for, defer or fail a run.
 
 mod details;
 mod processor;
@@ -51,7 +55,7 @@ impl Worker {
 
     pub async fn work(&self, work: &Work, deadline: Option<Timestamp>) -> Result<()> {
         let Work { feed, run, batch, hops } = work;
-        // The batches of a run that is put off are sent again when it goes on.
+        // Drop the batches of a deferred run: they are sent again when it resumes.
         let is_live = |lock: &Lock| lock.run == *run && !lock.is_deferred;
         let Some(lock) = self.feeds.state(feed).await?.lock.filter(is_live) else {
             return Ok(());
@@ -63,7 +67,8 @@ impl Worker {
                 "{error}, and a batch has waited for its source {MAX_HOPS} times"
             )),
             Err(Error::Source(error)) => error,
-            // No retry brings a file back. Most often the run has ended and cleared its files away.
+            // A retry cannot bring a file back. Most often the run has ended and deleted its work
+            // files.
             Err(error @ Error::Damaged { .. }) => SourceError::Failed(error.to_string()),
             Err(error) => return Err(error),
         };
@@ -75,7 +80,7 @@ impl Worker {
             again,
         );
         match met.await {
-            // The finalizer will find the run ended or resting, and send the report and the alert.
+            // The finalizer will find the run ended or deferred, and send the report and the alert.
             Ok(Handled::Reported) => self.queue.push(Job::Finalize(lock.token(feed))).await,
             Ok(Handled::Queued) | Err(Error::LostLock) => Ok(()),
             Err(error) => Err(error),
@@ -91,7 +96,7 @@ impl Worker {
     ) -> Result<()> {
         let (records, run, name) = (&self.records, lock.run.number(), batch.to_string());
         if let Some(receipt) = records.batch_result(feed, run, &name).await? {
-            // The batch may have been marked pending again since.
+            // Already done. Clear the pending mark, which may have been set again since.
             return Ok(records.finish_batch(feed, run, &name, &receipt).await.map(drop)?);
         }
         let files = &self.feeds.files(feed);

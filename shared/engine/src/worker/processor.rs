@@ -1,4 +1,9 @@
 //! Turns a batch's tasks into index entries, object files and rejects.
+//!
+//! The [`BatchProcessor`] applies the feed's rules to each record, and compares the result with the
+//! published object. An unchanged object keeps its [`BlobRange`], which is how the finalizer knows
+//! that it is unchanged. A new object's range has no key until all tasks are done and its file is
+//! known. The processor writes nothing: it returns the files in [`Worked`].
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +30,7 @@ use crate::run::batch::{BATCH_FILE, Occurrence, RecordHashes, Task, TaskResult};
 /// Tasks under way at once. Most wait for the old version of their object.
 const CONCURRENCY: usize = 16;
 
-/// A batch, judged, with all that has to be written before its result may be recorded.
+/// A processed batch, with the files that must be written before its result is recorded.
 pub(super) struct Worked {
     pub files: Vec<(String, Bytes)>,
     pub result_key: String,
@@ -33,7 +38,7 @@ pub(super) struct Worked {
     pub uncounted: Option<String>,
 }
 
-/// What came of a task, and the bytes that still need a place.
+/// The result of a task, and the bytes that are not assigned to a file yet.
 struct Judged {
     done: TaskResult,
     object: Option<Bytes>,
@@ -82,7 +87,8 @@ impl BatchProcessor<'_> {
             .map(|(task, _)| task.occurrence().is_some_and(|occurrence| occurrence.is_repeat))
             .collect();
         let details = details::fetch(&tasks, self.rules, sources, limiter).await?;
-        // A run for events often has a single object, and no later one would fetch it again.
+        // In an event-triggered run one failure counts as an outage: it often has a single object,
+        // and no later run would fetch that again.
         details::check_for_outage(&tasks, &details, if self.is_for_events { 1 } else { 3 })?;
         let judging = tasks
             .into_iter()
@@ -101,7 +107,7 @@ impl BatchProcessor<'_> {
         Ok(Worked { files, result_key, tally, uncounted })
     }
 
-    /// Returns the files for the new objects and the refused inputs, and tells each its place.
+    /// Builds the files for the new objects and the rejected inputs, and fills in their ranges.
     fn place(&self, judged: &mut [Judged]) -> Vec<(String, Bytes)> {
         let (mut files, mut objects, mut inputs) = (Vec::new(), Pack::default(), Pack::default());
         let mut by_id = Vec::from_iter(judged);
@@ -152,7 +158,7 @@ impl BatchProcessor<'_> {
         TaskResult { edit: Some(Edit::new(Some(entry), after)), ..TaskResult::default() }.into()
     }
 
-    /// Takes what the feed omits out of the last good object that `judged` keeps.
+    /// Removes the fields in `omit` from the last good object that `judged` keeps.
     async fn redact(&self, mut judged: Judged) -> Result<Judged> {
         let Some(edit) = judged.done.edit.as_mut().filter(|_| !self.rules.config.omit.is_empty())
         else {
@@ -204,7 +210,7 @@ impl BatchProcessor<'_> {
             Ok(shaped) => shaped,
             Err(problem) => {
                 let mut refused = self.refuse(occurrence, Some(id), problem, input, true).await?;
-                // Without one, no scan of its part would ever clear it away.
+                // Give the entry a scope, or no scoped scan would ever remove it.
                 if let Some(edit) = &mut refused.done.edit {
                     edit.after.scope = edit.after.scope.take().or(scope);
                 }
@@ -212,7 +218,8 @@ impl BatchProcessor<'_> {
             }
         };
         let before = occurrence.before.as_ref();
-        // An event has only the id, so the detail's own time has to keep an old copy out.
+        // An event has only the id, so compare the detail's own `modified` to keep a stale copy
+        // out.
         if self.is_for_events && modified.is_none() {
             let known = if_credible(self.modified_of(before).await?, self.now);
             modified = if_credible(self.rules.modified(&record).unwrap_or_default(), self.now);
@@ -233,7 +240,7 @@ impl BatchProcessor<'_> {
             modified: modified.or(last_time.map(|at| later(at, Duration::from_nanos(1)))),
             ..Entry::bare(&id, state, self.since(before, state))
         };
-        // The same fingerprint proves that the same rules have been at the object.
+        // An equal fingerprint proves that the same rules shaped the object.
         let is_reshaped = occurrence.is_reshaped
             && before.is_some_and(|entry| entry.fingerprint != after.fingerprint);
         let edit = Edit::new(occurrence.before, after);
@@ -264,7 +271,7 @@ impl BatchProcessor<'_> {
         })
     }
 
-    /// Without what the feed has come to omit since.
+    /// Loads the published object, and removes the paths that are now in `omit`.
     async fn published(&self, entry: Option<&Entry>) -> Result<Option<Value>> {
         let Some(place) = entry.and_then(|entry| entry.object.as_ref()) else {
             return Ok(None);
@@ -276,8 +283,10 @@ impl BatchProcessor<'_> {
         Ok(object)
     }
 
-    /// `size` is about that of the record as text. If the object `is_reshaped`, a difference at an
-    /// ignored path may be the doing of new rules, and so counts.
+    /// Compares `record` with the published object, and replaces that if they differ.
+    ///
+    /// `size` estimates the record's length as text. If the object `is_reshaped`, ignored paths are
+    /// compared too, since new rules may have changed them.
     async fn publish(
         &self,
         number: u64,
@@ -325,7 +334,7 @@ impl BatchProcessor<'_> {
         Ok(self.count_children(number, edit, &old.without_ignored(self.rules), None).into())
     }
 
-    /// The entry stays as it is but for its state, so the last good version stays up.
+    /// Rejects a record. Its entry changes only in state, so the last good object stays published.
     async fn refuse(
         &self,
         occurrence: Occurrence,
@@ -361,7 +370,8 @@ impl BatchProcessor<'_> {
         Ok(judged)
     }
 
-    /// From the entry or, where the source's list has no times, from the published object.
+    /// The known `modified` of an id: from its entry or, if the source's list has no times, from
+    /// the published object.
     async fn modified_of(&self, entry: Option<&Entry>) -> Result<Option<Timestamp>> {
         if let Some(modified) = entry.and_then(|entry| entry.modified) {
             return Ok(Some(modified));
@@ -373,7 +383,8 @@ impl BatchProcessor<'_> {
         before.filter(|entry| entry.state == state).map_or(self.now, |entry| entry.since)
     }
 
-    /// A damaged one is simply replaced, which is how repair works.
+    /// Loads the object that `edit` replaces. Damage is no error: the object is then rewritten,
+    /// which is how repair works.
     async fn old(&self, edit: &Edit) -> Result<Old> {
         let Some(place) = edit.before.as_ref().and_then(|entry| entry.object.as_ref()) else {
             return Ok(Old::None);
