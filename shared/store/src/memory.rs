@@ -28,7 +28,7 @@ pub struct Contents {
     pub written_bytes: u64,
 }
 
-/// Its times are in seconds since 1970.
+/// A stored dedup key. Its times are in seconds since 1970.
 pub struct Key {
     batch: u64,
     pub until: i64,
