@@ -105,3 +105,53 @@ impl StreamConfig {
         name
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::config::{Bundle, Config};
+
+    fn config() -> Config {
+        let read = |file: &str| match file {
+            "schema.json" => Ok(r#"{"type": "object"}"#.to_owned()),
+            _ => Ok(r#"{"ref": {{ id }}}"#.to_owned()),
+        };
+        Bundle::gather("hashes.toml", include_str!("hashes.toml"), read).unwrap().config().unwrap()
+    }
+
+    #[test]
+    fn the_stored_hashes_are_those_of_the_first_release() {
+        let (config, mut hashes) = (config(), Vec::new());
+        for (name, feed) in &config.feeds {
+            hashes.push(format!("{name} rules {}", feed.rules_hash()));
+            hashes.push(format!("{name} pinned {}", feed.pinned_hash()));
+            for (name, destination) in &feed.destinations {
+                hashes.push(format!("{name} shape {}", destination.shape()));
+            }
+        }
+        for (name, stream) in &config.events {
+            hashes.push(format!("{name} definition {}", stream.definition()));
+        }
+        let expected = [
+            "drops rules f8bf2039748df73c265677e561abb5bd",
+            "drops pinned 232e356c03e6d11dc60c3daa8b915b1a",
+            "least rules 5f3eedeb9025a8f771da92f4070e5081",
+            "least pinned 3aab26c9de718088358fb55c4b7d72cb",
+            "file shape bbbca8b31a30556b4500cfdbdf2408f6",
+            "most rules 6e262b0138a1b7b9d6bf4a9a4a37c6f8",
+            "most pinned d538ef7254b7e9e600dace0c5e9d9fee",
+            "portal shape f70f6f55d99233471b272712bb51ad20",
+            "password rules 5f3eedeb9025a8f771da92f4070e5081",
+            "password pinned e16561647e5dd4bf764e7a8c41cd2886",
+            "fewest definition f71910849563",
+            "views definition ba346771b997",
+        ];
+        assert_eq!(hashes, expected);
+    }
+
+    #[test]
+    fn the_shaping_hash_stays_as_it_was_first_stored() {
+        let hashes = config().feeds.into_values().map(|feed| feed.shaping_hash().to_string());
+        let (none, most) = ("4bdad695ef0ea338d23faca0c44ca79e", "d07111e44487a428df6780b4c739c4b1");
+        assert_eq!(Vec::from_iter(hashes), [none, none, most, none]);
+    }
+}
