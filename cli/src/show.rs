@@ -201,10 +201,10 @@ pub fn reject(reject: &Rejected) -> String {
     )
 }
 
-pub fn story(story: &ObjectExplanation) -> Vec<String> {
-    let state = match story.state {
+pub fn explanation(explanation: &ObjectExplanation) -> Vec<String> {
+    let state = match explanation.state {
         ObjectState::Published => "is published",
-        ObjectState::Rejected if story.published => {
+        ObjectState::Rejected if explanation.published => {
             "is rejected, and its last good version stays published"
         }
         ObjectState::Rejected => "is rejected, and not published",
@@ -213,28 +213,30 @@ pub fn story(story: &ObjectExplanation) -> Vec<String> {
         ObjectState::Missing => {
             "is missing from the source, but stays published for now: an unreadable record or paging may be to blame"
         }
-        _ if story.history.is_empty() => {
+        _ if explanation.history.is_empty() => {
             "is in no kept version. `rejects` lists the records whose id could not be read"
         }
         _ => "is not published: it is no longer in the source",
     };
-    let mut lines = vec![format!("{} {state}", story.id)];
-    lines.extend(story.added.map(|at| format!("  came: {}", time(at))));
+    let mut lines = vec![format!("{} {state}", explanation.id)];
+    lines.extend(explanation.added.map(|at| format!("  came: {}", time(at))));
     lines.extend(
-        story
+        explanation
             .since
-            .filter(|_| story.since != story.added)
+            .filter(|_| explanation.since != explanation.added)
             .map(|at| format!("  in this state since: {}", time(at))),
     );
     lines.extend(
-        story.rejection.iter().map(|rejection| format!("  rejected: {}", reject(rejection))),
+        explanation.rejection.iter().map(|rejection| format!("  rejected: {}", reject(rejection))),
     );
-    if story.oldest_kept > 1 {
-        lines.push(format!("  versions before {} are no longer kept", story.oldest_kept));
+    if explanation.oldest_kept > 1 {
+        lines.push(format!("  versions before {} are no longer kept", explanation.oldest_kept));
     }
-    lines.extend(story.history.iter().map(event));
-    lines.extend(story.held.map(|op| format!("  approving the held run would {} it", op.as_str())));
-    lines.extend(story.deliveries.iter().map(delivery));
+    lines.extend(explanation.history.iter().map(event));
+    lines.extend(
+        explanation.held.map(|op| format!("  approving the held run would {} it", op.as_str())),
+    );
+    lines.extend(explanation.deliveries.iter().map(delivery));
     lines
 }
 

@@ -87,8 +87,9 @@ fn usable_names(global: &Global, bundle: &Bundle) -> Result<Names, ConfigError> 
     }
     let paths = config.feeds.values().flat_map(|feed| feed.destinations.values());
     if global.stack.is_some()
-        && let Some(path) =
-            paths.filter_map(|to| to.path.as_ref()).find(|path| !path.starts_with("s3://"))
+        && let Some(path) = paths
+            .filter_map(|to| to.path.as_ref())
+            .find(|path| SourceKind::of(path) != SourceKind::S3)
     {
         return Err(ConfigError(format!(
             "a stack cannot write the file {path}: give it an s3:// path"

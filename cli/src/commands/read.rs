@@ -72,6 +72,6 @@ impl OnFeed {
     }
 
     pub async fn why(self, id: &str) -> Result<()> {
-        self.output.print(&self.engine.reader.why(&self.feed, id).await?, show::story)
+        self.output.print(&self.engine.reader.why(&self.feed, id).await?, show::explanation)
     }
 }

@@ -152,9 +152,9 @@ impl Template {
 
     fn write(&self, variables: Value, out: &mut dyn Write) -> Result<(), String> {
         let template = self.environment.get_template(NAME).map_err(|error| explain(&error))?;
-        let mut landing = EscapingWriter::new(self.markup, out);
-        template.render_captured_to(variables, &mut landing).map_err(|error| explain(&error))?;
-        landing.end_cell().map_err(|error| error.to_string())
+        let mut writer = EscapingWriter::new(self.markup, out);
+        template.render_captured_to(variables, &mut writer).map_err(|error| explain(&error))?;
+        writer.end_cell().map_err(|error| error.to_string())
     }
 }
 

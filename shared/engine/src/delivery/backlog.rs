@@ -138,7 +138,7 @@ impl Backlog {
     }
 
     /// Whether `id` has an unanswered line. It reads at most one piece of each lane.
-    pub async fn owes(&self, state: &DestinationState, id: &str) -> Result<bool> {
+    pub async fn is_pending(&self, state: &DestinationState, id: &str) -> Result<bool> {
         for lane in self.parts.chunk_by(|a, b| a.lane == b.lane) {
             let holding = lane.iter().rfind(|part| part.piece.first.as_str() <= id);
             let Some(part) = holding.filter(|part| part.has_unanswered(state)) else { continue };

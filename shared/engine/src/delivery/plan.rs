@@ -219,11 +219,11 @@ impl Planner<'_> {
             ..Facts::default()
         };
         if let Some(range) = now.and_then(|entry| entry.object)
-            && self.may_pass(self.filter, &range).await?
+            && self.may_match(self.filter, &range).await?
         {
             facts.object = Some(range);
         } else if let Some(range) = before {
-            facts.was_filtered = !self.may_pass(self.earlier_filter.as_ref(), &range).await?;
+            facts.was_filtered = !self.may_match(self.earlier_filter.as_ref(), &range).await?;
             if self.keeps_removed {
                 facts.earlier_text =
                     self.read(&range).await?.and_then(|json| String::from_utf8(json.into()).ok());
@@ -233,7 +233,7 @@ impl Planner<'_> {
     }
 
     /// An object on which the expression fails passes here, and is parked when it is to be sent.
-    async fn may_pass(&self, filter: Option<&Expression>, range: &BlobRange) -> Result<bool> {
+    async fn may_match(&self, filter: Option<&Expression>, range: &BlobRange) -> Result<bool> {
         let Some(filter) = filter else { return Ok(true) };
         let object = self.read(range).await?.and_then(|json| parse(&json).ok());
         Ok(object.is_none_or(|object| filter.holds(&Arc::new(object)) != Ok(false)))

@@ -155,7 +155,7 @@ impl DeliveryReader {
     ) -> Result<Vec<ObjectDelivery>> {
         let mut all = Vec::new();
         for (name, config) in &self.configs.last_valid().await?.feed(feed)?.destinations {
-            let (state, is_owed, parked) =
+            let (state, is_pending, parked) =
                 self.look_up(Target { feed, name: name.as_str() }, id).await?;
             let is_planned =
                 state.reached.version >= version && state.reached.shape == config.shape();
@@ -168,7 +168,7 @@ impl DeliveryReader {
             }
             let state = match place {
                 _ if parked.is_some() => DeliveryState::Parked,
-                _ if is_owed || (!is_planned && (is_wanted || version > 0)) => {
+                _ if is_pending || (!is_planned && (is_wanted || version > 0)) => {
                     DeliveryState::Waiting
                 }
                 Some(_) if is_wanted => DeliveryState::Delivered,
@@ -189,11 +189,11 @@ impl DeliveryReader {
     ) -> Result<(DestinationState, bool, Option<Parked>)> {
         let blobs = &self.destinations.blobs;
         let mut state = self.destinations.state(target).await?;
-        let is_owed = Backlog::open(blobs, &state).await?.owes(&state, id).await?;
+        let is_pending = Backlog::open(blobs, &state).await?.is_pending(&state, id).await?;
         loop {
             let damage = match state.parked.find(&**blobs, id).await {
                 Err(error @ Error::Damaged { .. }) => error,
-                found => return Ok((state, is_owed, found?)),
+                found => return Ok((state, is_pending, found?)),
             };
             state.parked =
                 self.destinations.newer_parked(target, &state.parked).await?.ok_or(damage)?;

@@ -146,7 +146,8 @@ async fn the_unsorted_lists_of_the_first_release_are_read_and_taken_over() {
     publish(&rig, &feed).await;
     send_some(&rig).await;
     // The same lines in reverse, and a state without the lengths of its lists.
-    let text = rig.memory.contents().files[&rig.keys("-parked")[0]].clone();
+    let sorted = rig.keys("-parked").remove(0);
+    let text = rig.memory.contents().files[&sorted].clone();
     let mut lines = Vec::from_iter(text.split_inclusive(|byte| *byte == b'\n'));
     lines[1..].reverse();
     let key = format!(

@@ -14,7 +14,7 @@ use super::{BlobRange, FeedFiles, Pack};
 /// The first portion is small, for a reader that wants only the start. Each next one is twice as
 /// large, up to the last size.
 const FIRST_BYTES: u64 = 1 << 20;
-const LAST_BYTES: u64 = 32 << 20;
+const LAST_BYTES: u64 = 24 << 20;
 
 /// What an item takes in memory beside its object.
 const ITEM_BYTES: u64 = 500;
@@ -84,7 +84,7 @@ mod tests {
     #[test]
     fn portions_grow_to_a_limit_and_take_few_single_files() {
         let pack = "objects/pack-9.1.jsonl";
-        assert_eq!(sizes(pack, (1 << 20) - ITEM_BYTES, 100), [1, 2, 4, 8, 16, 32, 32, 5]);
+        assert_eq!(sizes(pack, (1 << 20) - ITEM_BYTES, 100), [1, 2, 4, 8, 16, 24, 24, 21]);
         assert_eq!(sizes(pack, 1 << 30, 2), [1, 1]);
         assert_eq!(sizes("objects/0a/id.1.json", 10, 2500), [1024, 1024, 452]);
         assert_eq!(sizes(pack, 10, 0), [0; 0]);
