@@ -2,7 +2,8 @@
 //!
 //! The backlog consists of *lanes*, each a list sorted by id and stored in pieces:
 //!
-//! 1. Removals, because a portal may have room for only so many objects.
+//! 1. Removals, because a portal may have room for only so many objects. Those that have begun to
+//!    fail follow in a lane of their own.
 //! 2. Up to four lanes of waiting objects, oldest first. A new version's objects go to the last,
 //!    and an object that changes again keeps its lane. So a feed that changes faster than the rate
 //!    allows starves no object.
@@ -39,6 +40,7 @@ const MAX_WAITING_LANES: usize = 4;
 #[serde(rename_all = "snake_case")]
 pub(super) enum Lane {
     Removals,
+    FailingRemovals,
     Waiting(u64),
     Failing,
 }
@@ -216,7 +218,7 @@ impl BacklogEditor {
         }
         let last = waiting.last().copied().unwrap_or_default();
         let newest = Lane::Waiting(last + u64::from(waiting.len() < MAX_WAITING_LANES));
-        for lane in [Lane::Removals, newest, Lane::Failing] {
+        for lane in [Lane::Removals, Lane::FailingRemovals, newest, Lane::Failing] {
             lanes.entry(lane).or_default();
         }
         let editor = |pieces| {
@@ -253,7 +255,8 @@ impl BacklogEditor {
         now: Timestamp,
     ) -> Result<()> {
         let lane = match earlier {
-            _ if line.goes_first(None, now) => Lane::Removals,
+            _ if line.object.is_none() && line.failing_since.is_none() => Lane::Removals,
+            _ if line.goes_first(None, now) => Lane::FailingRemovals,
             _ if line.failing_since.is_some() => Lane::Failing,
             Some(lane @ Lane::Waiting(_)) => lane,
             _ => self.newest,

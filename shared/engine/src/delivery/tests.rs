@@ -1,11 +1,15 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::Range;
 
 use feedflip_core::hash::Hash;
+use feedflip_store::feed::BlobRange;
+use feedflip_store::upload::Upload;
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 
+use super::backlog::{Backlog, BacklogEditor};
+use super::pending::PendingDelivery;
 use super::*;
 use crate::dependencies::Tuning;
 use crate::message::RunOptions;
@@ -167,4 +171,27 @@ async fn the_unsorted_lists_of_the_first_release_are_read_and_taken_over() {
     publish(&rig, &feed).await;
     assert_eq!(send_some(&rig).await, ["Put refused0003"]);
     assert_eq!(parked_ids(&rig).await.len(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_that_fails_goes_behind_the_other_removals_but_before_any_object() {
+    let rig = rig(PORTAL).await;
+    let (blobs, now) = (&rig.engine.dependencies().blobs, rig.now());
+    let upload = &mut Upload::new(Arc::clone(blobs), String::new());
+    let object = BlobRange::of("key".into(), 0, b"{}");
+    let mut editor = BacklogEditor::new(blobs, BTreeMap::new(), 16);
+    for (id, object, failing_since) in
+        [("a", Some(object), None), ("b", None, Some(now)), ("c", None, None)]
+    {
+        let line = json!({"id": id, "version": 1, "changed_at": now, "serial": 1, "since": now, "may_be_there": true});
+        let line =
+            PendingDelivery { object, failing_since, ..serde_json::from_value(line).unwrap() };
+        editor.put(upload, &line, None, now).await.unwrap();
+    }
+    let mut state = DestinationState::default();
+    state.begin_backlog(state.reached, 1, editor.finish(upload).await.unwrap(), now);
+    upload.flush().await.unwrap();
+    let mut backlog = Backlog::open(blobs, &state).await.unwrap();
+    backlog.load(&state).await.unwrap();
+    assert_eq!([0, 1, 2].map(|line| backlog.line(line).id.as_str()), ["c", "b", "a"]);
 }

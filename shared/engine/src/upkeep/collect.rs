@@ -86,6 +86,12 @@ impl Collection {
         }
     }
 
+    /// The folder of its checkpoints. No run has the number 0, so a later collection removes any
+    /// that are left behind.
+    fn run(&self) -> RunId {
+        RunId::new(0, self.started)
+    }
+
     fn is_done(&self) -> bool {
         matches!(self.stage, Stage::Done)
     }
@@ -196,8 +202,7 @@ impl Collector {
         if collection.hops > MAX_HOPS {
             return Err(Error::Invalid(format!("it did not finish in {MAX_HOPS} invocations")));
         }
-        // No run has the number 0, so any sweep removes a checkpoint that is left behind.
-        let folder = RunId::new(0, collection.started);
+        let folder = collection.run();
         let checkpoint = self
             .feeds
             .files(feed)
@@ -219,7 +224,7 @@ impl Collector {
         loop {
             match &mut collection.stage {
                 Stage::BeforeSweep => {
-                    let sweep = self.begin_sweep(feed, collection.grace).await?;
+                    let sweep = self.begin_sweep(feed, collection.run(), collection.grace).await?;
                     collection.stage = Stage::Sweeping(Box::new(sweep));
                 }
                 Stage::Sweeping(sweep) if !sweep.reach.is_complete() => {
@@ -259,7 +264,7 @@ impl Collector {
 
     /// Raises `oldest_kept` past the versions that need not stay, and starts a sweep from that
     /// write.
-    async fn begin_sweep(&self, feed: &str, grace: Duration) -> Result<Sweep> {
+    async fn begin_sweep(&self, feed: &str, own_run: RunId, grace: Duration) -> Result<Sweep> {
         // The state record is read before the configuration, so that a destination that is added
         // meanwhile starts from a kept version.
         let state = self.feeds.state(feed).await?;
@@ -273,7 +278,7 @@ impl Collector {
         let oldest = oldest.min(self.destinations.oldest_position(feed, config).await?);
         let fence = |state: &mut FeedState| {
             state.oldest_kept = state.oldest_kept.max(oldest);
-            Ok(Sweep::new(state, grace, self.runtime.now()))
+            Ok(Sweep::new(state, own_run.clone(), grace, self.runtime.now()))
         };
         self.feeds.update(feed, fence).await
     }

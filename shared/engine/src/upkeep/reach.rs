@@ -174,7 +174,14 @@ impl Step {
             Self::Recent(key) => {
                 found.add_recent(&Manifest::read(files, Some(&key)).await?, limits)
             }
-            Self::Span(span) => found.add_span_file(&span, span.read(files).await?, limits),
+            Self::Span(span) => match span.read(files).await? {
+                Some(file) => found.add_span_file(&span, file, limits),
+                // Readers do without a span that is gone. A damaged one stays for `verify` to report.
+                None if files.blobs.get_range(&span.key, 0..1).await?.is_some() => {
+                    found.add_key(&span.key)
+                }
+                None => {}
+            },
             Self::Changes(key) => {
                 let changes: Vec<Changed> = files.read_lines(&key).await?;
                 found

@@ -192,11 +192,13 @@ impl Recovery {
         }
         recovery.oldest_kept = match manifest.version > best.version {
             true => manifest.version,
-            false => {
-                let complete = remains.oldest_complete(&best, state.oldest_kept).await?;
-                remains.oldest_with_sound_spans(&best, complete).await?
-            }
+            false => remains.oldest_complete(&best, state.oldest_kept).await?,
         };
+        // Spans are only shortcuts, and readers go round one that is gone.
+        let damaged_spans = remains.damaged_spans(recovery.oldest_kept).await?;
+        if !damaged_spans.is_empty() {
+            self.blobs.delete(damaged_spans).await?;
+        }
         if !has_mismatch && recovery.oldest_kept > state.oldest_version() {
             let oldest = recovery.oldest_kept;
             recovery.warnings.push(format!("the versions before {oldest} are no longer kept"));

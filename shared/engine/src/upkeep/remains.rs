@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use feedflip_core::error::{Result, unless_damaged};
 use feedflip_store::concurrent;
-use feedflip_store::feed::{Entry, FeedFiles, Head, Manifest, Op, READ_AHEAD, Snapshot};
+use feedflip_store::feed::{Entry, FeedFiles, Head, Manifest, Op, READ_AHEAD, Snapshot, SpanFile};
 use futures::TryStreamExt;
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -136,30 +136,26 @@ impl<'a> Remains<'a> {
         self.keys.binary_search_by(|own| own.as_str().cmp(key)).is_ok()
     }
 
-    /// Raises `oldest` until no reader of the versions from there on needs a damaged span.
-    pub async fn oldest_with_sound_spans(
-        &mut self,
-        manifest: &Manifest,
-        mut oldest: u64,
-    ) -> Result<u64> {
-        let mut spans = manifest.history.clone();
-        while let Some(span) = spans.pop() {
-            if span.is_single() || span.last < oldest {
-                continue;
-            }
-            let Some(file) = unless_damaged(span.read(self.files).await)? else {
-                oldest = span.last + 1;
+    /// The keys of the spans that are damaged, or whose merged changes are. Those of a span that
+    /// begins before `oldest_kept` are no longer read.
+    pub async fn damaged_spans(&mut self, oldest_kept: u64) -> Result<Vec<String>> {
+        let mut damaged = Vec::new();
+        for key in
+            Vec::from_iter(self.keys.iter().filter(|key| SpanFile::is_stored_at(key)).cloned())
+        {
+            let Some(file) = unless_damaged(self.files.read_document::<SpanFile>(&key).await)?
+            else {
+                damaged.push(key);
                 continue;
             };
-            let merged = file.merged.filter(|_| span.first >= oldest).unwrap_or_default();
+            let is_read = file.parts.first().is_some_and(|part| part.first >= oldest_kept);
+            let merged = file.merged.filter(|_| is_read).unwrap_or_default();
             self.check(merged.iter().map(|piece| piece.key.as_str().into()).collect()).await?;
             if !merged.iter().all(|piece| self.is_sound(&piece.key)) {
-                // Without its first version, a span is read through its parts.
-                oldest = span.first + 1;
+                damaged.push(key);
             }
-            spans.extend(file.parts);
         }
-        Ok(oldest)
+        Ok(damaged)
     }
 
     fn snapshot(&self, manifest: &Manifest) -> Snapshot {

@@ -25,17 +25,20 @@ pub(super) struct Sweep {
     pub reach: Reach,
     first_open_run: u64,
     held_run: Option<u64>,
+    /// The folder of its own checkpoints, which a retry may need.
+    own_run: RunId,
     /// The last key that has been judged.
     after: String,
 }
 
 impl Sweep {
     /// `state` is the feed's state record as of the write that raised `oldest_kept`.
-    pub fn new(state: &FeedState, grace: Duration, now: Timestamp) -> Self {
+    pub fn new(state: &FeedState, own_run: RunId, grace: Duration, now: Timestamp) -> Self {
         Self {
             reach: Reach::with_recent(state, grace, now),
             first_open_run: state.first_open_run(),
             held_run: state.held.as_ref().map(|held| held.run.number()),
+            own_run,
             after: String::new(),
         }
     }
@@ -57,7 +60,8 @@ impl Sweep {
     }
 
     fn is_garbage(&self, key: &str, folder: &str) -> bool {
-        let Some(run) = key.strip_prefix(folder).and_then(RunId::number_in) else { return false };
+        let path = key.strip_prefix(folder).filter(|path| !path.starts_with(self.own_run.as_str()));
+        let Some(run) = path.and_then(RunId::number_in) else { return false };
         run < self.first_open_run && Some(run) != self.held_run && !self.reach.has(key)
     }
 }

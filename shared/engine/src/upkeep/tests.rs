@@ -1,8 +1,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use feedflip_store::feed::{FeedFiles, RunId};
+use jiff::Timestamp;
 use serde_json::json;
 
+use super::sweep::Sweep;
+use crate::feed_store::FeedStore;
 use crate::message::{Message, Role};
 use crate::testing::{FEED, MIRROR, Rig, homes};
 
@@ -42,6 +46,25 @@ async fn a_collection_without_any_time_deletes_page_by_page_and_ends() {
     assert_eq!(rig.keys("collection"), [""; 0]);
     assert_eq!(rig.item()["watch"]["conditions"], json!({}));
     rig.collect_and_verify().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_collection_that_dies_while_it_sweeps_still_has_its_checkpoint() {
+    let rig = rig_with_garbage(10).await;
+    let (files, started) = (FeedFiles::new(rig.memory.clone(), FEED), rig.now());
+    let own_run = RunId::new(0, started);
+    let own = files.write(&own_run, "work/collection.bin", "own").await.unwrap();
+    files
+        .write(&RunId::new(0, Timestamp::UNIX_EPOCH), "work/collection.bin", "left")
+        .await
+        .unwrap();
+    let state = FeedStore::new(rig.engine.dependencies()).state(FEED).await.unwrap();
+    let mut sweep = Sweep::new(&state, own_run, Duration::ZERO, started);
+    while !sweep.reach.is_complete() {
+        sweep.reach.advance(&files).await.unwrap();
+    }
+    assert_eq!(sweep.delete_page(&files).await.unwrap(), (11, false));
+    assert_eq!(rig.keys("collection"), [own]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -101,8 +124,8 @@ async fn the_oldest_version_to_keep_is_the_one_that_was_active_when_the_age_bega
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_damaged_span_is_reported_and_costs_only_the_versions_that_need_it() {
-    for (file, oldest_kept) in [("history/list.", 3), ("history/span.", 10)] {
+async fn a_damaged_span_is_reported_and_a_recovery_removes_it_without_losing_a_version() {
+    for file in ["history/list.", "history/span."] {
         let rig = Rig::new("").await;
         for price in 0..12 {
             rig.sync(&homes(2, price)).await;
@@ -113,10 +136,7 @@ async fn a_damaged_span_is_reported_and_costs_only_the_versions_that_need_it() {
 
         rig.engine.upkeep.recovery.recover(FEED).await.unwrap();
         let explanation = rig.engine.reader.why(FEED, "h00").await.unwrap();
-        assert_eq!(
-            (explanation.oldest_kept, explanation.history.len() as u64),
-            (oldest_kept, 13 - oldest_kept)
-        );
+        assert_eq!((explanation.oldest_kept, explanation.history.len() as u64), (1, 12));
         rig.collect_and_verify().await;
     }
 }

@@ -95,6 +95,7 @@ struct Publication {
 enum Opened {
     List(u64, ChangeList),
     Parts(Vec<Span>),
+    Lost(Span),
 }
 
 impl History {
@@ -106,9 +107,9 @@ impl History {
         self.lists.insert(manifest.version, ChangeList::of(manifest));
     }
 
-    /// Adds the versions in `spans` that come after `since`.
-    pub(super) async fn add_spans(&mut self, spans: &[Span], since: u64) -> Result<()> {
-        let mut spans = spans.to_vec();
+    /// Adds the versions in `spans` that come after `since`. Returns the spans that are lost.
+    pub(super) async fn add_spans(&mut self, spans: &[Span], since: u64) -> Result<Vec<Span>> {
+        let (mut spans, mut lost) = (spans.to_vec(), Vec::new());
         while !spans.is_empty() {
             let wanted = mem::take(&mut spans).into_iter().filter(|span| span.last > since);
             let reads = Vec::from_iter(wanted.map(|span| open_span(&self.files, span, since)));
@@ -116,10 +117,11 @@ impl History {
                 match opened {
                     Opened::List(first, list) => drop(self.lists.insert(first, list)),
                     Opened::Parts(parts) => spans.extend(parts),
+                    Opened::Lost(span) => lost.push(span),
                 }
             }
         }
-        Ok(())
+        Ok(lost)
     }
 
     /// The changed ids that sort after `after`, in order.
@@ -146,7 +148,9 @@ async fn open_span(files: &FeedFiles, span: Span, since: u64) -> Result<Opened> 
         let manifest = Manifest::read_shared(files, Some(&span.key)).await?;
         return Ok(Opened::List(span.first, ChangeList::of(&manifest)));
     }
-    let SpanFile { parts, merged } = span.read(files).await?;
+    let Some(SpanFile { parts, merged }) = span.read(files).await? else {
+        return Ok(Opened::Lost(span));
+    };
     Ok(match merged {
         Some(pieces) if span.first > since => Opened::List(span.first, ChangeList::Merged(pieces)),
         _ => Opened::Parts(parts),

@@ -64,8 +64,7 @@ impl Snapshot {
         let mut snapshot = self.clone();
         while snapshot.version() > version {
             let Manifest { history, parent, .. } = snapshot.manifest();
-            let nearest = version.max(snapshot.first_in_history());
-            let shortcut = Span::find_manifest(&self.files, history, nearest).await?;
+            let shortcut = Span::find_manifest(&self.files, history, version).await?;
             snapshot = Self::open(&self.files, shortcut.as_deref().or(parent.as_deref())).await?;
         }
         Ok(snapshot)
@@ -112,15 +111,23 @@ impl Snapshot {
 
     /// What the versions after `since`, up to this one, have changed. All of them have to be kept.
     pub async fn history_since(&self, since: u64) -> Result<History> {
-        let (mut history, mut snapshot) = (History::new(&self.files), self.clone());
-        while snapshot.version() > since {
-            history.add_version(snapshot.manifest());
-            history.add_spans(&snapshot.manifest.history, since).await?;
-            let uncovered = snapshot.first_in_history() - 1;
-            if uncovered <= since {
-                break;
+        let mut history = History::new(&self.files);
+        // Ranges of versions that are still to be covered, each with a snapshot that leads to them.
+        let mut gaps = vec![(self.clone(), since, self.version())];
+        while let Some((later, since, last)) = gaps.pop() {
+            if last <= since {
+                continue;
             }
-            snapshot = snapshot.at_version(uncovered).await?;
+            let snapshot = later.at_version(last).await?;
+            if snapshot.version() <= since {
+                continue;
+            }
+            history.add_version(snapshot.manifest());
+            for lost in history.add_spans(&snapshot.manifest.history, since).await? {
+                gaps.push((snapshot.clone(), since.max(lost.first - 1), lost.last));
+            }
+            let uncovered = snapshot.first_in_history() - 1;
+            gaps.push((snapshot, since, uncovered));
         }
         Ok(history)
     }

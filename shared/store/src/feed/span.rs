@@ -10,7 +10,7 @@
 //!
 //! Spans only repeat what the manifests say. Versions that no span covers are reached by parents.
 
-use feedflip_core::error::{Result, unless_damaged};
+use feedflip_core::error::{Error, Result, unless_damaged};
 use feedflip_core::format;
 use feedflip_core::format::Versioned;
 use futures::TryStreamExt;
@@ -48,30 +48,44 @@ impl Versioned for SpanFile {
     const FORMAT: u32 = 1;
 }
 
+impl SpanFile {
+    pub fn is_stored_at(key: &str) -> bool {
+        key.contains("/history/span.")
+    }
+}
+
 impl Span {
     pub fn is_single(&self) -> bool {
         self.first == self.last
     }
 
-    /// Reads the file of a span of several versions.
-    pub async fn read(&self, files: &FeedFiles) -> Result<SpanFile> {
-        format::decode(&self.key, &files.read_cached(&self.key).await?)
+    /// The file of a span of several versions. `None` if it is lost, which only costs a detour.
+    pub async fn read(&self, files: &FeedFiles) -> Result<Option<SpanFile>> {
+        let file = unless_damaged(files.read_cached(&self.key).await)?;
+        file.map(|file| format::decode(&self.key, &file)).transpose()
     }
 
-    /// The key of the last manifest of `version`, if one of `spans` covers it.
+    /// The key of the last manifest of `version`. If the span that covers it is lost, the first
+    /// later version that `spans` lead to takes its place. `None` if there is no such version.
     pub(super) async fn find_manifest(
         files: &FeedFiles,
         spans: &[Self],
         version: u64,
     ) -> Result<Option<String>> {
-        let covering = |spans: &[Self]| {
-            spans.iter().find(|span| (span.first..=span.last).contains(&version)).cloned()
-        };
-        let mut found = covering(spans);
-        while let Some(span) = found.take_if(|span| !span.is_single()) {
-            found = covering(&span.read(files).await?.parts);
+        // A stack, with the oldest on top.
+        let mut ahead = Vec::from_iter(spans.iter().rev().cloned());
+        while let Some(span) = ahead.pop() {
+            if span.last < version {
+                continue;
+            }
+            if span.is_single() {
+                return Ok(Some(span.key));
+            }
+            if let Some(file) = span.read(files).await? {
+                ahead.extend(file.parts.into_iter().rev());
+            }
         }
-        Ok(found.map(|span| span.key))
+        Ok(None)
     }
 }
 
@@ -128,7 +142,9 @@ impl SpanWriter<'_> {
 
     async fn merge_changes(&mut self, parts: &[Span], first: u64) -> Result<Vec<Piece>> {
         let mut history = History::new(self.files);
-        history.add_spans(parts, first - 1).await?;
+        if let Some(lost) = history.add_spans(parts, first - 1).await?.first() {
+            return Err(Error::damaged(&lost.key, "it is missing or unreadable"));
+        }
         let mut pages = history.touched("");
         let mut writer = PieceWriter::new("history/list.jsonl", self.lines_per_piece);
         while let Some(page) = pages.try_next().await? {

@@ -92,6 +92,11 @@ impl Feed {
             }
             feed.publish(ids, || random.bool(), 2 + seed as usize % 2).await;
         }
+        if seed % 2 == 1 {
+            let is_kept =
+                |key: &String, _: &mut Bytes| !SpanFile::is_stored_at(key) || random.bool();
+            feed.memory.contents().files.retain(is_kept);
+        }
         feed
     }
 
