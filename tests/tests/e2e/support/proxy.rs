@@ -69,10 +69,10 @@ impl Proxy {
     }
 
     fn serve(&self, mut stream: TcpStream, upstream: &str) -> io::Result<()> {
-        let mut request = read_request(&stream)?;
-        if self.lists_slowly && request.path.contains("max-keys=1000") {
-            request.path = request.path.replace("max-keys=1000", "max-keys=20");
+        let request = read_request(&stream)?;
+        if self.lists_slowly && request.param("list-type").is_some() {
             std::thread::sleep(Duration::from_millis(400));
+            return write_reply(stream, short_listing(&forward(&request, upstream)?));
         }
         // From the signature's scope: KEY/DATE/REGION/SERVICE/…
         let scope = request.headers.get("authorization").and_then(|value| value.split('/').nth(3));
@@ -130,6 +130,18 @@ fn forward(request: &Request, upstream: &str) -> io::Result<Vec<u8>> {
     let mut reply = Vec::new();
     stream.read_to_end(&mut reply)?;
     Ok(reply)
+}
+
+/// The listing in `reply`, cut off after twenty keys.
+fn short_listing(reply: &[u8]) -> Reply {
+    let reply = String::from_utf8_lossy(reply);
+    let (_, listing) = reply.split_once("\r\n\r\n").unwrap();
+    let Some((cut, _)) = listing.match_indices("<Contents>").nth(20) else {
+        return Reply::ok(listing.to_owned());
+    };
+    let rest = listing.rsplit("</Contents>").next().unwrap();
+    let short = format!("{}{rest}", &listing[..cut]);
+    Reply::ok(short.replace("<IsTruncated>false", "<IsTruncated>true"))
 }
 
 fn throttled(service: &str) -> Reply {
