@@ -146,7 +146,10 @@ impl Script {
             19 => {
                 self.command(if world.one_in(2) { Command::Pause } else { Command::Discard }, None)
             }
-            20 => self.command(Command::Collect, None),
+            20 => {
+                self.command(Command::Collect, None);
+                self.sync_during_compaction();
+            }
             21 => self.command(Command::Rollback(world.pick(1..active + 2)), None),
             22 => self.command(Command::Export(active), None),
             23 if world.one_in(2) => self.command(Command::Recover, None),
@@ -246,6 +249,24 @@ impl Script {
                 ) => {}
                 Some(Err(Error::Damaged { .. })) if may_miss_files => {}
                 Some(Err(error)) => panic!("{command:?} failed: {error}"),
+            }
+        });
+    }
+
+    /// Asks for a run as soon as a compaction has the lock, if one does soon. By chance alone the two
+    /// would rarely meet.
+    fn sync_during_compaction(&self) {
+        let world = Arc::clone(&self.world);
+        self.world.spawn(async move {
+            for _ in 0..100 {
+                world.pause(50..150).await;
+                if world.item()["lock"]["kind"] == "compaction" {
+                    let request = async |engine: Engine| {
+                        engine.request_run(FEED, RunOptions::default()).await
+                    };
+                    Actor::new(&world, "Sync", None).act(request).await;
+                    return;
+                }
             }
         });
     }
