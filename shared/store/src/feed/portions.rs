@@ -16,8 +16,8 @@ use super::{BlobRange, FeedFiles, Pack};
 const FIRST_BYTES: u64 = 1 << 20;
 const LAST_BYTES: u64 = 24 << 20;
 
-/// What an item takes in memory beside its object.
-const ITEM_BYTES: u64 = 500;
+/// What an item takes in memory beside its object, including what the allocator keeps back.
+const ITEM_BYTES: u64 = 1200;
 
 /// Objects with a file of their own take a request each, however large the portion.
 const MAX_FILES: usize = 1024;
@@ -86,7 +86,7 @@ mod tests {
         let pack = "objects/pack-9.1.jsonl";
         assert_eq!(sizes(pack, (1 << 20) - ITEM_BYTES, 100), [1, 2, 4, 8, 16, 24, 24, 21]);
         assert_eq!(sizes(pack, 1 << 30, 2), [1, 1]);
-        assert_eq!(sizes("objects/0a/id.1.json", 10, 2500), [1024, 1024, 452]);
+        assert_eq!(sizes("objects/0a/id.1.json", 10, 2500), [867, 1024, 609]);
         assert_eq!(sizes(pack, 10, 0), [0; 0]);
     }
 }
