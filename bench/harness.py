@@ -17,6 +17,7 @@ from pathlib import Path
 BENCH = Path(__file__).resolve().parent
 ROOT = BENCH.parent
 TARGET = ROOT / "target"
+DISTANT = str(TARGET / "release" / "feedflip-distant")
 COUNTS = ("inserted", "updated", "unchanged", "deleted")
 
 
@@ -33,6 +34,12 @@ def build() -> list[str]:
     cargo = ["cargo", "build", "--locked", "--release", "-p", "feedflip", "--no-default-features"]
     subprocess.run([*cargo, "--target-dir", str(TARGET)], cwd=ROOT, check=True)
     return [str(TARGET / "release" / "feedflip"), "sync", "--json", "--quiet"]
+
+
+def build_distant() -> None:
+    """Build feedflip, and the program that runs its steps with S3's latency."""
+    packages = ["-p", "feedflip", "-p", "feedflip-distant", "--no-default-features"]
+    subprocess.run(["cargo", "build", "--locked", "--release", *packages], cwd=ROOT, check=True)
 
 
 @contextmanager

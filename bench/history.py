@@ -14,11 +14,10 @@ import sys
 import time
 from pathlib import Path
 
-from harness import ROOT, TARGET, scratch
+from harness import DISTANT, TARGET, build_distant, scratch
 from run import configure
 
 FEEDFLIP = str(TARGET / "release" / "feedflip")
-DISTANT = str(TARGET / "release" / "feedflip-distant")
 OBJECTS = 15_000
 CHANGES_A_VERSION = 150
 PAGE = 1000
@@ -42,8 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--versions", type=int, default=3000)
     versions = parser.parse_args().versions
-    packages = ["-p", "feedflip", "-p", "feedflip-distant", "--no-default-features"]
-    subprocess.run(["cargo", "build", "--locked", "--release", *packages], cwd=ROOT, check=True)
+    build_distant()
     chance = random.Random(1)
     changed = [set(range(OBJECTS))]
     changed += [{0, *chance.sample(range(OBJECTS), CHANGES_A_VERSION)} for _ in range(versions - 1)]

@@ -14,10 +14,9 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from harness import ROOT, TARGET, measure, scratch
+from harness import DISTANT, TARGET, build_distant, measure, scratch
 from run import configure, write_small_objects
 
-DISTANT = str(TARGET / "release" / "feedflip-distant")
 KEEP = 'keep = { versions = 1, age = "0s" }'
 
 
@@ -53,8 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--objects", type=int, default=10_000_000)
     size = parser.parse_args().objects
-    packages = ["-p", "feedflip", "-p", "feedflip-distant", "--no-default-features"]
-    subprocess.run(["cargo", "build", "--locked", "--release", *packages], cwd=ROOT, check=True)
+    build_distant()
     print("| | Coordinator | Finalizer | `gc` | Largest item | Largest message |")
     with scratch() as top:
         feed = top / "feed.jsonl"
