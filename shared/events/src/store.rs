@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use feedflip_core::config::StreamConfig;
-use feedflip_core::error::{Error, Result};
+use feedflip_core::error::Result;
 use feedflip_core::format;
 use feedflip_core::format::Versioned;
-use feedflip_store::blobs::replace_file;
+use feedflip_store::blobs::{self, replace_file};
 use feedflip_store::configs::Configs;
 use feedflip_store::ports::Blobs;
 use feedflip_store::runtime::Runtime;
@@ -52,7 +52,7 @@ impl StreamStore {
     }
 
     pub(crate) async fn read_file(&self, key: &str) -> Result<Bytes> {
-        self.blobs.get(key).await?.ok_or_else(|| Error::damaged(key, "it is missing"))
+        blobs::read(&*self.blobs, key).await
     }
 
     pub(crate) async fn read_document<T: DeserializeOwned + Versioned>(

@@ -11,8 +11,7 @@ use feedflip_core::hash::{Hash, Hasher};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::ports::{Blobs, KeyPage, Write};
-use crate::sorted::Pages;
+use crate::ports::{Blobs, KeyPage, StoreResult, Write};
 
 const MAX_REPLACE_ATTEMPTS: u32 = 8;
 
@@ -24,9 +23,14 @@ pub fn hash_in(key: &str) -> Option<Hash> {
     key.rsplit('.').nth(1)?.parse().ok()
 }
 
+/// Reads a whole file that has to exist, unchecked.
+pub async fn read(blobs: &dyn Blobs, key: &str) -> Result<Bytes> {
+    blobs.get(key).await?.ok_or_else(|| missing(key))
+}
+
 /// Reads a whole file, and checks it against the hash in its name.
 pub async fn read_checked(blobs: &dyn Blobs, key: &str) -> Result<Bytes> {
-    let bytes = blobs.get(key).await?.ok_or_else(|| missing(key))?;
+    let bytes = read(blobs, key).await?;
     check_hash(key, Hash::of(&bytes))?;
     Ok(bytes)
 }
@@ -62,15 +66,22 @@ pub async fn read_range(blobs: &dyn Blobs, key: &str, range: Range<u64>) -> Resu
     blobs.get_range(key, range).await?.ok_or_else(|| missing(key))
 }
 
-/// The keys under `folder`, in order.
-pub fn list_in_pages<'a>(blobs: &'a dyn Blobs, folder: &'a str) -> Pages<'a, String> {
-    let next = move |after: Option<String>| async move {
-        let Some(after) = after else { return Ok(None) };
-        let KeyPage { keys, has_more } = blobs.list_page(folder, &after).await?;
-        let last = keys.last().filter(|_| has_more).cloned();
-        Ok(Some((keys, last)))
-    };
-    stream::try_unfold(Some(String::new()), next).boxed()
+impl dyn Blobs + '_ {
+    /// The keys under `folder`, in order.
+    pub fn list_in_pages<'a>(&'a self, folder: &'a str) -> BoxStream<'a, StoreResult<Vec<String>>> {
+        let next = move |after: Option<String>| async move {
+            let Some(after) = after else { return Ok(None) };
+            let KeyPage { keys, has_more } = self.list_page(folder, &after).await?;
+            let last = keys.last().filter(|_| has_more).cloned();
+            Ok(Some((keys, last)))
+        };
+        stream::try_unfold(Some(String::new()), next).boxed()
+    }
+
+    /// Every key under `folder`, in order. For a folder that is known to be small.
+    pub async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
+        self.list_in_pages(folder).try_concat().await
+    }
 }
 
 /// Replaces a file with `text` by compare-and-swap, and retries until that succeeds or the stored

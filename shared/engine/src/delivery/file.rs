@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use feedflip_core::error::{Error, ErrorKind, Result, SinkError};
 use feedflip_core::record::{Expression, Object, parse};
-use feedflip_store::ports::Blobs;
-use feedflip_store::sorted::{Keyed, PieceWriter, flatten};
+use feedflip_store::sorted::PieceWriter;
 use feedflip_store::upload::Upload;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -89,7 +88,7 @@ impl FileSender<'_> {
         let (pieces, mut parked) = (parked.finish(&mut upload).await?, ParkedFiles::default());
         parked.push_list(&mut upload, pieces).await?;
         upload.flush().await?;
-        let newly_parked = first_addition(self.sender.blobs(), &state.parked, &parked).await?;
+        let newly_parked = parked.first_not_in(self.sender.blobs(), &state.parked).await?;
         Ok(Ok(Written { objects: passed, parked, newly_parked }))
     }
 
@@ -164,24 +163,4 @@ impl Selection<'_> {
         let Some(filter) = self.filter else { return Ok(true) };
         filter.holds(&Arc::new(parse(&object.json)?)).map_err(|problem| problem.reason)
     }
-}
-
-/// The first object that is in `new` but not in `old`.
-async fn first_addition(
-    blobs: &Arc<dyn Blobs>,
-    old: &ParkedFiles,
-    new: &ParkedFiles,
-) -> Result<Option<Parked>> {
-    let mut old_lines = flatten(old.read(blobs, "").await?).fuse();
-    let mut new_lines = flatten(new.read(blobs, "").await?);
-    let mut known = old_lines.try_next().await?;
-    while let Some(line) = new_lines.try_next().await? {
-        while known.as_ref().is_some_and(|known| known.id() < line.id()) {
-            known = old_lines.try_next().await?;
-        }
-        if known.as_ref().is_none_or(|known| known.id() != line.id()) {
-            return Ok(Some(line.parked));
-        }
-    }
-    Ok(None)
 }

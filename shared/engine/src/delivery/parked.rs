@@ -14,8 +14,8 @@ use feedflip_core::text::clip;
 use feedflip_store::blobs::read_checked;
 use feedflip_store::ports::Blobs;
 use feedflip_store::sorted::{
-    Keyed, Pages, Piece, PieceEditor, PieceWriter, READ_BUDGET, find_line, keep_newer, merge,
-    pages_of, read_lines, read_pieces,
+    Keyed, Pages, Piece, PieceEditor, PieceWriter, READ_BUDGET, filter_map, find_line, flatten,
+    keep_newer, merge, pages_of, read_lines, read_pieces,
 };
 use feedflip_store::upload::Upload;
 use futures::TryStreamExt;
@@ -109,6 +109,20 @@ impl ParkedFiles {
         Ok(None)
     }
 
+    /// The first object that is parked here, but not in `old`.
+    pub async fn first_not_in(&self, blobs: &Arc<dyn Blobs>, old: &Self) -> Result<Option<Parked>> {
+        if self.count == 0 {
+            return Ok(None);
+        }
+        let mark = |is_old| move |line| Some(Marked { line, is_old });
+        let lists = vec![
+            filter_map(self.read(blobs, "").await?, mark(false)),
+            filter_map(old.read(blobs, "").await?, mark(true)),
+        ];
+        let is_new = |marked: Marked| (!marked.is_old).then_some(marked.line.parked);
+        flatten(filter_map(merge(lists, keep_newer), is_new)).try_next().await
+    }
+
     /// The keys of all its files.
     pub async fn all_keys(&self, blobs: &dyn Blobs) -> Result<BTreeSet<String>> {
         let mut keys = BTreeSet::from_iter(self.keys.iter().cloned());
@@ -194,6 +208,17 @@ impl ParkedFiles {
         lines.retain(|line| line.id() > after.as_bytes());
         lines.sort_by(|a, b| a.id().cmp(b.id()));
         Ok(lines)
+    }
+}
+
+struct Marked {
+    line: ParkedLine,
+    is_old: bool,
+}
+
+impl Keyed for Marked {
+    fn id(&self) -> &[u8] {
+        self.line.id()
     }
 }
 

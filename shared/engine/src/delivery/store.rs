@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use feedflip_core::config::{DestinationKind, FeedConfig};
 use feedflip_core::error::{Result, unless_damaged};
-use feedflip_store::blobs::{check, list_in_pages};
+use feedflip_store::blobs::check;
 use feedflip_store::ports::Blobs;
 use feedflip_store::runtime::Runtime;
 use feedflip_store::state::StateStore;
@@ -112,7 +112,7 @@ impl DestinationStore {
         let first_spared = format!("{folder}{:012}", old.serial);
         let mut used = self.keys_of(new).await?;
         used.extend(self.keys_of(old).await?);
-        let mut pages = list_in_pages(&*self.blobs, &folder);
+        let mut pages = self.blobs.list_in_pages(&folder);
         while let Some(mut keys) = pages.try_next().await? {
             keys.retain(|key| *key < first_spared && !used.contains(key));
             if !keys.is_empty() {

@@ -7,7 +7,6 @@
 use std::sync::Arc;
 
 use feedflip_core::error::{Error, Result};
-use feedflip_store::blobs::list_in_pages;
 use feedflip_store::configs::Configs;
 use feedflip_store::feed::{Head, Manifest, RunId};
 use feedflip_store::monitor::{AlertKind, Finding};
@@ -93,7 +92,7 @@ impl Recovery {
     /// run's files by their run number, so none may be reused.
     async fn skip_used_run_numbers(&self, feed: &str) -> Result<()> {
         let folder = self.feeds.files(feed).versions_folder();
-        let (mut pages, mut last) = (list_in_pages(&*self.blobs, &folder), 0);
+        let (mut pages, mut last) = (self.blobs.list_in_pages(&folder), 0);
         while let Some(keys) = pages.try_next().await? {
             let runs = keys.iter().filter_map(|key| RunId::number_in(key.strip_prefix(&folder)?));
             last = runs.fold(last, u64::max);

@@ -185,18 +185,6 @@ pub trait Blobs: Send + Sync {
     /// and at most [`KEYS_PER_PAGE`].
     async fn list_page(&self, folder: &str, after: &str) -> StoreResult<KeyPage>;
 
-    /// Every key under `folder`, in order. For a folder that is known to be small.
-    async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
-        let mut keys: Vec<String> = Vec::new();
-        loop {
-            let page = self.list_page(folder, keys.last().map_or("", String::as_str)).await?;
-            keys.extend(page.keys);
-            if !page.has_more {
-                return Ok(keys);
-            }
-        }
-    }
-
     /// Removes files. An absent file is no error.
     async fn delete(&self, keys: Vec<String>) -> StoreResult<()>;
 }
