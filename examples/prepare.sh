@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by each demo: enters a temporary copy of the example, and defines `feedflip`.
+# Sourced by each demo: enters a temporary copy of the example, and defines `feedflip` and `query`.
 # It builds feedflip without AWS support, unless FEEDFLIP names a binary.
 example=$(cd "$(dirname "$0")" && pwd)
 
@@ -19,4 +19,11 @@ cd "$folder" || exit
 feedflip() {
   printf '\n$ feedflip %s\n' "$*"
   "$FEEDFLIP" --quiet "$@" 2>&1
+}
+
+# Prints the rows of a query on an SQLite file.
+query() {
+  printf '\n%s> %s\n' "$1" "$2"
+  python3 -c 'import sqlite3, sys
+for row in sqlite3.connect(sys.argv[1]).execute(sys.argv[2]): print(*row, sep=" | ")' "$@"
 }

@@ -83,15 +83,30 @@ Parameters:
     Description: Needed with SubnetIds
     Type: CommaDelimitedList
     Default: ""
+  DeliverSubnetIds:
+    Description: Subnets for the delivering function alone, such as those of a database's VPC
+    Type: CommaDelimitedList
+    Default: ""
+  DeliverSecurityGroupIds:
+    Description: Needed with DeliverSubnetIds
+    Type: CommaDelimitedList
+    Default: ""
+  DatabaseUsers:
+    Description: RDS users that destinations may sign in as with IAM, each as RESOURCE-ID/USER
+    Type: CommaDelimitedList
+    Default: ""
 
 Conditions:
   HasApiIam: !Equals [!Ref ApiIam, "true"]
   HasApiToken: !And [!Not [!Equals [!Ref ApiToken, ""]], !Not [!Condition HasApiIam]]
   HasApiUrl: !Or [!Condition HasApiToken, !Condition HasApiIam]
+  HasDatabaseUsers: !Not [!Equals [!Join ["", !Ref DatabaseUsers], ""]]
+  HasDeliverVpc: !Not [!Equals [!Join ["", !Ref DeliverSubnetIds], ""]]
   HasEmail: !Not [!Equals [!Ref AlertEmail, ""]]
   HasReadBuckets: !Not [!Equals [!Join ["", !Ref ReadBuckets], ""]]
   HasWriteBuckets: !Not [!Equals [!Join ["", !Ref WriteBuckets], ""]]
   HasVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+  HasAnyVpc: !Or [!Condition HasVpc, !Condition HasDeliverVpc]
 
 Globals:
   Function:
@@ -192,7 +207,7 @@ Resources:
   # What Lambda needs to join a VPC. The function's own code is denied it.
   NetworkPolicy:
     Type: AWS::IAM::ManagedPolicy
-    Condition: HasVpc
+    Condition: HasAnyVpc
     Properties:
       PolicyDocument:
         Version: "2012-10-17"
@@ -664,7 +679,7 @@ Resources:
           - Effect: Allow
             Principal: { Service: lambda.amazonaws.com }
             Action: sts:AssumeRole
-      ManagedPolicyArns: !If [HasVpc, [!Ref NetworkPolicy], !Ref AWS::NoValue]
+      ManagedPolicyArns: !If [HasAnyVpc, [!Ref NetworkPolicy], !Ref AWS::NoValue]
       Policies:
         - PolicyName: deliver
           PolicyDocument:
@@ -712,6 +727,14 @@ Resources:
                     - ","
                     - !Sub ["arn:*:s3:::${List}/*", { List: !Join ["/*,arn:*:s3:::", !Ref WriteBuckets] }]
                 - !Ref AWS::NoValue
+              - !If
+                - HasDatabaseUsers
+                - Effect: Allow
+                  Action: rds-db:connect
+                  Resource: !Split
+                    - ","
+                    - !Sub ["arn:*:rds-db:*:*:dbuser:${List}", { List: !Join [",arn:*:rds-db:*:*:dbuser:", !Ref DatabaseUsers] }]
+                - !Ref AWS::NoValue
               - Effect: Allow
                 Action: ssm:GetParameter
                 Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/feedflip/${AWS::StackName}/*
@@ -720,14 +743,17 @@ Resources:
     Type: AWS::Serverless::Function
     Properties:
       FunctionName: !Sub ${AWS::StackName}-deliver
-      Description: Brings a portal or a file up to date
+      Description: Brings a portal, a file or a database up to date
       CodeUri: ../target/lambda/feedflip-deliver/bootstrap.zip
       Role: !GetAtt DeliverRole.Arn
       VpcConfig: !If
-        - HasVpc
-        - { SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds }
-        - !Ref AWS::NoValue
-      Timeout: 900 # a file has to be written in one go
+        - HasDeliverVpc
+        - { SubnetIds: !Ref DeliverSubnetIds, SecurityGroupIds: !Ref DeliverSecurityGroupIds }
+        - !If
+          - HasVpc
+          - { SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds }
+          - !Ref AWS::NoValue
+      Timeout: 900 # a file has to be written in one go, and a database's load applied
       MemorySize: 1024
       EphemeralStorage: { Size: 10240 }
       Events:

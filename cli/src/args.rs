@@ -202,6 +202,12 @@ pub struct DeliverArgs {
     /// Give the objects that were refused another try
     #[arg(long)]
     pub retry_parked: bool,
+    /// Take over a database's table that already has rows. Those that the feed lacks are deleted
+    #[arg(long)]
+    pub adopt: bool,
+    /// Show what would be sent or run, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(clap::Args)]

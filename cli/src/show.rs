@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use feedflip_core::config::Period;
 use feedflip_engine::{
-    Collected, Counts, DeliveryState, DestinationStatus, HistoryEntry, ObjectDelivery,
-    ObjectExplanation, ObjectState, Outcome, Rejected, Report, RunKind, Stage, Status, Verified,
+    Action, Collected, Counts, DeliveryState, DestinationStatus, HistoryEntry, ObjectDelivery,
+    ObjectExplanation, ObjectState, Outcome, Rejected, Report, RunKind, Stage, Status, Step,
+    TablesVerified, Verified,
 };
 use feedflip_store::feed::{Op, RunId};
 use feedflip_store::monitor::{AlertKind, Condition};
@@ -252,6 +253,34 @@ fn event(event: &HistoryEntry) -> String {
         (Op::Delete, _) => "deleted: it was absent".to_owned(),
     };
     format!("  version {} of {}: {what}", event.version, time(event.at))
+}
+
+pub fn step(step: &Step) -> Vec<String> {
+    let line = match (step.action, &step.id) {
+        (Action::Park, Some(id)) => format!("  park {id:?}: {}", step.text),
+        (Action::Send, _) => format!("  send {}", step.text),
+        (Action::Run, _) => format!("  run {}", step.text),
+        _ => format!("  {}", step.text),
+    };
+    let body = step.body.iter().flat_map(|body| body.lines()).map(|line| format!("    {line}"));
+    [line].into_iter().chain(body).collect()
+}
+
+pub fn tables_verified(feed: &str, verified: &TablesVerified) -> Vec<String> {
+    let TablesVerified { destination, version, problems, .. } = verified;
+    let state = match (version, problems.is_empty()) {
+        (Some(version), true) => {
+            return vec![format!("{feed} at {destination}: its tables equal version {version}")];
+        }
+        (Some(version), false) => format!("its tables differ from version {version}"),
+        (None, _) => "not checked".to_owned(),
+    };
+    let mut lines = vec![format!("{feed} at {destination}: {state}")];
+    lines.extend(problems.iter().map(|problem| format!("  {problem}")));
+    lines.push(format!(
+        "  `deliver {feed} --to {destination} --all` makes its tables equal the feed."
+    ));
+    lines
 }
 
 pub fn verified(feed: &str, verified: &Verified) -> Vec<String> {

@@ -12,6 +12,7 @@ use feedflip_connectors::{Connectors, SystemClock, SystemRandom, Webhook};
 use feedflip_core::config::{Bundle, Config, ConfigError};
 use feedflip_engine::{Dependencies, Engine, Tuning};
 use feedflip_local::{Dispatcher, Folder, Sqlite, SqliteKeys, dispatcher};
+use feedflip_sql::SqlDatabases;
 use feedflip_store::configs::ConfigSource;
 use feedflip_store::ports::ConfigFile;
 
@@ -49,7 +50,10 @@ impl Site {
                 access,
             );
         };
-        let dependencies = aws::dependencies(stack).await?;
+        // A stack delivers by itself, but `verify` and `--dry-run` look at a database from here.
+        let databases = Arc::new(SqlDatabases::new(None, aws::cloud()));
+        let dependencies =
+            Dependencies { databases: Some(databases), ..aws::dependencies(stack).await? };
         let engine = Engine::new(dependencies.clone());
         let config = engine.config().await?;
         feeds_named(&config, feed)?;
@@ -75,7 +79,7 @@ impl Site {
         };
         let (queue, dispatcher) = dispatcher();
         let cloud = aws::cloud();
-        let connectors = Arc::new(Connectors::new(folder, cloud.clone()));
+        let connectors = Arc::new(Connectors::new(folder.clone(), cloud.clone()));
         let dependencies = Dependencies {
             state: Arc::new(state),
             blobs: Arc::new(Folder::new(&state_folder)),
@@ -83,6 +87,7 @@ impl Site {
             queue,
             sources: connectors.clone(),
             sinks: Some(connectors),
+            databases: Some(Arc::new(SqlDatabases::new(Some(folder), cloud.clone()))),
             alerts: vec![Arc::new(Webhook::new(cloud))],
             metrics: None,
             meter: None,

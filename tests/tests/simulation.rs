@@ -32,6 +32,10 @@ fn over_many_seeds_the_promises_hold_in_every_situation_that_is_meant_to_arise()
         CoveragePoint::RecountPastTheArchive,
         CoveragePoint::ObjectParked,
         CoveragePoint::PortalReplyLost,
+        CoveragePoint::DatabaseLoadResumed,
+        CoveragePoint::DatabaseSenderFenced,
+        CoveragePoint::DatabaseCommitReplyLost,
+        CoveragePoint::DatabaseRestored,
     ];
     assert_eq!(Vec::from_iter(sights.into_keys()), meant);
 }

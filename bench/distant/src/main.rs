@@ -82,6 +82,7 @@ fn engine(is_distant: bool) -> Result<Engine> {
         queue: Arc::new(QueueFile),
         sources: Arc::new(Connectors::new(".".into(), None)),
         sinks: None,
+        databases: None,
         alerts: Vec::new(),
         metrics: None,
         meter: None,

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use anyhow::Result;
-use feedflip_core::config::{Bundle, Config, ConfigError, FeedConfig, SourceKind};
+use feedflip_core::config::{
+    Bundle, Config, ConfigError, DatabaseUrl, FeedConfig, SourceKind, WithSecrets,
+};
 use feedflip_engine::Engine;
 use serde::Serialize;
 use tracing::warn;
@@ -94,6 +96,15 @@ fn usable_names(global: &Global, bundle: &Bundle) -> Result<Names, ConfigError> 
         return Err(ConfigError(format!(
             "a stack cannot write the file {path}: give it an s3:// path"
         )));
+    }
+    let mut urls =
+        config.feeds.values().flat_map(|feed| feed.destinations.values()).flat_map(|to| &to.url);
+    let is_file = |url: &WithSecrets| {
+        matches!(DatabaseUrl::parse(url.as_written()), Ok(DatabaseUrl::File(_)))
+    };
+    if global.stack.is_some() && urls.any(is_file) {
+        let problem = "a stack cannot write an SQLite file: use PostgreSQL or MySQL";
+        return Err(ConfigError(problem.to_owned()));
     }
     // A stack's functions have an environment of their own.
     if global.stack.is_none() {

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use feedflip_core::config::ConfigError;
-use feedflip_engine::{Delivered, DeliveryOptions, DestinationStatus};
+use feedflip_engine::{Delivered, DeliveryOptions, DestinationStatus, Step};
+use feedflip_local::dry_inspector;
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -42,7 +43,8 @@ pub async fn deliver(global: &Global, args: &DeliverArgs, output: Output) -> Res
     if let (None, Some(name)) = (&global.stack, &args.to) {
         local_config(global, None)?.destination(feed, name)?;
     }
-    let site = Site::open(global, Some(feed), Access::Write).await?;
+    let access = if args.dry_run { Access::Read } else { Access::Write };
+    let site = Site::open(global, Some(feed), access).await?;
     let names = match &args.to {
         Some(name) => site.config.destination(feed, name).map(|_| vec![name.as_str()])?,
         None => destinations_of(&site, feed),
@@ -55,7 +57,11 @@ pub async fn deliver(global: &Global, args: &DeliverArgs, output: Output) -> Res
     if site.engine.status.status(feed).await?.version.is_none() {
         bail!("{feed} has published nothing yet: run `{} sync {feed}`", site.dependencies.command);
     }
-    let options = DeliveryOptions { all: args.all, retry_parked: args.retry_parked };
+    let options =
+        DeliveryOptions { all: args.all, retry_parked: args.retry_parked, adopt: args.adopt };
+    if args.dry_run {
+        return preview(&site, feed, &names, options, output).await;
+    }
     let senders =
         names.into_iter().map(|name| Sending { site: &site, feed, name }.run(options, true));
     let outcomes = join_all(senders).await;
@@ -63,6 +69,42 @@ pub async fn deliver(global: &Global, args: &DeliverArgs, output: Output) -> Res
         output.print(outcome, Sent::describe)?;
     }
     Ok(if outcomes.iter().all(|outcome| outcome.up_to_date) { Exit::Done } else { Exit::Failed })
+}
+
+/// A step of `--dry-run`.
+#[derive(Serialize)]
+struct Planned<'a> {
+    feed: &'a str,
+    destination: &'a str,
+    #[serde(flatten)]
+    step: Step,
+}
+
+async fn preview(
+    site: &Site,
+    feed: &str,
+    names: &[&str],
+    options: DeliveryOptions,
+    output: Output,
+) -> Result<Exit> {
+    let (inspector, mut exit) = (dry_inspector(&site.dependencies)?, Exit::Done);
+    for destination in names {
+        output.say([format!("{feed} to {destination} would:")])?;
+        let (mut printed, mut is_idle) = (Ok(()), true);
+        let mut print = |step| {
+            is_idle = false;
+            if printed.is_ok() {
+                printed =
+                    output.print(&Planned { feed, destination, step }, |one| show::step(&one.step));
+            }
+        };
+        match inspector.preview(feed, destination, options, &mut print).await {
+            Ok(()) => output.say(is_idle.then_some("  do nothing: it is up to date"))?,
+            Err(error) => exit = exit.max(Exit::report(&error.into())),
+        }
+        printed?;
+    }
+    Ok(exit)
 }
 
 pub(super) fn destinations_of<'a>(site: &'a Site, feed: &str) -> Vec<&'a str> {

@@ -68,8 +68,17 @@ impl OnFeed {
     }
 
     pub async fn verify(self) -> Result<Exit> {
-        let verified = self.engine.upkeep.verifier.verify(&self.feed).await?;
-        self.output.print(&verified, |verified| show::verified(&self.feed, verified))?;
+        let mut verified = self.engine.upkeep.verifier.verify(&self.feed).await?;
+        let mut lines = show::verified(&self.feed, &verified);
+        // With damaged files there is no telling what the tables should hold.
+        if verified.damage.is_empty() {
+            for tables in self.engine.inspector.verify_tables(&self.feed).await? {
+                lines.extend(show::tables_verified(&self.feed, &tables));
+                let named = |problem| format!("at {}, {problem}", tables.destination);
+                verified.damage.extend(tables.problems.iter().map(named));
+            }
+        }
+        self.output.print(&verified, |_| lines)?;
         Ok(if verified.damage.is_empty() { Exit::Done } else { Exit::Failed })
     }
 

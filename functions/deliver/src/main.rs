@@ -1,8 +1,11 @@
 //! The sender: brings one destination up to date, within its rate limit.
 
-use feedflip_aws::lambda::{Role, serve};
+use std::sync::Arc;
+
+use feedflip_aws::lambda::serve_delivery;
+use feedflip_sql::SqlDatabases;
 
 #[tokio::main]
 async fn main() -> Result<(), lambda_runtime::Error> {
-    serve(Role::Deliver).await
+    serve_delivery(|account| Arc::new(SqlDatabases::new(None, Some(account)))).await
 }

@@ -1,13 +1,14 @@
-//! Access to the AWS resources that a configuration names: `s3://` files and `${ssm:/name}`
-//! secrets.
+//! Access to the AWS resources that a configuration names: `s3://` files, `${ssm:/name}` secrets
+//! and RDS databases.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
-use aws_config::Region;
+use aws_config::{Region, SdkConfig};
+use aws_credential_types::provider::ProvideCredentials;
 use feedflip_connectors::{Cloud, Listed, StoredObject};
 use feedflip_core::error::SourceError;
 use futures::{StreamExt, stream};
@@ -15,6 +16,7 @@ use jiff::Timestamp;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::client::{Aws, causes, source_error, status};
+use crate::rds;
 use crate::upload::upload;
 
 /// How long a parameter is cached. Every batch of details needs it, and the Parameter Store allows
@@ -34,11 +36,16 @@ pub struct Account {
 struct Clients {
     s3: aws_sdk_s3::Client,
     ssm: aws_sdk_ssm::Client,
+    config: SdkConfig,
 }
 
 impl Clients {
     fn new(aws: &Aws) -> Self {
-        Self { s3: aws.s3(), ssm: aws_sdk_ssm::Client::new(&aws.config) }
+        Self {
+            s3: aws.s3(),
+            ssm: aws_sdk_ssm::Client::new(&aws.config),
+            config: aws.config.clone(),
+        }
     }
 }
 
@@ -138,5 +145,25 @@ impl Cloud for Account {
         let value = reply.parameter.and_then(|parameter| parameter.value).unwrap_or_default();
         parameters.insert(name.to_owned(), (value.clone(), Instant::now()));
         Ok(value)
+    }
+
+    async fn database_token(
+        &self,
+        host: &str,
+        port: u16,
+        user: &str,
+    ) -> Result<String, SourceError> {
+        let failed =
+            |cause: String| SourceError::Failed(format!("cannot sign in with IAM: {cause}"));
+        let config = &self.clients().await.config;
+        let region = rds::region_of(host).or(config.region().map(AsRef::as_ref));
+        let region =
+            region.ok_or_else(|| failed("set AWS_REGION to the database's region".into()))?;
+        let provider =
+            config.credentials_provider().ok_or_else(|| failed("no credentials".into()))?;
+        let credentials =
+            provider.provide_credentials().await.map_err(|error| failed(causes(&error)))?;
+        rds::token(&format!("{host}:{port}"), user, region, credentials, SystemTime::now())
+            .map_err(|error| failed(error.to_string()))
     }
 }

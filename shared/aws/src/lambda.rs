@@ -10,6 +10,7 @@ use std::time::Duration;
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsMessage};
 use feedflip_core::error::Error;
 pub use feedflip_engine::Role;
+use feedflip_engine::ports::Databases;
 use feedflip_engine::{Dependencies, Engine, Message};
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -23,7 +24,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 use crate::emf::Emf;
 use crate::ingest::ingest;
 use crate::queues::{CONCURRENT_CALLS, Queues};
-use crate::{Aws, Resources};
+use crate::{Account, Aws, Resources};
 
 /// The most time that a coordinator sets aside for its last checkpoint and the hand-over.
 const HAND_OVER_MARGIN: Duration = Duration::from_secs(120);
@@ -47,11 +48,19 @@ struct Function {
 
 /// Serves the invocations of the function that has `role`, for as long as Lambda sends any.
 pub async fn serve(role: Role) -> Result<(), lambda_runtime::Error> {
-    run(Some(role)).await
+    run(Some(role), |_| None).await
+}
+
+/// Like [`serve`], for the function that delivers. Only that one is built with the drivers for
+/// databases, which `databases` makes.
+pub async fn serve_delivery(
+    databases: fn(Arc<Account>) -> Arc<dyn Databases>,
+) -> Result<(), lambda_runtime::Error> {
+    run(Some(Role::Deliver), |aws| Some(databases(Arc::new(Account::new(aws))))).await
 }
 
 pub async fn serve_ingest() -> Result<(), lambda_runtime::Error> {
-    run(None).await
+    run(None, |_| None).await
 }
 
 /// Sets up logging and builds an engine, for a function with its own handler, such as the API.
@@ -60,7 +69,10 @@ pub async fn engine() -> Result<Engine, lambda_runtime::Error> {
     Ok(Engine::new(Resources::from_env()?.dependencies(&Aws::from_env().await)))
 }
 
-async fn run(role: Option<Role>) -> Result<(), lambda_runtime::Error> {
+async fn run(
+    role: Option<Role>,
+    databases: impl FnOnce(&Aws) -> Option<Arc<dyn Databases>>,
+) -> Result<(), lambda_runtime::Error> {
     log_as_json();
     let (aws, resources) = (Aws::from_env().await, Resources::from_env()?);
     let metrics = Arc::new(Emf { stack: resources.stack.clone() });
@@ -71,6 +83,7 @@ async fn run(role: Option<Role>) -> Result<(), lambda_runtime::Error> {
         engine: Engine::new(Dependencies {
             metrics: Some(metrics),
             meter: Some(meter),
+            databases: databases(&aws),
             ..resources.dependencies(&aws)
         }),
         queues: Queues::new(&aws, &resources),

@@ -17,6 +17,7 @@ mod keys;
 pub mod lambda;
 mod meter;
 mod queues;
+mod rds;
 #[cfg(feature = "stack")]
 mod redrive;
 mod resources;

@@ -80,6 +80,7 @@ impl Resources {
             queue: queues.clone(),
             sources: connectors.clone(),
             sinks: Some(connectors),
+            databases: None,
             alerts: vec![Arc::new(Topic::new(aws, self)), Arc::new(Webhook::new(Some(account)))],
             metrics: Some(queues),
             meter: None,

@@ -25,6 +25,7 @@ pub use self::export::Exporter;
 #[doc(hidden)]
 pub use self::formats::check_alike;
 pub use self::redact::Redactor;
+pub use self::secrets::Secrets;
 pub use self::source::dispatch::Connectors;
 pub use self::survey::{Choice, PagingChoice, Survey};
 pub use self::system::{SystemClock, SystemRandom};

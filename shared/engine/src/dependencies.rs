@@ -9,7 +9,7 @@ use feedflip_store::ports::{Alerts, Blobs, Clock, Keys, Metrics, Random, State};
 use feedflip_store::runtime::Runtime;
 use feedflip_store::state::StateStore;
 
-use crate::ports::{Meter, Queue, Sinks, Sources};
+use crate::ports::{Databases, Meter, Queue, Sinks, Sources};
 
 /// The ports and settings of an installation.
 #[derive(Clone)]
@@ -21,6 +21,8 @@ pub struct Dependencies {
     pub sources: Arc<dyn Sources>,
     /// The connectors for destinations. Without them nothing is delivered.
     pub sinks: Option<Arc<dyn Sinks>>,
+    /// The drivers for databases, which only the programs that deliver are built with.
+    pub databases: Option<Arc<dyn Databases>>,
     pub alerts: Vec<Arc<dyn Alerts>>,
     pub metrics: Option<Arc<dyn Metrics>>,
     pub meter: Option<Arc<dyn Meter>>,
@@ -69,6 +71,8 @@ pub struct Tuning {
     pub span_parts: usize,
     /// The most lines in one file of a backlog, or of parked objects.
     pub delivery_piece_lines: usize,
+    /// The most objects that a database stages in one transaction.
+    pub database_batch_objects: usize,
     pub checkpoint_every: Duration,
     /// The most events in one batch when a file of events is ingested.
     pub batch_events: usize,
@@ -85,6 +89,7 @@ impl Default for Tuning {
             shard_entries: 4096,
             span_parts: 8,
             delivery_piece_lines: 1024,
+            database_batch_objects: 4096,
             checkpoint_every: Duration::from_millis(900),
             batch_events: 50_000,
             tallies_per_fold: 32,

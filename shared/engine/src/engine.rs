@@ -7,7 +7,7 @@ use feedflip_core::error::Result;
 use jiff::Timestamp;
 
 use crate::coordinator::{Coordinator, SourceReader};
-use crate::delivery::{Delivery, DeliveryReader};
+use crate::delivery::{Delivery, DeliveryReader, Inspector};
 use crate::dependencies::Dependencies;
 use crate::finalizer::Finalizer;
 use crate::follow_up::FollowUp;
@@ -32,6 +32,7 @@ pub struct Engine {
     pub upkeep: Arc<Upkeep>,
     pub delivery: Arc<Delivery>,
     pub destinations: Arc<DeliveryReader>,
+    pub inspector: Arc<Inspector>,
     pub streams: Arc<Streams>,
 }
 
@@ -44,6 +45,7 @@ impl Engine {
             upkeep: Arc::new(Upkeep::new(&dependencies)),
             delivery: Arc::new(Delivery::new(&dependencies)),
             destinations: Arc::new(DeliveryReader::new(&dependencies)),
+            inspector: Arc::new(Inspector::new(&dependencies)),
             streams: Arc::new(Streams::new(&dependencies)),
             dependencies: Arc::new(dependencies),
         }

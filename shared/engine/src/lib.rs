@@ -43,8 +43,8 @@ mod usage;
 mod worker;
 
 pub use self::delivery::{
-    Delivered, Delivery, DeliveryOptions, DeliveryReader, DeliveryState, DestinationStatus,
-    ObjectDelivery, Parked,
+    Action, Delivered, Delivery, DeliveryOptions, DeliveryReader, DeliveryState, DestinationStatus,
+    Inspector, ObjectDelivery, Parked, Step, TablesVerified,
 };
 pub use self::dependencies::{Dependencies, Tuning};
 pub use self::engine::Engine;

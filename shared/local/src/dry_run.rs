@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use feedflip_core::error::{Error, StoreError};
-use feedflip_engine::{Dependencies, Engine};
+use feedflip_engine::{Dependencies, Engine, Inspector};
 use feedflip_store::feed::holds_objects;
 use feedflip_store::ports::{Blobs, KeyPage, StoreResult, Tagged, Write};
 use tempfile::TempDir;
@@ -19,14 +19,7 @@ use crate::{Folder, Sqlite};
 /// Builds an engine that starts from what `feed` has published in `real`, and changes none of it.
 /// It uses `real.queue`, so the caller must supply a queue that no real engine reads.
 pub async fn dry_run(real: Dependencies, feed: &str) -> Result<Engine, Error> {
-    let scratch =
-        TempDir::new().map_err(|error| StoreError::new("create a temporary folder", error))?;
-    let blobs = Overlay {
-        real: Arc::clone(&real.blobs),
-        own: Folder::new(scratch.path()),
-        _scratch: scratch,
-    };
-
+    let blobs = Overlay::new(&real.blobs)?;
     let state = Arc::new(Sqlite::in_memory()?);
     let engine = Engine::new(Dependencies {
         state,
@@ -41,10 +34,24 @@ pub async fn dry_run(real: Dependencies, feed: &str) -> Result<Engine, Error> {
     Ok(engine)
 }
 
+/// An inspector that reads `real`, and whose files are thrown away.
+pub fn dry_inspector(real: &Dependencies) -> Result<Arc<Inspector>, Error> {
+    let blobs = Arc::new(Overlay::new(&real.blobs)?);
+    Ok(Engine::new(Dependencies { blobs, ..real.clone() }).inspector)
+}
+
 struct Overlay {
     real: Arc<dyn Blobs>,
     own: Folder,
     _scratch: TempDir,
+}
+
+impl Overlay {
+    fn new(real: &Arc<dyn Blobs>) -> StoreResult<Self> {
+        let scratch =
+            TempDir::new().map_err(|error| StoreError::new("create a temporary folder", error))?;
+        Ok(Self { real: Arc::clone(real), own: Folder::new(scratch.path()), _scratch: scratch })
+    }
 }
 
 #[async_trait]

@@ -15,7 +15,7 @@ mod turn;
 use feedflip_core::error::StoreError;
 use feedflip_store::ports::StoreResult;
 
-pub use self::dry_run::dry_run;
+pub use self::dry_run::{dry_inspector, dry_run};
 pub use self::folder::Folder;
 pub use self::keys::SqliteKeys;
 pub use self::queue::{Dispatcher, Failure, NO_FEED, dispatcher};

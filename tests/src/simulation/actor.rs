@@ -20,6 +20,7 @@ use feedflip_store::ports::{
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::{Notify, Semaphore};
 
+use super::database::Connector;
 use super::world::{CoveragePoint, FEED, World};
 
 const SHORT_PAGE: usize = 40;
@@ -77,6 +78,7 @@ impl Actor {
             queue: self.clone(),
             sources: self.clone(),
             sinks: Some(self.clone()),
+            databases: Some(Arc::new(Connector(self.clone()))),
             alerts: CHANNELS.map(|name| Arc::new(Channel(self.clone(), name)) as _).into(),
             metrics: Some(self.clone()),
             meter: None,
@@ -90,6 +92,7 @@ impl Actor {
                 shard_entries: size(2..20),
                 span_parts: size(2..4),
                 delivery_piece_lines: size(2..8),
+                database_batch_objects: size(1..10),
                 tallies_per_fold: self.world.pick(1..8),
                 ..Tuning::default()
             },
@@ -130,7 +133,7 @@ impl Actor {
         result
     }
 
-    async fn write<T>(
+    pub async fn write<T>(
         &self,
         name: &str,
         call: impl Future<Output = StoreResult<T>>,

@@ -272,6 +272,10 @@ impl Audit {
         );
     }
 
+    pub fn objects_at(&self, version: u64) -> &Objects {
+        &self.versions[&version].objects
+    }
+
     pub fn check_export(&self, version: u64, exported: &Objects) {
         assert_eq!(
             *exported, self.versions[&version].objects,

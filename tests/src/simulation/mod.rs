@@ -6,6 +6,7 @@
 
 mod actor;
 mod audit;
+mod database;
 mod events;
 mod log;
 mod model;

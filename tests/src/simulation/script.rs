@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use feedflip_core::config::Bundle;
 use feedflip_core::error::Error;
-use feedflip_core::record::Object;
+use feedflip_core::record::{Mapping, Object};
+use feedflip_engine::testing::database::Contents;
 use feedflip_engine::{DeliveryOptions, Engine, Message, RunOptions};
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 
 use super::actor::{Actor, CHANNELS};
+use super::database::{SITE, check_tables, shown_version};
 use super::portal::{PORTAL, RATES, TIMEOUT, is_refused};
 use super::world::{CoveragePoint, FEED, World};
 
@@ -21,8 +23,13 @@ const STEPS: u64 = 30;
 const IDS: u64 = 24;
 
 pub async fn play(world: &Arc<World>) {
-    let mut script =
-        Script { world: Arc::clone(world), homes: BTreeMap::new(), rubbish: None, clock: 0 };
+    let mut script = Script {
+        world: Arc::clone(world),
+        homes: BTreeMap::new(),
+        rubbish: None,
+        backup: None,
+        clock: 0,
+    };
     (0..IDS).for_each(|id| script.edit(id));
     script.publish_edition();
     script.calmly(async |engine| engine.push_config(&config(world, "full", 1)).await).await;
@@ -36,9 +43,9 @@ pub async fn play(world: &Arc<World>) {
     }
     world.shared().fault_rate = 0.0;
     world.settle().await;
-    script.check_portal().await;
+    script.check_destinations().await;
     script.converge().await;
-    script.check_portal().await;
+    script.check_destinations().await;
 }
 
 fn config(world: &World, mode: &str, min_price: u64) -> Bundle {
@@ -65,7 +72,13 @@ fn config(world: &World, mode: &str, min_price: u64) -> Bundle {
          url = 'http://portal/{{{{ id }}}}'
          where = 'price != {unwanted}'
          timeout = '{timeout}s'
-         rate = {rates:?}"
+         rate = {rates:?}
+         [feeds.{FEED}.destinations.{SITE}]
+         kind = 'sql'
+         url = 'postgres://me@database/site'
+         table = 'homes'
+         where = 'price != {unwanted}'
+         columns = {{ price = 'integer', at = 'text' }}"
     );
     Bundle::gather("simulated", &text, |_| Err(String::new())).expect("the configuration is valid")
 }
@@ -73,7 +86,7 @@ fn config(world: &World, mode: &str, min_price: u64) -> Bundle {
 #[derive(Debug, Clone, Copy)]
 enum Command {
     Sync(RunOptions),
-    Deliver(DeliveryOptions),
+    Deliver(&'static str, DeliveryOptions),
     Approve,
     Discard,
     Rollback(u64),
@@ -91,6 +104,8 @@ struct Script {
     /// What the source holds.
     homes: BTreeMap<u64, Value>,
     rubbish: Option<String>,
+    /// Of the database.
+    backup: Option<Contents>,
     clock: u64,
 }
 
@@ -102,6 +117,9 @@ impl Script {
             .map(|n| n.as_u64().unwrap_or(1).max(1));
         if world.one_in(4) {
             self.command(Command::Changes(world.pick(oldest - 1..active)), None);
+        }
+        if world.one_in(6) {
+            self.disturb_database();
         }
         match world.pick(0..26) {
             _ if item["is_paused"] == true && !world.one_in(3) => {
@@ -134,9 +152,10 @@ impl Script {
             }
             11 => self.change_source(),
             12 => {
-                let options =
-                    DeliveryOptions { all: world.one_in(3), retry_parked: world.one_in(2) };
-                self.command(Command::Deliver(options), None);
+                let (all, retry_parked) = (world.one_in(3), world.one_in(2));
+                let options = DeliveryOptions { all, retry_parked, adopt: false };
+                self.command(Command::Deliver(PORTAL, options), None);
+                self.command(Command::Deliver(SITE, options), None);
             }
             13..=15 => world.post(&Message::tick(world.now())),
             16..=18 => {
@@ -158,6 +177,20 @@ impl Script {
                 let (stall, is_gc) = (Some(world.pick(0..40)), world.one_in(2));
                 self.command(Command::Collect, stall.filter(|_| is_gc));
                 self.command(Command::Rollback(oldest), stall.filter(|_| !is_gc));
+            }
+        }
+    }
+
+    /// Backs it up, restores it, or drops its tables.
+    fn disturb_database(&mut self) {
+        let (world, drops) = (&self.world, self.world.one_in(5));
+        let mut contents = world.database.contents();
+        match self.backup.take() {
+            _ if drops => contents.rows = None,
+            None => self.backup = Some(contents.clone()),
+            Some(backup) => {
+                *contents = backup;
+                world.see(CoveragePoint::DatabaseRestored);
             }
         }
     }
@@ -275,32 +308,54 @@ impl Script {
         Actor::calmly(&self.world, work).await
     }
 
-    /// Ticks alone have to bring the portal to the active version, less what it has refused.
-    async fn check_portal(&self) {
+    /// Ticks alone have to bring each destination to the active version, less what it has refused.
+    async fn check_destinations(&self) {
         let world = &self.world;
         for _ in 0..4 {
             tokio::time::sleep(Duration::from_secs(600)).await;
             world.post(&Message::tick(world.now()));
             world.settle().await;
         }
-        let status =
-            self.calmly(async |engine| engine.destinations.destination(FEED, PORTAL).await).await;
-        assert!(status.up_to_date && !status.sending, "the delivery is not over: {status:?}");
+        for name in [PORTAL, SITE] {
+            let status =
+                self.calmly(async |engine| engine.destinations.destination(FEED, name).await).await;
+            assert!(status.up_to_date && !status.sending, "the delivery is not over: {status:?}");
+        }
+        self.check_portal().await;
+        self.check_database().await;
+    }
+
+    async fn parked_at(&self, destination: &str) -> BTreeSet<String> {
+        self.calmly(async |engine| {
+            let parked = engine.destinations.parked(FEED, destination).await?;
+            parked.map_ok(|parked| parked.id).try_collect().await
+        })
+        .await
+    }
+
+    async fn check_database(&self) {
+        let (world, contents) = (&self.world, self.world.database.contents().clone());
+        let active = world.item()["head"]["version"].as_u64().filter(|version| *version > 0);
+        assert_eq!(shown_version(&contents), active, "the database is behind");
+        let Some(rows) = contents.rows else { return };
+        let config = self.calmly(async |engine| engine.config().await).await;
+        let mapping = Mapping::new(&config.feeds[FEED], &config.feeds[FEED].destinations[SITE]);
+        let refused = check_tables(world, &mapping, &rows);
+        assert_eq!(
+            self.parked_at(SITE).await,
+            refused,
+            "the wrong ones are parked at the database"
+        );
+    }
+
+    async fn check_portal(&self) {
+        let world = &self.world;
         let config = self.calmly(async |engine| engine.config().await).await;
         let filter = json!(config.feeds[FEED].destinations[PORTAL].filter);
         let mut wanted = world.audit().model.objects.clone();
         wanted.retain(|_, object| filter != format!("price != {}", object["price"]));
         let refused = Vec::from_iter(wanted.extract_if(.., |_, object| is_refused(object)));
-        let parked_ids = async |engine: Engine| {
-            engine
-                .destinations
-                .parked(FEED, PORTAL)
-                .await?
-                .map_ok(|parked| parked.id)
-                .try_collect()
-                .await
-        };
-        let parked: BTreeSet<_> = self.calmly(parked_ids).await;
+        let parked = self.parked_at(PORTAL).await;
         assert_eq!(
             parked,
             refused.into_iter().map(|(id, _)| id).collect(),
@@ -361,9 +416,9 @@ impl Script {
 async fn carry_out(engine: &Engine, command: Command, world: &World) -> Result<(), Error> {
     match command {
         Command::Sync(options) => engine.request_run(FEED, options).await.map(drop),
-        Command::Deliver(options) => {
-            engine.delivery.set_delivery_options(FEED, PORTAL, options).await?;
-            engine.delivery.request_delivery(FEED, PORTAL).await
+        Command::Deliver(to, options) => {
+            engine.delivery.set_delivery_options(FEED, to, options).await?;
+            engine.delivery.request_delivery(FEED, to).await
         }
         Command::Approve => engine.operator.approve(FEED, None).await.map(drop),
         Command::Discard => engine.operator.discard(FEED, None).await.map(drop),

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use feedflip_core::error::Error;
+use feedflip_engine::testing::database::MemoryDatabase;
 use feedflip_engine::{Message, Role};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -52,10 +53,15 @@ pub enum CoveragePoint {
     RecountPastTheArchive,
     ObjectParked,
     PortalReplyLost,
+    DatabaseLoadResumed,
+    DatabaseSenderFenced,
+    DatabaseCommitReplyLost,
+    DatabaseRestored,
 }
 
 pub struct World {
     pub memory: Arc<Memory>,
+    pub database: MemoryDatabase,
     began: Instant,
     is_verbose: bool,
     shared: Mutex<Shared>,
@@ -103,6 +109,7 @@ impl World {
         let (memory, audit) = (Arc::default(), Mutex::default());
         Arc::new(Self {
             memory,
+            database: MemoryDatabase::default(),
             began: Instant::now(),
             is_verbose,
             shared: Mutex::new(shared),

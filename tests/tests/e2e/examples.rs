@@ -31,8 +31,30 @@ fn an_agencys_export_reaches_its_site_and_a_throttled_portal() {
 }
 
 #[test]
-fn a_package_index_counts_products_and_versions() {
+fn a_package_index_counts_products_and_versions_and_fills_their_tables() {
     let output = demo("packages");
     assert_has(&output, "[total summary] product insert=4 update=0, version insert=6 update=0");
     assert_has(&output, "[total summary] product insert=1 update=2, version insert=3 update=1");
+    assert_has(&output, "argsplit | 1.1.0 | 0\nargsplit | 1.2.0 | 0\nbitgrid | 0.9.0 | 0\n");
+}
+
+#[test]
+fn a_website_searches_its_tables_by_town_and_price() {
+    assert_has(demo("website"), "200000\na202 | apartment | 189000\n\n");
+    let (site, example) = (Site::embedded(), repository().join("examples/website"));
+    for name in ["feedflip.toml", "homes.jsonl", "kyero.xml.j2", "search.php"] {
+        std::fs::copy(example.join(name), site.path(name)).unwrap();
+    }
+    site.ok("sync");
+    let search = |query: &str| {
+        let script = "parse_str($argv[1], $_GET); require 'search.php';";
+        let page = site.run(0, site.program("php".into()).args(["-r", script, query]));
+        Vec::from_iter(
+            page.split("<h2>").skip(1).map(|rest| rest.split(' ').next().unwrap().to_owned()),
+        )
+    };
+    assert_eq!(search("town=&most="), ["apartment", "villa"]);
+    assert_eq!(search("town=Jávea"), ["villa"]);
+    assert_eq!(search("most=200000"), ["apartment"]);
+    assert_eq!(search("town=Jávea&most=200000"), [""; 0]);
 }

@@ -15,9 +15,23 @@ macro_rules! on_both_back_ends {
     };
 }
 
+/// Runs each scenario from a state folder, on an empty database of each of these kinds.
+macro_rules! on_databases {
+    ([$($kind:ident),+], $scenarios:tt) => { $(on_databases!($kind, $scenarios);)+ };
+    ($kind:ident, [$($scenario:ident),+ $(,)?]) => {
+        mod $kind {
+            use crate::support::{Database, Site};
+            $(#[test] fn $scenario() { super::$scenario(&Site::embedded(), &Database::$kind()) })+
+        }
+    };
+}
+
 mod api;
 mod cli;
 mod contract;
+mod database_faults;
+mod database_servers;
+mod databases;
 mod delivery;
 mod deploy;
 mod drops;

@@ -171,6 +171,26 @@ fn further_buckets_and_a_vpc_are_granted_by_parameter() {
 }
 
 #[test]
+fn the_delivering_function_alone_gets_a_database_s_vpc_and_users() {
+    let emulator = Emulator::with_stack(&[
+        ("DeliverSubnetIds", "subnet-1,subnet-2"),
+        ("DeliverSecurityGroupIds", "sg-1"),
+        ("DatabaseUsers", "db-A/site,cluster-B/shop"),
+    ]);
+    // The emulator keeps no function's VPC, but does keep the policy that comes with one.
+    let has_network = |function| {
+        emulator.about_role(function, "ListAttachedRolePolicies").contains("NetworkPolicy")
+    };
+    assert_eq!(["deliver", "worker"].map(has_network), [true, false]);
+    for user in ["db-A/site", "cluster-B/shop"] {
+        assert_has(
+            emulator.about_role("deliver", "GetRolePolicy"),
+            &format!("\"arn:*:rds-db:*:*:dbuser:{user}\""),
+        );
+    }
+}
+
+#[test]
 fn the_schedule_alone_starts_a_run_and_a_repeated_tick_starts_no_second() {
     let site = Site::on_aws(&[("TickSchedule", "rate(1 minute)")]);
     let emulator = site.emulator.as_ref().unwrap();

@@ -202,7 +202,11 @@ async fn a_destination_is_sent_nothing_from_an_older_state_and_all_once_its_file
     rig.sync(&feed(1)).await;
     rig.engine
         .delivery
-        .set_delivery_options(FEED, "portal", DeliveryOptions { all: true, retry_parked: false })
+        .set_delivery_options(
+            FEED,
+            "portal",
+            DeliveryOptions { all: true, retry_parked: false, adopt: false },
+        )
         .await
         .unwrap();
     let backup = Backup::of(&rig);

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use feedflip_core::config::{Http, WithSecrets};
+use feedflip_core::config::Http;
 use feedflip_core::error::SourceError;
 use jiff::Timestamp;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
@@ -71,8 +71,8 @@ impl Credentials {
         }
         let settings = Settings {
             silence: http.timeout.0,
-            identity: pem(http.client_certificate.as_ref(), folder, &secrets).await?,
-            authority: pem(http.ca_certificate.as_ref(), folder, &secrets).await?,
+            identity: secrets.reveal_pem(http.client_certificate.as_ref(), folder).await?,
+            authority: secrets.reveal_pem(http.ca_certificate.as_ref(), folder).await?,
         };
         let (headers, grant) = (headers(http, &secrets).await?, grant(http, &secrets).await?);
         Ok(Self { headers, shared, secrets, settings, basic, grant })
@@ -150,21 +150,4 @@ async fn grant(http: &Http, secrets: &Secrets) -> Result<Option<Grant>, SourceEr
         client_secret: secrets.reveal(&oauth2.client_secret).await?,
         scope: oauth2.scope.clone(),
     }))
-}
-
-/// PEM that is given as text, or by the name of its file.
-async fn pem(
-    written: Option<&WithSecrets>,
-    folder: &Path,
-    secrets: &Secrets,
-) -> Result<Option<String>, SourceError> {
-    match secrets.reveal_any(written).await? {
-        Some(name) if !name.contains("-----BEGIN") => {
-            let unreadable = |error| {
-                SourceError::Failed(format!("the certificate {name} cannot be read: {error}"))
-            };
-            std::fs::read_to_string(folder.join(&name)).map(Some).map_err(unreadable)
-        }
-        text => Ok(text),
-    }
 }

@@ -1,6 +1,7 @@
-//! A feed's `destinations` tables: the portals (HTTP APIs) and files that it is delivered to.
+//! A feed's `destinations` tables: the portals (HTTP APIs), files and databases that it is delivered
+//! to.
 //!
-//! Both kinds share one struct, so `Destination::complete` checks that the keys fit the `kind`.
+//! All kinds share one struct, so `Destination::complete` checks that the keys fit the `kind`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::load::{Mistake, ReadFile};
+use super::tables::{ChildTable, Columns, IndexColumns, check_tables};
 use super::values::{OneOrMore, one_or_more};
 use super::{Basic, Expression, Http, OAuth2, Period, Rate, WithSecrets};
 use crate::template::{Markup, Template};
@@ -20,7 +22,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// handing its work over to the next invocation.
 const MAX_TIMEOUT: Period = Period(Duration::from_secs(80));
 
-/// A portal or a file that follows the published versions.
+/// A portal, a file or a database that follows the published versions.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -36,7 +38,8 @@ pub struct Destination {
     pub max_lag: Period,
     /// A file, or `s3://BUCKET/KEY`.
     pub path: Option<String>,
-    /// A template of an object's URL. Its host is fixed.
+    /// For a portal, a template of an object's URL, with a fixed host. For a database,
+    /// `postgres://…`, `mysql://…` or `sqlite:FILE`.
     pub url: Option<WithSecrets>,
     /// `PUT` unless given.
     pub method: Option<Method>,
@@ -48,7 +51,7 @@ pub struct Destination {
     pub rate: Vec<Rate>,
     /// Requests at once: 8 unless given, and 32 at most.
     pub concurrency: Option<usize>,
-    /// For a whole request: `30s` unless given, and `80s` at most.
+    /// For a whole request, or for reaching a database: `30s` unless given, and `80s` at most.
     pub timeout: Option<Period>,
     /// A certificate and its key in PEM: the text, or the name of a file with it.
     pub client_certificate: Option<WithSecrets>,
@@ -63,6 +66,23 @@ pub struct Destination {
     pub basic: Option<Basic>,
     pub oauth2: Option<OAuth2>,
     pub delete: Option<Removal>,
+    /// The table with a row for each object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
+    /// The column of the object's id: `id` unless given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// Without any there is one column, `object`, with the whole object as JSON.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub columns: Columns,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub index: Vec<IndexColumns>,
+    /// Further tables by name, each with a row for each item of a list.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub children: BTreeMap<String, ChildTable>,
+    /// Sign in to Amazon RDS with IAM, in place of a password.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub iam: bool,
 }
 
 fn default_max_lag() -> Period {
@@ -74,6 +94,7 @@ fn default_max_lag() -> Period {
 pub enum DestinationKind {
     Http,
     File,
+    Sql,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -147,6 +168,15 @@ impl Destination {
         self.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0)
     }
 
+    pub fn key_column(&self) -> &str {
+        self.key.as_deref().unwrap_or("id")
+    }
+
+    /// The names of a database's table and of its child tables.
+    pub fn table_names(&self) -> impl Iterator<Item = &str> {
+        self.table.iter().chain(self.children.keys()).map(String::as_str)
+    }
+
     /// The format that the extension of `path` implies, for a file without a template.
     pub fn format(&self) -> Option<ExportFormat> {
         let path = self.path.as_deref()?.to_ascii_lowercase();
@@ -202,6 +232,7 @@ impl Destination {
 
     /// Reads the template files, and runs the checks that deserialization cannot express.
     pub(super) fn complete(&mut self, read: &mut ReadFile) -> Result<(), Mistake> {
+        self.check_keys()?;
         let removal = self.delete.as_mut().and_then(|removal| removal.template.as_mut());
         for (key, template) in [("template", self.template.as_mut()), ("delete.template", removal)]
         {
@@ -216,13 +247,32 @@ impl Destination {
         match self.kind {
             DestinationKind::Http => self.check_http(),
             DestinationKind::File => self.check_file(),
+            DestinationKind::Sql => self.check_database(),
+        }
+    }
+
+    /// Refuses a key that belongs to another kind of destination.
+    fn check_keys(&self) -> Result<(), Mistake> {
+        const COMMON: [&str; 3] = ["kind", "where", "max_lag"];
+        const TABLES: [&str; 6] = ["table", "key", "columns", "index", "children", "iam"];
+        let (kind, fits): (_, fn(&str) -> bool) = match self.kind {
+            DestinationKind::Http => ("http", |key| !TABLES.contains(&key)),
+            DestinationKind::File => ("file", |key| ["path", "template"].contains(&key)),
+            DestinationKind::Sql => ("sql", |key| {
+                TABLES.contains(&key) || ["url", "timeout", "ca_certificate"].contains(&key)
+            }),
+        };
+        let keys = toml::Table::try_from(self).unwrap_or_default();
+        match keys.keys().find(|key| !COMMON.contains(&key.as_str()) && !fits(key)) {
+            Some(key) => Err(("kind", format!("is \"{kind}\", which takes no `{key}`"))),
+            None => Ok(()),
         }
     }
 
     fn check_template(&self, template: Result<Template, String>) -> Result<(), String> {
         let known: &[_] = match self.kind {
             DestinationKind::Http => &["id", "object", "version", "changed_at"],
-            DestinationKind::File => &["objects", "version"],
+            DestinationKind::File | DestinationKind::Sql => &["objects", "version"],
         };
         let template = template.map_err(|cause| format!("is no valid template: {cause}"))?;
         match template.variables().into_iter().find(|name| !known.contains(&name.as_str())) {
@@ -256,22 +306,27 @@ impl Destination {
         if self.concurrency.is_some_and(|at_once| !(1..=32).contains(&at_once)) {
             return refuse("concurrency", "must be from 1 to 32");
         }
+        self.check_timeout()
+    }
+
+    fn check_timeout(&self) -> Result<(), Mistake> {
         if self.timeout().is_zero() || self.timeout() > MAX_TIMEOUT.0 {
-            return refuse(
-                "timeout",
-                &format!("must be longer than 0 seconds, and at most {MAX_TIMEOUT}"),
-            );
+            let problem = format!("must be longer than 0 seconds, and at most {MAX_TIMEOUT}");
+            return Err(("timeout", problem));
         }
         Ok(())
     }
 
+    fn check_database(&self) -> Result<(), Mistake> {
+        if self.url.is_none() {
+            return Err(("kind", "is \"sql\", which needs `url`".to_owned()));
+        }
+        self.check_timeout()?;
+        check_tables(self)
+    }
+
     fn check_file(&self) -> Result<(), Mistake> {
         let refuse = |key, problem: &str| Err((key, problem.to_owned()));
-        let own = ["kind", "path", "where", "template", "max_lag"];
-        let keys = toml::Table::try_from(self).unwrap_or_default();
-        if let Some(key) = keys.keys().find(|key| !own.contains(&key.as_str())) {
-            return refuse("kind", &format!("is \"file\", which takes no `{key}`"));
-        }
         let Some(path) = &self.path else {
             return refuse("kind", "is \"file\", which needs `path`");
         };

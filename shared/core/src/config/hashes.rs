@@ -87,7 +87,11 @@ impl Destination {
     pub fn shape(&self) -> Hash {
         let template = self.template.as_ref().map(|template| &template.text);
         let place = (self.kind, &self.path, &self.url, self.method);
-        Hash::of(to_json(&(place, &self.filter, template, self.content_type())))
+        let shape = Hash::of(to_json(&(place, &self.filter, template, self.content_type())));
+        let Some(table) = &self.table else { return shape };
+        shape.and(
+            to_json(&(table, &self.key, &self.columns, &self.children, &self.index)).as_bytes(),
+        )
     }
 }
 

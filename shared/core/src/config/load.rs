@@ -25,7 +25,7 @@ pub(super) fn load(name: &str, text: &str, read: &mut ReadFile) -> Result<Config
     let explain_in = |table: &str, (key, problem): Mistake| {
         ConfigError(source.explain_key(table, key, &problem))
     };
-    let mut paths = BTreeSet::new();
+    let (mut paths, mut tables) = (BTreeSet::new(), BTreeSet::new());
     for (feed_name, feed) in &mut config.feeds {
         let table = format!("feeds.{feed_name}");
         let checked = check_feed(feed).and_then(|()| read_schema(feed, read));
@@ -35,6 +35,12 @@ pub(super) fn load(name: &str, text: &str, read: &mut ReadFile) -> Result<Config
             if destination.path.as_ref().is_some_and(|path| !paths.insert(path.clone())) {
                 let problem = "is that of another destination".to_owned();
                 checked = checked.and(Err(("path", problem)));
+            }
+            let url = destination.url.as_ref().map(|url| url.as_written().to_owned());
+            if !destination.table_names().all(|name| tables.insert((url.clone(), name.to_owned())))
+            {
+                let problem = "or one of its `children` is that of another destination".to_owned();
+                checked = checked.and(Err(("table", problem)));
             }
             checked
                 .map_err(|mistake| explain_in(&format!("{table}.destinations.{name}"), mistake))?;

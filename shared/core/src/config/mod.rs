@@ -9,6 +9,7 @@
 
 mod bundle;
 mod check;
+mod database_url;
 mod destination;
 mod explain;
 mod feed;
@@ -19,6 +20,7 @@ mod lint;
 mod load;
 mod stream;
 mod stream_summary;
+mod tables;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,6 +30,7 @@ use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Serialize};
 
 pub use self::bundle::Bundle;
+pub use self::database_url::{DatabaseServer, DatabaseUrl, Protocol, SslMode};
 pub use self::destination::TemplateText;
 pub use self::destination::{Destination, DestinationKind, ExportFormat, Method};
 pub use self::feed::{Child, Guard, GuardAction, Keep, Layout, Schema};
@@ -37,6 +40,8 @@ pub use self::limits::{Limits, MAX_EVENT_BYTES, Size};
 pub use self::lint::Findings;
 pub use self::stream::{CountConfig, LateRule, Per, StreamConfig};
 pub use self::stream_summary::Section;
+pub use self::tables::{ChildTable, Column, ColumnType, Columns, IndexColumns};
+pub use self::tables::{MAX_NAME_BYTES, POSITION_COLUMN, RESERVED_PREFIX};
 pub use self::values::Share;
 pub use self::values::{Charset, Name, Period, SourceKind, TimeOfDay, WithSecrets, Zone};
 pub use crate::record::{Expression, Path};

@@ -21,16 +21,22 @@ pub(super) enum OneOrMore {
     More(Vec<String>),
 }
 
+impl OneOrMore {
+    pub fn into_list(self) -> Vec<String> {
+        match self {
+            Self::One(text) => vec![text],
+            Self::More(texts) => texts,
+        }
+    }
+}
+
 /// Converts only once the shape is known, since an untagged enum would swallow `T`'s message.
 pub(super) fn one_or_more<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
 where
     D: Deserializer<'de>,
     T: TryFrom<String, Error: fmt::Display>,
 {
-    let texts = match OneOrMore::deserialize(deserializer)? {
-        OneOrMore::One(text) => vec![text],
-        OneOrMore::More(texts) => texts,
-    };
+    let texts = OneOrMore::deserialize(deserializer)?.into_list();
     texts.into_iter().map(|text| T::try_from(text).map_err(de::Error::custom)).collect()
 }
 

@@ -9,9 +9,8 @@ use feedflip_store::upload::Upload;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::backlog::NewBacklog;
 use super::parked::{ParkedFiles, ParkedLine};
-use super::sender::Sender;
+use super::sender::{Arrival, Sender};
 use super::state::{DestinationState, Goal};
 use super::{Delivered, Parked};
 
@@ -19,36 +18,21 @@ pub(super) struct FileSender<'a> {
     pub sender: &'a Sender<'a>,
 }
 
-/// The result of writing the file.
-struct Written {
-    objects: u64,
-    /// The objects on which `where` has failed, and the first of them that was not parked before.
-    parked: ParkedFiles,
-    newly_parked: Option<Parked>,
-}
-
 impl FileSender<'_> {
     pub async fn send(&self) -> Result<Delivered> {
         let (sender, runtime) = (self.sender, &self.sender.delivery.runtime);
         loop {
+            if let Some(ended) = sender.wait_for_turn().await? {
+                return Ok(ended);
+            }
             let feed = sender.delivery.feeds.state(sender.target.feed).await?;
             let state = sender.state().await?;
             let Some(goal) = feed.head.as_ref().map(|head| state.goal(sender.config, head)) else {
                 return Ok(Delivered::Done);
             };
-            if sender.is_outdated().await? {
-                return Ok(Delivered::Done);
-            }
-            if let Some(until) = state.paused_until(runtime.now()) {
-                match sender.wait(&state, until).await {
-                    Some(deferred) => return Ok(deferred),
-                    None => continue,
-                }
-            }
-            let writing =
-                runtime.phase("write file", sender.target.feed, self.write(&state, goal.version));
+            let writing = runtime.phase("write file", sender.target.feed, self.write(&state, goal));
             let noted = match sender.holding(writing).await {
-                Ok(Ok(written)) => self.note_written(&state, goal, written).await,
+                Ok(Ok(arrival)) => sender.note_arrival(&state, arrival, |_| ()).await,
                 Ok(Err(error)) => {
                     sender.fail(&error).await?;
                     continue;
@@ -67,11 +51,11 @@ impl FileSender<'_> {
     async fn write(
         &self,
         state: &DestinationState,
-        version: u64,
-    ) -> Result<Result<Written, SinkError>> {
+        goal: Goal,
+    ) -> Result<Result<Arrival, SinkError>> {
         let Sender { delivery, sinks, target, config, .. } = *self.sender;
         let mut selection = Selection {
-            objects: delivery.feeds.open(target.feed, Some(version)).await?.objects(),
+            objects: delivery.feeds.open(target.feed, Some(goal.version)).await?.objects(),
             filter: config.filter.as_ref(),
             upload: delivery.destinations.upload(target, state.serial + 1),
             parked: PieceWriter::new("parked.jsonl", delivery.destinations.piece_lines),
@@ -81,37 +65,15 @@ impl FileSender<'_> {
         let objects = stream::try_unfold(&mut selection, |selection| async move {
             Ok(selection.next().await?.map(|object| (object, selection)))
         });
-        if let Err(error) = sinks.write(config, version, objects.boxed()).await {
+        if let Err(error) = sinks.write(config, goal.version, objects.boxed()).await {
             return Ok(Err(error));
         }
         let Selection { mut upload, parked, passed, .. } = selection;
         let (pieces, mut parked) = (parked.finish(&mut upload).await?, ParkedFiles::default());
         parked.push_list(&mut upload, pieces).await?;
         upload.flush().await?;
-        let newly_parked = parked.first_not_in(self.sender.blobs(), &state.parked).await?;
-        Ok(Ok(Written { objects: passed, parked, newly_parked }))
-    }
-
-    async fn note_written(
-        &self,
-        old: &DestinationState,
-        goal: Goal,
-        written: Written,
-    ) -> Result<()> {
-        let note = |state: &mut DestinationState, now| {
-            // A file has no backlog. Clear any that is left from when this destination was a
-            // portal.
-            state.begin_backlog(goal, old.serial + 1, NewBacklog::default(), now);
-            state.sent += written.objects;
-            let advice = "They are left out of the file";
-            state.park(written.parked.clone(), written.newly_parked.as_ref(), advice, now);
-            state.clone()
-        };
-        let new = self.sender.update(note).await?;
-        if old.parked.count + new.parked.count > 0 {
-            self.sender.delivery.destinations.remove_unused(self.sender.target, old, &new).await?;
-        }
-        Ok(())
+        let advice = "They are left out of the file".to_owned();
+        Ok(Ok(Arrival { goal, sent: passed, parked, advice }))
     }
 }
 

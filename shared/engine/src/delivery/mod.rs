@@ -1,8 +1,8 @@
 //! Delivery: each destination follows the published versions at its own pace.
 //!
 //! Whoever holds a destination's lease is its [`Sender`]. What it does depends on the kind of
-//! destination, and each kind has a module: `file` replaces a whole file, and `portal` sends a
-//! request for each object. [`send_by_kind`] chooses between them.
+//! destination, and each kind has a module: `file` replaces a whole file, `portal` sends a request
+//! for each object, and `database` keeps tables in step. [`send_by_kind`] chooses between them.
 //!
 //! For a portal, each new version is turned into a *backlog*: what was still pending in the last
 //! backlog, and every id touched since, each in its newest state. The backlog is sent in *rounds*.
@@ -12,7 +12,9 @@
 //! `docs/architecture.md` says why the rate then holds in every window.
 
 mod backlog;
+mod database;
 mod file;
+mod inspector;
 mod parked;
 mod pending;
 mod plan;
@@ -29,7 +31,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use feedflip_core::config::{DestinationKind, FeedConfig};
+use feedflip_core::config::{Destination, DestinationKind, FeedConfig};
 use feedflip_core::error::{Error, Result};
 use feedflip_core::time::{MINUTE, age, later};
 use feedflip_store::configs::Configs;
@@ -38,7 +40,10 @@ use feedflip_store::runtime::Runtime;
 use feedflip_store::state::StateStore;
 use jiff::Timestamp;
 
+pub use self::database::Position;
+use self::database::{DatabaseChecker, DatabaseSender};
 use self::file::FileSender;
+pub use self::inspector::{Action, Inspector, Step, TablesVerified};
 pub use self::parked::Parked;
 use self::portal::PortalSender;
 pub use self::sender::Delivered;
@@ -49,7 +54,7 @@ pub(crate) use self::store::DestinationStore;
 use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
 use crate::message::{Job, MAX_HOPS, Message};
-use crate::ports::{Queue, Sinks};
+use crate::ports::{Databases, Queue, Sinks};
 use crate::run::defer::MAX_DELAY;
 
 /// How long a sender works when there is no deadline, and so no delayed message to resume by. It
@@ -65,6 +70,8 @@ const MAX_PAID_SLEEP: Duration = Duration::from_secs(10);
 pub struct DeliveryOptions {
     pub all: bool,
     pub retry_parked: bool,
+    /// Take over a database's tables although they have other rows.
+    pub adopt: bool,
 }
 
 /// Brings destinations up to date.
@@ -74,11 +81,14 @@ pub struct Delivery {
     destinations: DestinationStore,
     states: StateStore,
     sinks: Option<Arc<dyn Sinks>>,
+    databases: Option<Arc<dyn Databases>>,
     queue: Arc<dyn Queue>,
     configs: Configs,
     monitor: Monitor,
     runtime: Runtime,
     command: String,
+    /// The most objects that a database stages at once.
+    batch_objects: usize,
 }
 
 impl Delivery {
@@ -88,11 +98,13 @@ impl Delivery {
             destinations: DestinationStore::new(dependencies),
             states: dependencies.states(),
             sinks: dependencies.sinks.clone(),
+            databases: dependencies.databases.clone(),
             queue: Arc::clone(&dependencies.queue),
             configs: dependencies.configs(),
             monitor: dependencies.monitor(),
             runtime: dependencies.runtime(),
             command: dependencies.command.clone(),
+            batch_objects: dependencies.tuning.database_batch_objects,
         }
     }
 
@@ -104,11 +116,11 @@ impl Delivery {
         options: DeliveryOptions,
     ) -> Result<()> {
         self.feeds.check_state_matches_files(feed).await?;
+        let config = self.configs.last_valid().await?;
+        let config = config.destination(feed, to)?;
         self.states
             .update(&Target { feed, name: to }.key(), |state: &mut DestinationState| {
-                state.resends += u64::from(options.all);
-                state.retries += u64::from(options.retry_parked);
-                state.forget_failures();
+                state.ask_for(options, config);
                 Ok(())
             })
             .await
@@ -121,7 +133,7 @@ impl Delivery {
 
     /// Brings a destination up to date in this process, for as long as that takes.
     pub async fn deliver(&self, feed: &str, to: &str) -> Result<Delivered> {
-        let limits = WaitLimits { sleep: MAX_SLEEP, until: Timestamp::MAX };
+        let limits = WaitLimits { sleep: MAX_SLEEP, until: Timestamp::MAX, deadline: None };
         self.send_to(Target { feed, name: to }, limits).await
     }
 
@@ -135,10 +147,12 @@ impl Delivery {
     ) -> Result<()> {
         let target = Target { feed, name: to };
         let Some(until) = hand_over_at else {
-            let limits = WaitLimits { sleep: MINUTE, until: later(self.runtime.now(), TICK_SHARE) };
+            let until = later(self.runtime.now(), TICK_SHARE);
+            let limits = WaitLimits { sleep: MINUTE, until, deadline: None };
             return self.send_to(target, limits).await.map(drop);
         };
-        let delivered = self.send_to(target, WaitLimits { sleep: MAX_PAID_SLEEP, until }).await?;
+        let limits = WaitLimits { sleep: MAX_PAID_SLEEP, until, deadline: hand_over_at };
+        let delivered = self.send_to(target, limits).await?;
         let (Delivered::Deferred { until, .. }, now) = (delivered, self.runtime.now()) else {
             return Ok(());
         };
@@ -168,7 +182,8 @@ impl Delivery {
                 Ok(state.clone())
             };
             let state = self.states.update(&target.key(), review).await?;
-            if state.behind_since.is_some() {
+            // A database may have been restored or emptied, which only a look at it shows.
+            if state.behind_since.is_some() || config.kind == DestinationKind::Sql {
                 self.request_delivery(feed, target.name).await?;
             }
             let (lag, parked) = (state.lag(now), state.parked.count);
@@ -201,6 +216,9 @@ impl Delivery {
             {
                 sender.have_all_sent_again().await?;
             }
+            if is_first && config.kind == DestinationKind::Sql {
+                self.look_at_database(target, config).await?;
+            }
             is_first = false;
             let (head, state) =
                 (self.feeds.state(target.feed).await?.head, self.destinations.state(target).await?);
@@ -218,6 +236,23 @@ impl Delivery {
             }
         }
     }
+
+    /// Puts a database in doubt if it seems to need nothing, but does not show the active version.
+    /// It takes no lease, since it happens on every tick.
+    async fn look_at_database(&self, target: Target<'_>, config: &Destination) -> Result<()> {
+        let head = self.feeds.state(target.feed).await?.head.filter(|head| head.version > 0);
+        let state = self.destinations.state(target).await?;
+        if head.is_none_or(|head| state.has_work(config, &head))
+            || DatabaseChecker::new(self, target, config).await?.is_current().await?
+        {
+            return Ok(());
+        }
+        let doubt = |state: &mut DestinationState| {
+            state.is_in_doubt = true;
+            Ok(())
+        };
+        self.states.update(&target.key(), doubt).await
+    }
 }
 
 async fn send_by_kind(sender: &Sender<'_>) -> Result<Delivered> {
@@ -227,5 +262,6 @@ async fn send_by_kind(sender: &Sender<'_>) -> Result<Delivered> {
     match sender.config.kind {
         DestinationKind::Http => PortalSender::send(sender).await,
         DestinationKind::File => FileSender { sender }.send().await,
+        DestinationKind::Sql => DatabaseSender::send(sender).await,
     }
 }

@@ -37,7 +37,7 @@ pub struct Parked {
 }
 
 impl Parked {
-    pub(super) fn new(id: &str, removal: bool, reason: &str, since: Timestamp) -> Self {
+    pub fn new(id: &str, removal: bool, reason: &str, since: Timestamp) -> Self {
         Self { id: id.to_owned(), removal, reason: clip(reason, 600), since }
     }
 }

@@ -15,10 +15,13 @@ use feedflip_store::upload::Upload;
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
+use super::Delivery;
 use super::backlog::{BacklogEditor, Lane, NewBacklog, Remainder};
 use super::parked::{ParkedEditor, ParkedFiles, ParkedLine};
 use super::pending::PendingDelivery;
+use super::request::Requests;
 use super::state::{DestinationState, Goal};
+use crate::state::FeedState;
 
 pub(super) struct Plan {
     pub backlog: NewBacklog,
@@ -26,18 +29,18 @@ pub(super) struct Plan {
 }
 
 pub(super) struct Planner<'a> {
-    pub state: &'a DestinationState,
-    pub goal: Goal,
-    pub active: Snapshot,
+    state: &'a DestinationState,
+    goal: Goal,
+    active: Snapshot,
     /// Whether the version that the portal had is no longer kept, so that removals are unknown.
     pub has_gap: bool,
-    pub filter: Option<&'a Expression>,
+    filter: Option<&'a Expression>,
     /// The `where` that the portal's version was sent with.
-    pub earlier_filter: Option<Expression>,
+    earlier_filter: Option<Expression>,
     /// Whether a removal's request is made from the object that it removes.
-    pub keeps_removed: bool,
-    pub piece_lines: usize,
-    pub now: Timestamp,
+    keeps_removed: bool,
+    piece_lines: usize,
+    now: Timestamp,
 }
 
 /// An id that the new backlog may have a new line for.
@@ -78,7 +81,27 @@ struct Facts {
     earlier_text: Option<String>,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    pub async fn new(
+        delivery: &Delivery,
+        feed: &FeedState,
+        state: &'a DestinationState,
+        goal: Goal,
+        requests: &Requests<'a>,
+    ) -> Result<Self> {
+        Ok(Self {
+            state,
+            goal,
+            active: delivery.feeds.active(feed).await?,
+            has_gap: (1..feed.oldest_kept).contains(&state.reached.version),
+            filter: requests.config.filter.as_ref(),
+            earlier_filter: state.filter.clone().and_then(|text| text.try_into().ok()),
+            keeps_removed: requests.removal_needs_object(),
+            piece_lines: delivery.destinations.piece_lines,
+            now: delivery.runtime.now(),
+        })
+    }
+
     /// Writes the new backlog, and what stays parked.
     pub async fn plan(&self, remainder: Remainder, mut upload: Upload) -> Result<Plan> {
         let (blobs, upload) = (&self.active.files().blobs, &mut upload);

@@ -3,12 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use bytes::Bytes;
 use feedflip_core::config::ConfigError;
-use feedflip_core::error::{Error, Result};
+use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
 use feedflip_core::time::{age, later};
-use feedflip_store::feed::BlobRange;
 use feedflip_store::monitor::{AlertKind, Finding};
 use feedflip_store::runtime::Runtime;
 use futures::{StreamExt, stream};
@@ -119,19 +117,8 @@ impl<'a> PortalSender<'a> {
         goal: Goal,
     ) -> Result<DestinationState> {
         let Sender { delivery, target, config, .. } = *self.sender;
-        let (serial, has_gap) =
-            (old.serial + 1, (1..feed.oldest_kept).contains(&old.reached.version));
-        let planner = Planner {
-            state: old,
-            goal,
-            active: delivery.feeds.active(feed).await?,
-            has_gap,
-            filter: config.filter.as_ref(),
-            earlier_filter: old.filter.clone().and_then(|text| text.try_into().ok()),
-            keeps_removed: self.requests.removal_needs_object(),
-            piece_lines: delivery.destinations.piece_lines,
-            now: self.runtime.now(),
-        };
+        let planner = Planner::new(delivery, feed, old, goal, &self.requests).await?;
+        let (serial, has_gap) = (old.serial + 1, planner.has_gap);
         let planning = planner
             .plan(self.backlog.take_remainder(old), delivery.destinations.upload(target, serial));
         let planning = self.runtime.phase("plan delivery", target.feed, planning);
@@ -211,18 +198,12 @@ impl<'a> PortalSender<'a> {
         turn: Timestamp,
     ) -> Result<Option<Attempt>> {
         let (runtime, pending) = (self.runtime, self.backlog.line(line));
-        let parked =
-            |reason| Ok(Some(Attempt { line, answer: Answer::Parked(reason), ended: None }));
-        let json = match &pending.object {
-            None => None,
-            Some(range) => match self.read_object(&pending.id, range, round.version).await {
-                Err(error @ Error::Damaged { .. }) => return parked(error.to_string()),
-                read => Some(read?),
-            },
-        };
-        let request = match self.requests.build(pending, json) {
+        let (feeds, feed) = (&self.sender.delivery.feeds, self.sender.target.feed);
+        let request = match self.requests.prepare(pending, feeds, feed, round.version).await? {
             Ok(request) => request,
-            Err(reason) => return parked(reason),
+            Err(reason) => {
+                return Ok(Some(Attempt { line, answer: Answer::Parked(reason), ended: None }));
+            }
         };
         while runtime.now() < turn && !round.is_halted.load(Ordering::Relaxed) {
             runtime.sleep(age(runtime.now(), turn)).await;
@@ -235,20 +216,6 @@ impl<'a> PortalSender<'a> {
             round.is_halted.store(true, Ordering::Relaxed);
         }
         Ok(Some(Attempt { line, answer, ended: Some(runtime.now()) }))
-    }
-
-    /// Reads a line's object. If compaction has moved it since the line was written, it is looked
-    /// up in the index of the backlog's `version`.
-    async fn read_object(&self, id: &str, range: &BlobRange, version: u64) -> Result<Bytes> {
-        let (feeds, feed) = (&self.sender.delivery.feeds, self.sender.target.feed);
-        let damage = match feeds.files(feed).read_range(range).await {
-            Err(error @ Error::Damaged { .. }) => error,
-            read => return read,
-        };
-        match feeds.open(feed, Some(version)).await {
-            Err(Error::NotKept(_)) => Err(damage),
-            snapshot => snapshot?.get(id).await?.ok_or(damage),
-        }
     }
 
     /// Commits the answers of a round to the state record, and parks the refused objects.

@@ -7,22 +7,24 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use feedflip_core::config::{Destination, Method, TemplateText, WithSecrets};
-use feedflip_core::error::SinkError;
+use feedflip_core::error::{Error, Result, SinkError};
 use feedflip_core::format::to_json;
 use feedflip_core::hash::Hash;
 use feedflip_core::record::{Expression, parse, parse_json};
 use feedflip_core::template::{Markup, Template, Variables};
 use feedflip_core::text::quote;
+use feedflip_store::feed::BlobRange;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::pending::PendingDelivery;
 use super::round::Answer;
+use crate::feed_store::FeedStore;
 use crate::ports::{Reply, Request};
 
 /// A destination's templates, compiled.
 pub(super) struct Requests<'a> {
-    config: &'a Destination,
+    pub config: &'a Destination,
     put: Form,
     removal: Form,
     removal_names_object: bool,
@@ -66,9 +68,28 @@ impl<'a> Requests<'a> {
         self.removal.uses("object") || !self.removal_names_object
     }
 
+    /// Reads a line's object, and builds its request. The inner error is the reason to park it.
+    /// `version` is that of the line's backlog.
+    pub async fn prepare(
+        &self,
+        pending: &PendingDelivery,
+        feeds: &FeedStore,
+        feed: &str,
+        version: u64,
+    ) -> Result<Result<Request, String>> {
+        let json = match &pending.object {
+            None => None,
+            Some(range) => match read_object(feeds, feed, &pending.id, range, version).await {
+                Err(error @ Error::Damaged { .. }) => return Ok(Err(error.to_string())),
+                read => Some(read?),
+            },
+        };
+        Ok(self.build(pending, json))
+    }
+
     /// Builds the request for a line. `json` is the object, or `None` for a removal. An error is
     /// the reason to park the line.
-    pub fn build(&self, pending: &PendingDelivery, json: Option<Bytes>) -> Result<Request, String> {
+    fn build(&self, pending: &PendingDelivery, json: Option<Bytes>) -> Result<Request, String> {
         let form = if json.is_some() { &self.put } else { &self.removal };
         if json.is_none() && !self.removal_names_object {
             return Err("its removal would name no object: give `delete` a `url` or a `template` \
@@ -147,6 +168,25 @@ impl<'a> Requests<'a> {
             (200..300, None) => Answer::Accepted,
             (_, None) => Answer::Parked(reply.words),
         }
+    }
+}
+
+/// If compaction has moved the object since its line was written, it is looked up in the index of
+/// `version`.
+async fn read_object(
+    feeds: &FeedStore,
+    feed: &str,
+    id: &str,
+    range: &BlobRange,
+    version: u64,
+) -> Result<Bytes> {
+    let damage = match feeds.files(feed).read_range(range).await {
+        Err(error @ Error::Damaged { .. }) => error,
+        read => return read,
+    };
+    match feeds.open(feed, Some(version)).await {
+        Err(Error::NotKept(_)) => Err(damage),
+        snapshot => snapshot?.get(id).await?.ok_or(damage),
     }
 }
 

@@ -16,7 +16,9 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use super::Delivery;
-use super::state::{ActiveSender, DestinationState, LEASE, Target};
+use super::backlog::NewBacklog;
+use super::parked::ParkedFiles;
+use super::state::{ActiveSender, DestinationState, Goal, LEASE, Target};
 use crate::ports::Sinks;
 
 /// How a sender ended.
@@ -37,6 +39,18 @@ pub(super) struct WaitLimits {
     /// The longest wait.
     pub sleep: Duration,
     pub until: Timestamp,
+    /// When work has to be handed over to another invocation, if ever.
+    pub deadline: Option<Timestamp>,
+}
+
+/// A whole version that a file or a database has taken at once.
+pub(super) struct Arrival {
+    pub goal: Goal,
+    pub sent: u64,
+    /// All that is parked now.
+    pub parked: ParkedFiles,
+    /// What an alert says to do about that.
+    pub advice: String,
 }
 
 pub(super) struct Sender<'a> {
@@ -176,6 +190,50 @@ impl Sender<'_> {
         let jitter = self.delivery.runtime.random();
         let will_last = matches!(error, SinkError::Failed(_));
         self.update(|state, now| state.fail(&error.to_string(), will_last, jitter, now)).await
+    }
+
+    /// Waits out any back-off. Returns how the delivery ends, if it is not to go on.
+    pub async fn wait_for_turn(&self) -> Result<Option<Delivered>> {
+        loop {
+            let state = self.state().await?;
+            if self.is_outdated().await? {
+                return Ok(Some(Delivered::Done));
+            }
+            let Some(until) = state.paused_until(self.delivery.runtime.now()) else {
+                return Ok(None);
+            };
+            if let Some(deferred) = self.wait(&state, until).await {
+                return Ok(Some(deferred));
+            }
+        }
+    }
+
+    /// Notes an `arrival` in the state record, which was `old` before it, and `also` in that write.
+    pub async fn note_arrival(
+        &self,
+        old: &DestinationState,
+        Arrival { goal, sent, parked, advice }: Arrival,
+        also: impl Fn(&mut DestinationState),
+    ) -> Result<()> {
+        let is_changed = parked != old.parked;
+        let newest =
+            if is_changed { parked.first_not_in(self.blobs(), &old.parked).await? } else { None };
+        let note = |state: &mut DestinationState, now| {
+            // Clears any backlog that is left from when this destination was a portal.
+            state.begin_backlog(goal, old.serial + 1, NewBacklog::default(), now);
+            state.sent += sent;
+            if is_changed {
+                state.park(parked.clone(), newest.as_ref(), &advice, now);
+            }
+            state.is_in_doubt = false;
+            also(state);
+            state.clone()
+        };
+        let new = self.update(note).await?;
+        if is_changed {
+            self.delivery.destinations.remove_unused(self.target, old, &new).await?;
+        }
+        Ok(())
     }
 
     /// Sleeps towards `until`, for at most a third of a lease. Returns [`Delivered::Deferred`]

@@ -4,10 +4,11 @@
 //! line. The backlog's files never change: `next` and `open` record the progress through them.
 
 use std::collections::VecDeque;
+use std::ops::Not;
 use std::time::Duration;
 
 use feedflip_core::backoff::Backoff;
-use feedflip_core::config::{Destination, Period};
+use feedflip_core::config::{Destination, DestinationKind, Period};
 use feedflip_core::error::{Error, Result};
 use feedflip_core::format::Versioned;
 use feedflip_core::hash::Hash;
@@ -20,10 +21,10 @@ use feedflip_store::state::StoredState;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Parked;
 use super::backlog::NewBacklog;
 use super::parked::ParkedFiles;
 use super::round::Open;
+use super::{DeliveryOptions, Parked};
 use crate::rate::budget::Budget;
 
 /// A lease outlasts its last renewal by this, and by one request's timeout.
@@ -108,6 +109,15 @@ pub(super) struct DestinationState {
     /// When a message that is already queued will call the next sender.
     wake_up: Option<Timestamp>,
     pub sent: u64,
+    /// Whether a database has to be looked at, since it may not show what was `reached`.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_in_doubt: bool,
+    /// Whether `--adopt` has been asked for, and no load has ended since.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub may_adopt: bool,
+    /// The token of the database's load that `parked` belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub database_load: Option<u64>,
     pub watch: Watch,
     tokens: VecDeque<u64>,
 }
@@ -147,7 +157,19 @@ impl DestinationState {
     }
 
     pub fn has_work(&self, config: &Destination, head: &Head) -> bool {
-        head.version > 0 && (self.waiting() > 0 || self.reached != self.goal(config, head))
+        let is_behind = self.waiting() > 0 || self.reached != self.goal(config, head);
+        head.version > 0 && (is_behind || (self.is_in_doubt && config.kind == DestinationKind::Sql))
+    }
+
+    /// Notes what an operator asks for, and ends any back-off.
+    pub fn ask_for(&mut self, options: DeliveryOptions, config: &Destination) {
+        self.resends += u64::from(options.all);
+        self.retries += u64::from(options.retry_parked);
+        if config.kind == DestinationKind::Sql {
+            self.is_in_doubt = true;
+            self.may_adopt |= options.adopt;
+        }
+        self.forget_failures();
     }
 
     pub fn lag(&self, now: Timestamp) -> Duration {

@@ -48,11 +48,11 @@ impl DestinationStore {
         self.states.load(&target.key()).await
     }
 
-    /// The oldest version that a destination's next backlog starts from, if there is any.
+    /// The oldest version that a destination's next backlog or load starts from, if there is any.
     pub async fn oldest_position(&self, feed: &str, config: &FeedConfig) -> Result<u64> {
         let mut oldest = u64::MAX;
         for (name, destination) in &config.destinations {
-            if destination.kind == DestinationKind::Http {
+            if destination.kind != DestinationKind::File {
                 let state = self.state(Target { feed, name: name.as_str() }).await?;
                 oldest = oldest.min(state.reached.version);
             }

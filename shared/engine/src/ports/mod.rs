@@ -1,10 +1,12 @@
 //! What the engine needs from the world, beyond the ports of the store. Back ends and connectors
 //! implement these traits.
 
+mod database;
 mod runtime;
 mod sink;
 mod source;
 
+pub use self::database::*;
 pub use self::runtime::*;
 pub use self::sink::*;
 pub use self::source::*;

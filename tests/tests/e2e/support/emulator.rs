@@ -10,6 +10,8 @@ use aws_sdk_cloudformation::types::{Capability, Parameter, StackStatus};
 use aws_sdk_s3::config::Credentials;
 use aws_sdk_sqs::types::QueueAttributeName;
 use feedflip_aws::{Aws, Resources, Stack};
+use percent_encoding::percent_decode_str;
+use reqwest::Method;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -84,11 +86,18 @@ impl Emulator {
     }
 
     pub fn cloudwatch(&self, action: &str, input: Value) -> Value {
-        self.call("monitoring", "/", &format!("GraniteServiceVersion20100801.{action}"), &input)
+        self.call(
+            Method::POST,
+            "monitoring",
+            "/",
+            &format!("GraniteServiceVersion20100801.{action}"),
+            &input,
+        )
     }
 
     pub fn invoke(&self, function: &str, event: &Value) -> Value {
         self.call(
+            Method::POST,
             "lambda",
             &format!("/2015-03-31/functions/{STACK}-{function}/invocations"),
             "",
@@ -96,11 +105,33 @@ impl Emulator {
         )
     }
 
+    /// IAM's reply to an `action` on a function's role.
+    pub fn about_role(&self, function: &str, action: &str) -> String {
+        let path = format!("/2015-03-31/functions/{STACK}-{function}/configuration");
+        let settings = self.call(Method::GET, "lambda", &path, "", &Value::Null);
+        let role = settings["Role"].as_str().unwrap().rsplit('/').next().unwrap();
+        let path = format!("/?Action={action}&RoleName={role}&PolicyName={function}");
+        let reply = self.call(Method::GET, "iam", &path, "", &Value::Null);
+        percent_decode_str(reply.as_str().unwrap()).decode_utf8_lossy().into_owned()
+    }
+
+    pub fn set_timeout(&self, function: &str, seconds: u32) {
+        let path = format!("/2015-03-31/functions/{STACK}-{function}/configuration");
+        self.call(Method::PUT, "lambda", &path, "", &serde_json::json!({"Timeout": seconds}));
+    }
+
     /// For services whose SDK would take longer to build than these tests take to run.
-    fn call(&self, service: &str, path: &str, target: &str, input: &Value) -> Value {
+    fn call(
+        &self,
+        method: Method,
+        service: &str,
+        path: &str,
+        target: &str,
+        input: &Value,
+    ) -> Value {
         let credential = format!("test/20260101/us-east-1/{service}/aws4_request");
         let request = reqwest::Client::new()
-            .post(format!("{}{path}", self.url))
+            .request(method, format!("{}{path}", self.url))
             .header(
                 "Authorization",
                 format!(
@@ -115,7 +146,7 @@ impl Emulator {
             (reply.status(), reply.text().await.unwrap())
         });
         assert!(status.is_success(), "{text}");
-        serde_json::from_str(&text).unwrap_or_default()
+        serde_json::from_str(&text).unwrap_or(text.into())
     }
 
     /// The URL of the queue named `STACK-name`, which is created if the stack has none.

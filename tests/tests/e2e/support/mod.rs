@@ -1,9 +1,12 @@
 mod api;
 mod browser;
+mod database;
+pub mod database_server;
 mod emulator;
 mod ministack;
 pub mod pages;
 mod proxy;
+mod relay;
 mod server;
 mod site;
 
@@ -14,8 +17,10 @@ use serde_json::{Value, json};
 
 pub use self::api::{Api, TOKEN};
 pub use self::browser::Browser;
+pub use self::database::Database;
 pub use self::emulator::{Emulator, STACK};
 pub use self::proxy::Proxy;
+pub use self::relay::{Fate, relay};
 pub use self::server::{Gate, Reply, Request, Server};
 pub use self::site::{Background, Site};
 
@@ -63,7 +68,7 @@ pub fn zip(members: &[(&str, &[u8])]) -> Vec<u8> {
     zip.finish().unwrap().into_inner()
 }
 
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 

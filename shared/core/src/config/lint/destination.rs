@@ -2,10 +2,16 @@
 
 use super::Linter;
 use super::address::{check_location, check_url, lint_request};
-use crate::config::{Destination, DestinationKind, WithSecrets};
+use crate::config::{DatabaseUrl, Destination, DestinationKind, WithSecrets};
 use crate::template::{Markup, Template};
 
 pub(super) fn lint(linter: &mut Linter, to: &Destination) {
+    if let Some(filter) = &to.filter {
+        linter.condition("where", filter);
+    }
+    if to.kind == DestinationKind::Sql {
+        return lint_database(linter, to);
+    }
     let removal = to.delete.clone().unwrap_or_default();
     for (key, template) in [("template", &to.template), ("delete.template", &removal.template)] {
         if let Some(template) = template {
@@ -22,9 +28,6 @@ pub(super) fn lint(linter: &mut Linter, to: &Destination) {
         linter.check("path", check_location(path));
         linter.check("path", check_compression(path));
     }
-    if let Some(filter) = &to.filter {
-        linter.condition("where", filter);
-    }
     if let Some(ok_when) = &to.ok_when {
         linter.condition("ok_when", ok_when);
         linter.sees_only("ok_when", ok_when, &["status", "body"]);
@@ -38,6 +41,24 @@ pub(super) fn lint(linter: &mut Linter, to: &Destination) {
             // Only a warning, since this feed may never remove an object.
             None => linter.warn("url", problem),
         }
+    }
+}
+
+fn lint_database(linter: &mut Linter, to: &Destination) {
+    let url = to.url.as_ref().map_or("", WithSecrets::as_written);
+    if !url.contains("${") {
+        match DatabaseUrl::parse(url) {
+            Err(problem) => linter.refuse("url", &problem),
+            Ok(DatabaseUrl::Server(server)) if server.password.is_some() => {
+                linter.warn("url", "has a password written out: put the URL into a ${…}");
+            }
+            Ok(_) => {}
+        }
+    }
+    linter.paths("columns", to.columns.values().flat_map(|column| &column.path));
+    for child in to.children.values() {
+        let paths = child.columns.values().flat_map(|column| &column.path);
+        linter.paths("children", paths.chain([&child.path]));
     }
 }
 

@@ -1,7 +1,9 @@
 //! For tests: an installation with one feed, `homes`, on a back end in memory. The test plays its
-//! source, its portal, its queue and its clock.
+//! source, its portal, its database, its queue and its clock.
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
+
+pub mod database;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -20,6 +22,7 @@ use futures::stream::BoxStream;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use self::database::MemoryDatabase;
 use crate::message::Role;
 use crate::ports::{Chunk, Portal, Queue, Reply, Request, Scan, ScanRequest, Sinks, Sources};
 use crate::{
@@ -33,6 +36,7 @@ pub const PORTAL: &str = "destinations.portal = { kind = 'http', url = 'http://p
 pub struct Rig {
     pub engine: Engine,
     pub memory: Arc<Memory>,
+    pub database: MemoryDatabase,
     world: World,
 }
 
@@ -84,6 +88,7 @@ impl Rig {
         let now = "2026-01-02T12:00:00Z".parse().unwrap();
         let world = World(Arc::new(Mutex::new(Outside { now, ..Outside::default() })));
         let (memory, ports) = (Arc::new(Memory::default()), Arc::new(world.clone()));
+        let database = MemoryDatabase::default();
         let engine = Engine::new(Dependencies {
             state: memory.clone(),
             blobs: memory.clone(),
@@ -91,6 +96,7 @@ impl Rig {
             queue: ports.clone(),
             sources: ports.clone(),
             sinks: Some(ports.clone()),
+            databases: Some(Arc::new(database.clone())),
             alerts: Vec::new(),
             metrics: None,
             meter: None,
@@ -101,7 +107,7 @@ impl Rig {
             is_dry_run: false,
             tuning,
         });
-        let rig = Self { engine, memory, world };
+        let rig = Self { engine, memory, database, world };
         rig.configure(keys).await;
         rig
     }

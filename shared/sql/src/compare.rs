@@ -1,0 +1,74 @@
+//! Compares the site's tables with the stage, and changes neither.
+
+use feedflip_engine::ports::{Comparison, DifferenceKind, RowDifference};
+
+use crate::apply::{Merge, writable_name};
+use crate::driver::Result;
+use crate::session::Session;
+use crate::stage::{REMOVE, WRITE};
+
+/// How many rows are named, for each table and each way of being wrong.
+const NAMED_ROWS: usize = 20;
+
+pub(crate) async fn compare(
+    session: &mut Session,
+    merge: &Merge<'_>,
+    is_full: bool,
+) -> Result<Comparison> {
+    let mut comparison = Comparison::default();
+    for (place, table) in merge.tables.iter().enumerate() {
+        comparison.statements.extend(match table.exists {
+            true => table.complete(0),
+            false => table.create(&writable_name(table), 0),
+        });
+        for (kind, alias, from) in wrong_rows(merge, place, is_full) {
+            let id = session.dialect.as_text(&format!("{alias}.{}", table.key().quoted));
+            let count = session.dialect.as_text("count(*) OVER ()");
+            let sql = format!("SELECT {id}, {count} FROM {from} ORDER BY 1 LIMIT {NAMED_ROWS}");
+            let found = session.rows(&sql).await?;
+            let Some(rows) = found.first().and_then(|row| row[1].parse().ok()) else { continue };
+            let ids = found.into_iter().filter_map(|row| row.into_iter().next()).collect();
+            comparison.differences.push(RowDifference {
+                table: table.mapping.name.clone(),
+                kind,
+                rows,
+                ids,
+            });
+        }
+    }
+    let statements = [REMOVE, WRITE].into_iter().flat_map(|op| merge.statements(op, None));
+    comparison.statements.extend(statements.map(|(_, sql)| sql));
+    Ok(comparison)
+}
+
+/// For each way of being wrong: the alias of such a row, and what follows `FROM` to select it.
+fn wrong_rows(
+    merge: &Merge<'_>,
+    place: usize,
+    is_full: bool,
+) -> Vec<(DifferenceKind, char, String)> {
+    let (table, staged) = (&merge.tables[place], merge.stage.rows(place));
+    let (name, is_same, key) = (table.quoted(), table.is_same_row(), &table.key().quoted);
+    let mut queries = Vec::new();
+    if table.keys.iter().all(|key| key.exists) {
+        let missing = format!("{staged} s LEFT JOIN {name} t ON {is_same} WHERE t.{key} IS NULL");
+        let changed = format!("{staged} s JOIN {name} t ON {is_same} WHERE {}", table.differs());
+        queries.extend([
+            (DifferenceKind::Missing, 's', missing),
+            (DifferenceKind::Changed, 's', changed),
+        ]);
+    } else {
+        queries.push((DifferenceKind::Missing, 's', format!("{staged} s")));
+    }
+    if table.exists {
+        let surplus = format!(
+            "{name} t {} {} i ON {} WHERE coalesce(i.feedflip_op, {REMOVE}) IN ({WRITE}, {REMOVE}) AND {}",
+            if is_full { "LEFT JOIN" } else { "JOIN" },
+            merge.stage.ids(),
+            table.has_key_of("i"),
+            merge.is_not_staged(place)
+        );
+        queries.push((DifferenceKind::Surplus, 't', surplus));
+    }
+    queries
+}
