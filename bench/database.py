@@ -107,7 +107,9 @@ def main() -> None:
     chosen = parser.parse_args().only
     install_peers()
     sync = build()
-    print("Seconds / CPU seconds / peak MB, without the server's: median times, and the highest peak.")
+    print(
+        "Seconds / CPU seconds / peak MB, without the server's: median times, and the highest peak."
+    )
     for name in chosen:
         parts[name](sync)
 

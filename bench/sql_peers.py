@@ -55,7 +55,9 @@ def load_with_dlt(url: str, feed: str) -> None:
         hints: Any = {"object": {"data_type": "json"}}
         table = dlt.resource(batches(), name="listings", write_disposition="replace", columns=hints)
         target = dlt.destinations.postgres(url.replace("postgres://site@", "postgresql://site:x@"))
-        dlt.pipeline("sync", destination=target, dataset_name="by_dlt").run(table, loader_file_format="csv")
+        dlt.pipeline("sync", destination=target, dataset_name="by_dlt").run(
+            table, loader_file_format="csv"
+        )
 
 
 if __name__ == "__main__":

@@ -100,12 +100,12 @@ Conditions:
   HasApiIam: !Equals [!Ref ApiIam, "true"]
   HasApiToken: !And [!Not [!Equals [!Ref ApiToken, ""]], !Not [!Condition HasApiIam]]
   HasApiUrl: !Or [!Condition HasApiToken, !Condition HasApiIam]
-  HasDatabaseUsers: !Not [!Equals [!Join ["", !Ref DatabaseUsers], ""]]
-  HasDeliverVpc: !Not [!Equals [!Join ["", !Ref DeliverSubnetIds], ""]]
+  HasDatabaseUsers: !Not [!Equals [!Select [0, !Ref DatabaseUsers], ""]]
+  HasDeliverVpc: !Not [!Equals [!Select [0, !Ref DeliverSubnetIds], ""]]
   HasEmail: !Not [!Equals [!Ref AlertEmail, ""]]
-  HasReadBuckets: !Not [!Equals [!Join ["", !Ref ReadBuckets], ""]]
-  HasWriteBuckets: !Not [!Equals [!Join ["", !Ref WriteBuckets], ""]]
-  HasVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+  HasReadBuckets: !Not [!Equals [!Select [0, !Ref ReadBuckets], ""]]
+  HasWriteBuckets: !Not [!Equals [!Select [0, !Ref WriteBuckets], ""]]
+  HasVpc: !Not [!Equals [!Select [0, !Ref SubnetIds], ""]]
   HasAnyVpc: !Or [!Condition HasVpc, !Condition HasDeliverVpc]
 
 Globals:
