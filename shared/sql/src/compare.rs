@@ -2,8 +2,8 @@
 
 use feedflip_engine::ports::{Comparison, DifferenceKind, RowDifference};
 
-use crate::apply::{Merge, writable_name};
 use crate::driver::Result;
+use crate::merge::{Merge, writable_name};
 use crate::session::Session;
 use crate::stage::{REMOVE, WRITE};
 
@@ -18,7 +18,7 @@ pub(crate) async fn compare(
     let mut comparison = Comparison::default();
     for (place, table) in merge.tables.iter().enumerate() {
         comparison.statements.extend(match table.exists {
-            true => table.complete(0),
+            true => [table.prepare(0), table.create_indexes(&table.quoted(), 0)].concat(),
             false => table.create(&writable_name(table), 0),
         });
         for (kind, alias, from) in wrong_rows(merge, place, is_full) {
@@ -48,11 +48,24 @@ fn wrong_rows(
     is_full: bool,
 ) -> Vec<(DifferenceKind, char, String)> {
     let (table, staged) = (&merge.tables[place], merge.stage.rows(place));
-    let (name, is_same, key) = (table.quoted(), table.is_same_row(), &table.key().quoted);
+    let (name, ids, is_of_id) = (table.quoted(), merge.stage.ids(), table.has_key_of("i"));
     let mut queries = Vec::new();
     if table.keys.iter().all(|key| key.exists) {
-        let missing = format!("{staged} s LEFT JOIN {name} t ON {is_same} WHERE t.{key} IS NULL");
-        let changed = format!("{staged} s JOIN {name} t ON {is_same} WHERE {}", table.differs());
+        // By way of the stage's ids, since a table that is still to be adopted may have no index.
+        let positions =
+            String::from_iter(table.keys[1..].iter().map(|key| format!(", t.{}", key.quoted)));
+        let is_at = String::from_iter(
+            table.keys[1..].iter().map(|key| format!(" AND t.{0} = s.{0}", key.quoted)),
+        );
+        let present = format!("{name} t JOIN {ids} i ON {is_of_id}");
+        let missing = format!(
+            "{staged} s LEFT JOIN (SELECT DISTINCT i.feedflip_n{positions} FROM {present}) t \
+             ON t.feedflip_n = s.feedflip_n{is_at} WHERE t.feedflip_n IS NULL"
+        );
+        let changed = format!(
+            "{present} JOIN {staged} s ON s.feedflip_n = i.feedflip_n{is_at} WHERE {}",
+            table.differs()
+        );
         queries.extend([
             (DifferenceKind::Missing, 's', missing),
             (DifferenceKind::Changed, 's', changed),
@@ -62,10 +75,8 @@ fn wrong_rows(
     }
     if table.exists {
         let surplus = format!(
-            "{name} t {} {} i ON {} WHERE coalesce(i.feedflip_op, {REMOVE}) IN ({WRITE}, {REMOVE}) AND {}",
+            "{name} t {} {ids} i ON {is_of_id} WHERE coalesce(i.feedflip_op, {REMOVE}) IN ({WRITE}, {REMOVE}) AND {}",
             if is_full { "LEFT JOIN" } else { "JOIN" },
-            merge.stage.ids(),
-            table.has_key_of("i"),
             merge.is_not_staged(place)
         );
         queries.push((DifferenceKind::Surplus, 't', surplus));

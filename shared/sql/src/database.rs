@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use feedflip_core::error::SinkError;
 use feedflip_core::format;
 use feedflip_core::record::Mapping;
+use feedflip_core::text::quote;
 use feedflip_engine::Parked;
 use feedflip_engine::ports::{
     Applied, Comparison, Database, Position, Purpose, RowChange, Survey, TableSurvey,
@@ -13,12 +14,13 @@ use feedflip_engine::ports::{
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use crate::apply::{Merge, has_rows, writable_name};
+use crate::apply::apply;
 use crate::compare::compare;
 use crate::connect::Wording;
 use crate::dialect::Dialect;
 use crate::driver::{Cause, Result, SqlError};
 use crate::layout::{Table, own_name, read_columns};
+use crate::merge::{Merge, writable_name};
 use crate::session::Session;
 use crate::stage::Stage;
 
@@ -31,6 +33,8 @@ pub(crate) struct Loader {
     mapping: Mapping,
     purpose: Purpose,
     tables: Vec<Table>,
+    /// For each table, whether the survey found a row in it.
+    had_rows: Vec<bool>,
     stage: Stage,
     /// The stored position, as this connection last saw it.
     position: Option<String>,
@@ -57,6 +61,7 @@ impl Loader {
             mapping: mapping.clone(),
             purpose,
             position: None,
+            had_rows: Vec::new(),
             token: 0,
         };
         let survey = this.survey().await?;
@@ -71,16 +76,17 @@ impl Loader {
         let position = self.position.as_ref().map(decode).transpose();
         let position = position.map_err(|error| SqlError::new(Cause::Other, error.to_string()))?;
         self.token =
-            position.iter().flat_map(|position| position.staging).map(|load| load.token).sum();
+            position.as_ref().and_then(|position| position.staging).map_or(0, |load| load.token);
         let staged_up_to = self.stage.resume(&mut self.session, &self.tables).await?;
         let mut tables = Vec::new();
         for table in &self.tables {
             tables.push(TableSurvey {
-                has_rows: table.exists && has_rows(&mut self.session, &table.quoted()).await?,
+                has_rows: table.exists && self.session.has_rows(&table.quoted()).await?,
                 has_columns: table.columns().all(|column| column.exists),
                 has_indexes: table.has_indexes(),
             });
         }
+        self.had_rows = tables.iter().map(|table| table.has_rows).collect();
         Ok(Survey { position, staged_up_to, tables })
     }
 
@@ -96,26 +102,31 @@ impl Loader {
         // an old stage, or a new column without a position that says to fill it.
         self.stage.remove(&mut self.session, position.tables.len()).await?;
         self.write_position(position).await?;
-        self.complete_tables().await?;
+        self.prepare_tables().await?;
         self.stage.create(&mut self.session, &self.tables).await?;
         self.session.commit().await
     }
 
-    async fn complete_tables(&mut self) -> Result<()> {
+    async fn prepare_tables(&mut self) -> Result<()> {
         let existing = self.tables.iter().filter(|table| table.exists);
-        let statements = Vec::from_iter(existing.flat_map(|table| table.complete(self.token)));
+        let statements = Vec::from_iter(existing.flat_map(|table| table.prepare(self.token)));
         if statements.is_empty() {
             return Ok(());
         }
+        self.alter(statements).await?;
+        self.tables = Table::read_all(&mut self.session, &self.mapping).await?;
+        Ok(())
+    }
+
+    /// Commits before each statement, so that the site's queries do not wait for an index to be built.
+    async fn alter(&mut self, statements: Vec<String>) -> Result<()> {
         for sql in statements {
-            // A transaction each, so that the site's queries do not wait for an index to be built.
             self.session.commit().await?;
             self.session.begin_writing().await?;
             self.check_position().await?;
             self.session.prepare_to_alter().await?;
             self.session.run(&sql).await?;
         }
-        self.tables = Table::read_all(&mut self.session, &self.mapping).await?;
         Ok(())
     }
 
@@ -130,6 +141,11 @@ impl Loader {
 
     async fn apply(&mut self, is_full: bool, now: Timestamp) -> Result<Applied> {
         self.begin_on_stage().await?;
+        for (table, had_rows) in self.tables.iter().zip(&self.had_rows) {
+            if *had_rows && !self.session.has_rows(&table.quoted()).await? {
+                return Err(SqlError::new(Cause::Busy, "a table has been emptied meanwhile"));
+            }
+        }
         for table in self.tables.iter().filter(|table| !table.exists) {
             let name = writable_name(table);
             if name != table.quoted() {
@@ -139,9 +155,25 @@ impl Loader {
                 self.session.run(&sql).await?;
             }
         }
-        Merge { tables: &self.tables, stage: &self.stage }
-            .apply(&mut self.session, is_full, now)
-            .await
+        let merge = Merge { tables: &self.tables, stage: &self.stage };
+        let applied = apply(&mut self.session, merge, is_full, now).await?;
+        if self.had_rows[0] && !applied.has_rows[0] {
+            self.check_none_is_parked(&applied).await?;
+        }
+        Ok(applied)
+    }
+
+    /// A table may become empty with its feed, but not because it takes none of the objects.
+    async fn check_none_is_parked(&mut self, applied: &Applied) -> Result<()> {
+        let misfits = self.stage.next_parked(&mut self.session).await?;
+        let Some(Parked { id, reason, .. }) = misfits.first().or(applied.refused.first()) else {
+            return Ok(());
+        };
+        let text = format!(
+            "its table would be left empty, since it takes no object, such as {}: {reason}",
+            quote(id)
+        );
+        Err(SqlError::new(Cause::Other, text))
     }
 
     async fn commit(&mut self, position: &Position) -> Result<()> {
@@ -155,6 +187,10 @@ impl Loader {
             self.session.run(&format!("RENAME TABLE {renames}")).await?;
         }
         self.stage.remove(&mut self.session, self.tables.len()).await?;
+        // Last, so that an old value which an index refuses cannot keep its correction out.
+        let existing = self.tables.iter().filter(|table| table.exists);
+        let indexes = existing.flat_map(|table| table.create_indexes(&table.quoted(), self.token));
+        self.alter(indexes.collect()).await?;
         self.session.commit().await
     }
 

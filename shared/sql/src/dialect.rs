@@ -15,6 +15,9 @@ use Dialect::{MySql, Postgres, Sqlite};
 /// How many characters of a long text MySQL indexes. Four such columns fit into one key.
 const MYSQL_PREFIX: usize = 191;
 
+/// Likewise for an id, which shares its key only with a number.
+const MYSQL_KEY_PREFIX: usize = 760;
+
 impl Dialect {
     pub fn quote(self, name: &str) -> String {
         let mark = if self == MySql { "`" } else { "\"" };
@@ -65,11 +68,25 @@ impl Dialect {
         if self == MySql { " ENGINE=InnoDB ROW_FORMAT=DYNAMIC" } else { "" }
     }
 
-    /// A column as an index names it.
-    pub fn index_part(self, name: &str, sql_type: &str) -> String {
-        let word = sql_type.split([' ', '(']).next().unwrap_or_default();
-        match self == MySql && (word.ends_with("text") || word.ends_with("blob")) {
-            true => format!("{}({MYSQL_PREFIX})", self.quote(name)),
+    /// What follows `INSERT` or `UPDATE`. A table's own `ON CONFLICT` could drop another id's row.
+    pub fn or_abort(self) -> &'static str {
+        if self == Sqlite { " OR ABORT" } else { "" }
+    }
+
+    /// A column as an index names it. A unique index takes as much of it as MySQL allows.
+    pub fn index_part(self, name: &str, sql_type: &str, is_unique: bool) -> String {
+        let mut words = sql_type.split([' ', '(', ')']);
+        let (word, size) =
+            (words.next().unwrap_or_default(), words.next().and_then(|size| size.parse().ok()));
+        let most = if is_unique { MYSQL_KEY_PREFIX } else { MYSQL_PREFIX };
+        let is_too_long = match word {
+            "varbinary" => size > Some(if is_unique { 4 * most } else { most }),
+            "varchar" | "char" => size > Some(most),
+            _ => word.ends_with("text") || word.ends_with("blob"),
+        };
+        match self == MySql && is_too_long {
+            true if word.starts_with("tiny") => format!("{}({})", self.quote(name), u8::MAX / 4),
+            true => format!("{}({most})", self.quote(name)),
             false => self.quote(name),
         }
     }
@@ -139,7 +156,7 @@ impl Dialect {
             }
             MySql => {
                 "SELECT index_name, 1 - non_unique, column_name FROM information_schema.statistics \
-                 WHERE table_schema = database() AND table_name = ? AND index_type = 'BTREE' \
+                 WHERE table_schema = database() AND table_name = ? AND index_type IN ('BTREE', 'HASH') \
                  ORDER BY index_name, seq_in_index"
             }
             // An INTEGER PRIMARY KEY is no index of its own.

@@ -21,8 +21,10 @@ pub(crate) struct Table {
     pub keys: Vec<Column>,
     /// In the order of the mapping.
     pub values: Vec<Column>,
-    /// The indexes that it lacks: whether each is unique, and its columns.
-    missing_indexes: Vec<(bool, Vec<String>)>,
+    /// Whether it exists without a unique index on its keys.
+    lacks_key_index: bool,
+    /// The columns of each index of the configuration that it lacks.
+    missing_indexes: Vec<Vec<String>>,
 }
 
 pub(crate) struct Column {
@@ -96,12 +98,8 @@ impl Table {
             exists: !found.is_empty(),
             keys,
             values: values.collect(),
-            missing_indexes: mapping
-                .indexes
-                .iter()
-                .unique()
-                .map(|names| (false, names.clone()))
-                .collect(),
+            lacks_key_index: !found.is_empty(),
+            missing_indexes: mapping.indexes.iter().unique().cloned().collect(),
         };
         if table.exists {
             table.check_is_usable(session).await?;
@@ -132,22 +130,21 @@ impl Table {
         Ok(())
     }
 
-    /// Leaves in `missing_indexes` those that no index of the site's does the job of.
+    /// Crosses off each index that one of the site's does the job of.
     async fn find_indexes(&mut self, session: &mut Session) -> Result<()> {
-        let dialect = self.dialect;
-        let keys = self.keys.iter().map(|key| key.name.clone()).collect();
-        self.missing_indexes.insert(0, (true, keys));
+        let (dialect, keys) = (self.dialect, self.key_names());
         let rows = session.driver.query(dialect.list_indexes(), &[&self.mapping.name]).await?;
         for index in rows.chunk_by(|a, b| a[0] == b[0]) {
-            self.missing_indexes.retain(|(is_unique, names)| {
-                let is_start = names.len() <= index.len()
+            let starts_with = |names: &[String]| {
+                names.len() <= index.len()
                     && names
                         .iter()
                         .zip(index)
-                        .all(|(name, row)| dialect.is_same_name(name, &row[2]));
-                let is_key = names.len() == index.len() && index[0][1] == "1";
-                !is_start || (*is_unique && !is_key)
-            });
+                        .all(|(name, row)| dialect.is_same_name(name, &row[2]))
+            };
+            let is_unique = index[0][1] == "1";
+            self.lacks_key_index &= !(is_unique && keys.len() == index.len() && starts_with(&keys));
+            self.missing_indexes.retain(|names| !starts_with(names));
         }
         Ok(())
     }
@@ -165,7 +162,7 @@ impl Table {
     }
 
     pub fn has_indexes(&self) -> bool {
-        self.missing_indexes.is_empty()
+        !self.lacks_key_index && self.missing_indexes.is_empty()
     }
 
     /// The statements that create it under the `quoted` name. `token` makes the names of its
@@ -174,46 +171,57 @@ impl Table {
         let keys = self.keys.iter().map(|key| format!("{} {} NOT NULL", key.quoted, key.sql_type));
         let values = self.values.iter().map(|one| format!("{} {}", one.quoted, one.sql_type));
         let (columns, options) = (keys.chain(values).join(", "), self.dialect.table_options());
-        let primary_key = self.index_parts(self.keys.iter().map(|key| &key.name));
+        let primary_key = self.index_parts(&self.key_names(), true);
         let table =
             format!("CREATE TABLE {quoted} ({columns}, PRIMARY KEY ({primary_key})){options}");
         [vec![table], self.create_indexes(quoted, token)].concat()
     }
 
-    /// The statements that give the existing table its missing columns and indexes.
-    pub fn complete(&self, token: u64) -> Vec<String> {
+    /// The statements that give the existing table what a merge needs: its columns, and an index on
+    /// its key.
+    pub fn prepare(&self, token: u64) -> Vec<String> {
+        let table = self.quoted();
         let add = |column: &Column| {
-            format!(
-                "ALTER TABLE {} ADD COLUMN {} {}",
-                self.quoted(),
-                column.quoted,
-                column.sql_type
-            )
+            format!("ALTER TABLE {table} ADD COLUMN {} {}", column.quoted, column.sql_type)
         };
         let columns = self.columns().filter(|column| !column.exists).map(add);
-        columns.chain(self.create_indexes(&self.quoted(), token)).collect()
+        let key =
+            self.lacks_key_index.then(|| self.create_index(&table, &self.key_names(), true, token));
+        columns.chain(key).collect()
     }
 
-    fn create_indexes(&self, table: &str, token: u64) -> Vec<String> {
-        let create = |(is_unique, names): &(bool, Vec<String>)| {
-            let (index, parts) =
-                (if *is_unique { "UNIQUE INDEX" } else { "INDEX" }, self.index_parts(names.iter()));
-            match self.dialect {
-                Dialect::Postgres => format!("CREATE {index} ON {table} ({parts})"),
-                Dialect::MySql => format!("ALTER TABLE {table} ADD {index} ({parts})"),
-                Dialect::Sqlite => {
-                    let tag = Hash::of(format!("{token} {index} {parts}")).short() >> 32;
-                    let name = format!("{}_{}_{tag:08x}", self.mapping.name, names.join("_"));
-                    format!("CREATE {index} {} ON {table} ({parts})", self.dialect.quote(&name))
-                }
+    /// The statements that add the configuration's indexes to it, under the `quoted` name.
+    pub fn create_indexes(&self, quoted: &str, token: u64) -> Vec<String> {
+        self.missing_indexes
+            .iter()
+            .map(|names| self.create_index(quoted, names, false, token))
+            .collect()
+    }
+
+    fn create_index(&self, table: &str, names: &[String], is_unique: bool, token: u64) -> String {
+        let (index, parts) =
+            (if is_unique { "UNIQUE INDEX" } else { "INDEX" }, self.index_parts(names, is_unique));
+        match self.dialect {
+            Dialect::Postgres => format!("CREATE {index} ON {table} ({parts})"),
+            Dialect::MySql => format!("ALTER TABLE {table} ADD {index} ({parts})"),
+            Dialect::Sqlite => {
+                let tag = Hash::of(format!("{token} {index} {parts}")).short() >> 32;
+                let name = format!("{}_{}_{tag:08x}", self.mapping.name, names.join("_"));
+                format!("CREATE {index} {} ON {table} ({parts})", self.dialect.quote(&name))
             }
-        };
-        self.missing_indexes.iter().map(create).collect()
+        }
     }
 
-    fn index_parts<'a>(&self, names: impl Iterator<Item = &'a String>) -> String {
-        let columns = names.filter_map(|name| self.columns().find(|column| column.name == *name));
-        columns.map(|column| self.dialect.index_part(&column.name, &column.sql_type)).join(", ")
+    fn index_parts(&self, names: &[String], is_unique: bool) -> String {
+        let columns =
+            names.iter().filter_map(|name| self.columns().find(|column| column.name == *name));
+        columns
+            .map(|column| self.dialect.index_part(&column.name, &column.sql_type, is_unique))
+            .join(", ")
+    }
+
+    fn key_names(&self) -> Vec<String> {
+        self.keys.iter().map(|key| key.name.clone()).collect()
     }
 
     /// Whether the site's row `t` is the one that the staged row `s` stands for.

@@ -5,7 +5,8 @@
 //! - `layout` reads what the site's tables look like, and says how to create what they lack.
 //! - `stage` fills tables of feedflip's own, whose columns have the same types as the site's. So
 //!   the server judges each value before the site's tables are touched.
-//! - `apply` merges the stage into the site's tables, and `compare` only says what that would do.
+//! - `merge` has the statements that take the stage into the site's tables. `apply` runs them, and
+//!   `compare` only says what they would do.
 //!
 //! Where the databases differ, `dialect` has the words and `driver` the connection. Values are
 //! always parameters, and names are always quoted.
@@ -20,6 +21,7 @@ mod database;
 mod dialect;
 mod driver;
 mod layout;
+mod merge;
 mod session;
 mod stage;
 

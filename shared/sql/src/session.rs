@@ -17,7 +17,7 @@ const SCHEMA_LOCK_SECONDS: u64 = 3;
 pub(crate) struct Session {
     pub driver: Box<dyn Driver>,
     pub dialect: Dialect,
-    /// Stands for the table of objects.
+    /// The key of the senders' lock: a hash of the table's name.
     lock: i64,
     schema: Option<String>,
     /// The longest wait for a lock.
@@ -65,6 +65,10 @@ impl Session {
     pub async fn number(&mut self, aggregate: &str, from: &str) -> Result<u64> {
         let sql = format!("SELECT {} FROM {from}", self.dialect.as_text(aggregate));
         Ok(self.value(&sql).await?.and_then(|text| text.parse().ok()).unwrap_or_default())
+    }
+
+    pub async fn has_rows(&mut self, quoted_table: &str) -> Result<bool> {
+        Ok(self.value(&format!("SELECT 'yes' FROM {quoted_table} LIMIT 1")).await?.is_some())
     }
 
     /// Begins a transaction that sees one moment of the database, and takes no lock.

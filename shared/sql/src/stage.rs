@@ -124,7 +124,7 @@ impl Stage {
             key.quoted,
             key.sql_type,
             if self.dialect == Dialect::MySql { "mediumtext" } else { "text" },
-            self.dialect.index_part(&key.name, &key.sql_type),
+            self.dialect.index_part(&key.name, &key.sql_type, true),
         );
         self.count = 0;
         session.run(&sql).await.map(drop)
@@ -295,7 +295,8 @@ impl Staged {
         (utf8_percent_encode(self.change.id(), ESCAPED).into(), parked)
     }
 
-    /// Gives up its rows, and if it has none, its key: then the id itself is what does not fit.
+    /// Call this when the server refuses it. The first call parks a write. If it is refused even
+    /// without rows, then its id does not fit the key column, and is left out too.
     fn set_aside(&mut self, reason: &str, now: Timestamp) {
         match &self.change {
             RowChange::Write { id, .. } => {

@@ -18,6 +18,7 @@ on_databases!(
         each_trouble_is_named_without_the_password_and_nothing_is_lost,
         a_certificate_is_checked_as_far_as_the_url_asks,
         a_commit_whose_reply_is_lost_is_not_made_again,
+        a_table_that_is_emptied_during_a_load_is_filled_again,
         a_sender_may_die_at_any_statement,
     ]
 );
@@ -120,6 +121,26 @@ fn a_commit_whose_reply_is_lost_is_not_made_again(site: &Site, database: &Databa
     deliver(site, &edition(2, 3));
     assert_eq!((whole_edition(database, 3), commits.try_iter().count()), (2, 1));
     assert_like(&site.status()["destinations"], json!([{"up_to_date": true, "version": 2}]));
+}
+
+fn a_table_that_is_emptied_during_a_load_is_filled_again(site: &Site, database: &Database) {
+    let ((arrival, arrived), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+    let port = relay(database.server().port, move |text| {
+        if text.contains("SET version = 1") && arrival.send(()).is_ok() {
+            let _ = released.recv();
+        }
+        Fate::Pass
+    });
+    configure(site, &database.url(), PRICES);
+    deliver(site, &homes(0..2));
+    configure(site, &format!("{}?sslmode=disable", database.url_at(port)), PRICES);
+    publish(site, &homes(0..3));
+    let sender = site.start("deliver homes");
+    arrived.recv().unwrap();
+    database.run("DELETE FROM homes");
+    drop((arrived, release));
+    assert_eq!(sender.wait(), Some(0));
+    assert_eq!(prices(database), "h00000|1000 h00001|1001 h00002|1002");
 }
 
 /// Each round is a first load or an update, and its sender is killed a few statements later than

@@ -13,6 +13,9 @@ on_databases!(
         a_new_column_is_filled_and_what_the_site_has_added_stays,
         a_table_with_other_rows_waits_until_it_is_adopted,
         an_adopted_key_does_not_merge_ids,
+        a_table_that_takes_no_object_keeps_its_rows_until_the_feed_is_mended,
+        a_unique_value_may_pass_from_one_object_to_another,
+        a_long_key_and_long_texts_are_indexed_once,
         a_misfit_is_parked_alone_and_its_old_row_stays,
         verify_names_the_rows_that_differ_and_all_mends_them,
         a_dropped_table_and_a_restored_backup_catch_up,
@@ -247,11 +250,77 @@ fn an_adopted_key_does_not_merge_ids(site: &Site, database: &Database) {
     }
 }
 
-fn a_misfit_is_parked_alone_and_its_old_row_stays(site: &Site, database: &Database) {
+fn a_table_that_takes_no_object_keeps_its_rows_until_the_feed_is_mended(
+    site: &Site,
+    database: &Database,
+) {
     database.run(
-        "CREATE TABLE homes (id varchar(20) PRIMARY KEY, price smallint, CONSTRAINT lucky CHECK (price <> 13));
-         CREATE TABLE likes (home varchar(20), FOREIGN KEY (home) REFERENCES homes (id))",
+        "CREATE TABLE homes (id varchar(20), price integer NOT NULL); INSERT INTO homes VALUES ('old', 1);
+         CREATE TABLE others (id varchar(20), price integer); INSERT INTO others VALUES ('old', 1);
+         CREATE TABLE keyless (price integer)",
     );
+    configure(site, &database.url(), &PRICES.replace("homes", "keyless"));
+    publish(site, &[home("a", Value::Null, &[])]);
+    assert_has(site.fails(1, "deliver homes --adopt"), "set `key`");
+    configure(site, &database.url(), &PRICES.replace("homes", "others"));
+    assert_has(site.fails(1, "deliver homes"), "--adopt");
+
+    configure(site, &database.url(), PRICES);
+    assert_has(site.fails(1, "deliver homes --adopt"), "would be left empty");
+    assert_eq!(prices(database), "old|1");
+    deliver(site, &[home("a", 2, &[])]);
+    assert_eq!(prices(database), "a|2");
+}
+
+fn a_unique_value_may_pass_from_one_object_to_another(site: &Site, database: &Database) {
+    let is_sqlite = matches!(database, Database::Sqlite(_));
+    let clause = if is_sqlite { "ON CONFLICT REPLACE" } else { "" };
+    database.run(&format!(
+        "CREATE TABLE homes (id varchar(20) PRIMARY KEY, price integer UNIQUE {clause})"
+    ));
+    configure(site, &database.url(), PRICES);
+    deliver(site, &[home("a", 1, &[]), home("b", 2, &[]), home("c", 3, &[])]);
+    deliver(site, &[home("a", 2, &[]), home("b", 3, &[]), home("c", 4, &[]), home("d", 4, &[])]);
+    assert_eq!(prices(database), "a|2 b|3 c|4");
+    assert_eq!(site.status()["destinations"][0]["parked"], 1);
+}
+
+fn a_long_key_and_long_texts_are_indexed_once(site: &Site, database: &Database) {
+    let text = if matches!(database, Database::MariaDb(_)) { "CHARACTER SET utf8mb4" } else { "" };
+    database.run(&format!("CREATE TABLE homes (id varchar(1000) {text})"));
+    let keys = "table = 'homes'\ncolumns = { a = 'text', b = 'text' }";
+    configure(site, &database.url(), keys);
+    let noise = String::from_iter(
+        std::iter::repeat_with({
+            let mut random = fastrand::Rng::with_seed(1);
+            move || random.alphanumeric()
+        })
+        .take(6000),
+    );
+    deliver(site, &with(homes(0..1), "a", noise));
+    configure(site, &database.url(), &format!("{keys}\nindex = [['a', 'b', 'id']]"));
+    if let Database::Postgres(_) = database {
+        assert_has(site.fails(1, "deliver homes"), "index row size");
+    }
+    for size in [2, 3] {
+        deliver(site, &with(homes(0..size), "a", "short"));
+    }
+    assert_eq!(database.count_indexes("homes"), 2);
+    configure(
+        site,
+        &database.url(),
+        &format!("{}\nindex = [['a', 'b', 'id']]", keys.replace("homes", "new")),
+    );
+    site.ok("deliver homes");
+}
+
+fn a_misfit_is_parked_alone_and_its_old_row_stays(site: &Site, database: &Database) {
+    let when =
+        if matches!(database, Database::MariaDb(_)) { "" } else { "DEFERRABLE INITIALLY DEFERRED" };
+    database.run(&format!(
+        "CREATE TABLE homes (id varchar(20) PRIMARY KEY, price smallint, CONSTRAINT lucky CHECK (price <> 13));
+         CREATE TABLE likes (home varchar(20), FOREIGN KEY (home) REFERENCES homes (id) {when})"
+    ));
     configure(site, &database.url(), &format!("{PRICES}\n{PHOTOS}"));
     deliver(site, &["a", "b", "c", "d", "e"].map(|id| home(id, 1, &["old"])));
     database.run("INSERT INTO likes VALUES ('e')");

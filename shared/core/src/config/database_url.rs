@@ -134,11 +134,11 @@ impl DatabaseServer {
             ("user", _) => self.user = value,
             ("password", _) => self.password = Some(value),
             ("host" | "socket" | "unixsocket", _) => self.host = value,
-            ("sslmode", _) => self.ssl_mode = Some(SslMode::parse(&value)?),
+            ("sslmode", _) => self.require(SslMode::parse(&value)?),
             ("sslrootcert", _) if value == "system" => self.require(SslMode::VerifyFull),
             ("sslrootcert" | "sslca", _) => self.ca_file = Some(value),
             ("ssl", _) if is_on => self.require(SslMode::Require),
-            ("ssl", _) => self.ssl_mode = self.ssl_mode.or(Some(SslMode::Disable)),
+            ("ssl", _) => self.require(SslMode::Disable),
             ("sslverifyservercert", _) if is_on => self.require(SslMode::VerifyFull),
             ("sslverifyservercert", _) => {}
             ("schema", Protocol::Postgres) => self.schema = Some(value),
@@ -150,12 +150,14 @@ impl DatabaseServer {
             _ => {
                 let known =
                     "sslmode, sslrootcert, ssl-mode, ssl-ca, host, socket, schema and options";
-                return Err(format!("has the parameter {name:?}, but feedflip knows only {known}"));
+                // Its name is not shown, since it may be the rest of a password.
+                return Err(format!("has a parameter other than {known}. {ENCODING_ADVICE}"));
             }
         }
         Ok(())
     }
 
+    /// Of several parameters the strictest counts.
     fn require(&mut self, least: SslMode) {
         self.ssl_mode = self.ssl_mode.max(Some(least));
     }
@@ -217,7 +219,7 @@ mod tests {
                 Some(SslMode::VerifyFull),
                 Some("a b+c.pem"),
             ),
-            ("sslrootcert=system", Some(SslMode::VerifyFull), None),
+            ("sslrootcert=system&sslmode=require", Some(SslMode::VerifyFull), None),
             ("ssl-mode=VERIFY_CA&ssl-ca=ca.pem", Some(SslMode::VerifyCa), Some("ca.pem")),
             ("sslMode=DISABLED&charset=utf8mb4&serverVersion=8", Some(SslMode::Disable), None),
             ("ssl-verify-server-cert&ssl=true", Some(SslMode::VerifyFull), None),
@@ -245,7 +247,8 @@ mod tests {
             ("postgres://me:12?hunter@host/site", "%3F"),
             ("postgres://me:hunter@host", "needs a user and a database"),
             ("postgres://me:hunter@host/site?sslmode=hunter", "unknown sslmode"),
-            ("mysql://me:hunter@host/site?sslcert=a", "the parameter \"sslcert\""),
+            ("mysql://me:a@b?hunter@host/site", "%3F"),
+            ("mysql://me@host/site?password=a&hunter", "a parameter other than sslmode"),
             ("hunter://host", "must start with"),
             ("sqlite::memory:", "must name a file"),
         ] {

@@ -112,9 +112,9 @@ pub(super) struct DestinationState {
     /// Whether a database has to be looked at, since it may not show what was `reached`.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub is_in_doubt: bool,
-    /// Whether `--adopt` has been asked for, and no load has ended since.
-    #[serde(default, skip_serializing_if = "Not::not")]
-    pub may_adopt: bool,
+    /// The shape of the destination that `--adopt` was given for, until a load ends or is given up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub may_adopt: Option<Hash>,
     /// The token of the database's load that `parked` belongs to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub database_load: Option<u64>,
@@ -167,7 +167,7 @@ impl DestinationState {
         self.retries += u64::from(options.retry_parked);
         if config.kind == DestinationKind::Sql {
             self.is_in_doubt = true;
-            self.may_adopt |= options.adopt;
+            self.may_adopt = options.adopt.then(|| config.shape()).or(self.may_adopt);
         }
         self.forget_failures();
     }
@@ -226,6 +226,9 @@ impl DestinationState {
         self.failures = if will_last { BACKOFF.max_doublings } else { self.failures + 1 };
         self.trouble = Some(cause.to_owned());
         self.backed_off_until = Some(later(now, BACKOFF.delay(self.failures, jitter)));
+        if self.is_failing() {
+            self.may_adopt = None;
+        }
         self.note_failing(now);
     }
 

@@ -56,8 +56,8 @@ pub struct TableSurvey {
 /// committed.
 #[async_trait]
 pub trait Database: Send {
-    /// Stores `position`, adds the columns and indexes that existing tables lack, and makes an
-    /// empty stage. For a comparison it only makes the stage.
+    /// Stores `position`, adds the columns that existing tables lack, and makes an empty stage.
+    /// For a comparison it only makes the stage.
     async fn begin_load(&mut self, position: &Position) -> Result<(), SinkError>;
 
     /// Adds `changes`, which are in order of id, to the stage: all or none. An object that does not
@@ -71,8 +71,8 @@ pub trait Database: Send {
     /// The next objects that are staged as parked, in order of id. None are left if it is empty.
     async fn next_parked(&mut self) -> Result<Vec<Parked>, SinkError>;
 
-    /// Makes the applied stage visible together with `position`, and removes the stage. After an
-    /// error it may have done so all the same.
+    /// Makes the applied stage visible together with `position`, removes the stage, and adds the
+    /// missing indexes. After an error it may have done so all the same.
     async fn commit(&mut self, position: &Position) -> Result<(), SinkError>;
 
     /// What [`Database::apply`] would do.

@@ -102,6 +102,7 @@ impl<'a> DatabaseChecker<'a> {
         let feed = delivery.feeds.state(target.feed).await?;
         let situation = Situation {
             target: *target,
+            config,
             mapping,
             survey,
             state: delivery.destinations.state(*target).await?,

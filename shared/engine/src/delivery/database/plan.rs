@@ -3,6 +3,7 @@
 //! A load of only the changes is right if the tables show a kept version in the current mapping.
 //! In any doubt the load is full. That costs time, but still writes only the rows that differ.
 
+use feedflip_core::config::Destination;
 use feedflip_core::error::{Result, SinkError, unless_damaged};
 use feedflip_core::record::Mapping;
 use feedflip_core::text::quote;
@@ -16,6 +17,7 @@ use crate::ports::Survey;
 /// leads back to a version older than the one that the tables show.
 pub(super) struct Situation<'a> {
     pub target: Target<'a>,
+    pub config: &'a Destination,
     pub mapping: &'a Mapping,
     pub survey: Survey,
     pub state: DestinationState,
@@ -47,7 +49,8 @@ impl Situation<'_> {
             |name| self.position().is_some_and(|position| position.tables.contains_key(name));
         let mut tables = self.mapping.tables.iter().zip(&self.survey.tables);
         let foreign = tables.find(|(table, found)| found.has_rows && !is_own(&table.name));
-        let Some((table, _)) = foreign.filter(|_| !self.state.may_adopt) else { return Ok(()) };
+        let may_adopt = self.state.may_adopt == Some(self.config.shape());
+        let Some((table, _)) = foreign.filter(|_| !may_adopt) else { return Ok(()) };
         let Target { feed, name } = self.target;
         Err(SinkError::Failed(format!(
             "the table {} has rows that {feed} did not write, so it is left alone. To make it follow \
@@ -116,6 +119,10 @@ impl Situation<'_> {
         let Some(load) = position.staging.filter(|load| inputs(load) == inputs(wanted)) else {
             return Ok(None);
         };
+        // After a failure the newer version goes first, since it may be the correction.
+        if load.version != wanted.version && self.state.trouble.is_some() {
+            return Ok(None);
+        }
         let Some(snapshot) = self.snapshot_of(&load).await? else { return Ok(None) };
         let (position, resumes_after) = (position.clone(), Some(after.clone()));
         Ok(Some(Plan { load, snapshot, since, position, resumes_after }))
@@ -132,10 +139,10 @@ impl Situation<'_> {
             }
         }
         // A full load that has begun may have added a column, which only its end fills.
-        let is_overdue = position.staging.is_some_and(|load| load.is_full);
+        let has_unfinished_full_load = position.staging.is_some_and(|load| load.is_full);
         let is_resent = state.resends != state.reached.resends;
         let is_retried = state.retries != state.reached.retries;
         let needs_parked = position.parked > 0 && (is_retried || !self.knows_parked());
-        (!is_overdue && !is_resent && !needs_parked).then_some(shown)
+        (!has_unfinished_full_load && !is_resent && !needs_parked).then_some(shown)
     }
 }

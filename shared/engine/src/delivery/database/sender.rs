@@ -65,7 +65,11 @@ impl<'a> DatabaseSender<'a> {
             Staged::OutOfTime => true,
         };
         if hands_over {
-            self.sender.update(|state, _| state.forget_failures()).await?;
+            let note_progress = |state: &mut DestinationState, _| {
+                state.forget_failures();
+                state.trouble = None;
+            };
+            self.sender.update(note_progress).await?;
             let reason = "its time is up".to_owned();
             return Ok(Delivered::Deferred { until: runtime.now(), reason });
         }
@@ -133,8 +137,9 @@ impl<'a> DatabaseSender<'a> {
         let arrival = Arrival { goal, sent, parked, advice: self.sender.advice() };
         let settle = |state: &mut DestinationState| {
             state.database_load = Some(token);
-            state.may_adopt &= !old.may_adopt;
-            state.is_in_doubt = state.may_adopt;
+            // An `--adopt` that has come during this load is for the next one.
+            state.may_adopt.take_if(|shape| old.may_adopt == Some(*shape));
+            state.is_in_doubt = state.may_adopt.is_some();
         };
         self.sender.note_arrival(old, arrival, settle).await?;
         Ok(Delivered::Done)
