@@ -26,6 +26,9 @@ const MANY_FILES: usize = 16;
 /// The limit on concurrent reads. Each takes a blocking thread, and each thread takes memory.
 const READS_AT_ONCE: usize = 6;
 
+/// The most that is allocated for a range before the file's length is known.
+const MAX_BUFFER: u64 = 2 << 20;
+
 #[derive(Clone)]
 pub struct Folder {
     root: PathBuf,
@@ -189,13 +192,12 @@ fn read(path: &Path) -> io::Result<Option<Bytes>> {
     }
 }
 
-fn read_range(path: &Path, range: Range<u64>) -> io::Result<Option<Bytes>> {
+fn read_range(path: &Path, range: Range<u64>, mut bytes: Vec<u8>) -> io::Result<Option<Bytes>> {
     let mut file = match File::open(path) {
         Err(error) if is_absent(&error) => return Ok(None),
         other => other?,
     };
-    let mut bytes =
-        vec![0; file.metadata()?.len().min(range.end).saturating_sub(range.start) as usize];
+    bytes.resize(file.metadata()?.len().min(range.end).saturating_sub(range.start) as usize, 0);
     file.seek(SeekFrom::Start(range.start))?;
     file.read_exact(&mut bytes)?;
     Ok(Some(bytes.into()))
@@ -220,7 +222,10 @@ impl Blobs for Folder {
     }
 
     async fn get_range(&self, key: &str, range: Range<u64>) -> StoreResult<Option<Bytes>> {
-        self.read_in_turn(key, move |path| read_range(path, range)).await
+        // Allocated here, where it is freed. The allocator would keep memory back for each thread.
+        let buffer =
+            Vec::with_capacity(range.end.saturating_sub(range.start).min(MAX_BUFFER) as usize);
+        self.read_in_turn(key, move |path| read_range(path, range, buffer)).await
     }
 
     async fn put(&self, files: Vec<(String, Bytes)>) -> StoreResult<()> {
