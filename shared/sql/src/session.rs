@@ -20,6 +20,7 @@ pub(crate) struct Session {
     /// The key of the senders' lock: a hash of the table's name.
     lock: i64,
     schema: Option<String>,
+    has_lz4: bool,
     /// The longest wait for a lock.
     timeout: Duration,
 }
@@ -33,7 +34,11 @@ impl Session {
         timeout: Duration,
     ) -> Result<Self> {
         let lock = Hash::of(format!("feedflip {table}")).short().cast_signed();
-        let mut session = Self { driver, dialect, lock, schema, timeout };
+        let mut session = Self { driver, dialect, lock, schema, has_lz4: false, timeout };
+        if dialect == Dialect::Postgres {
+            let lz4 = "SELECT name FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)";
+            session.has_lz4 = session.value(lz4).await?.is_some();
+        }
         if dialect == Dialect::MySql {
             // Without a strict mode, a value that does not fit is cut, with only a warning.
             let settings = format!(
@@ -154,6 +159,8 @@ impl Session {
         ];
         settings
             .extend(self.schema.as_deref().map(|name| ("search_path", self.dialect.quote(name))));
+        // The usual compression of large values takes a fifth of a load's time.
+        settings.extend(self.has_lz4.then(|| ("default_toast_compression", "lz4".to_owned())));
         let calls = settings
             .iter()
             .zip(1..)
