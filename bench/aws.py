@@ -14,12 +14,13 @@ import sys
 import zipfile
 from pathlib import Path
 
-from bill import CLOUDWATCH, IDLE_POLLING, Requests, monthly_bill
+from bill import APART, LINES, Requests, bill, monthly_usage
 from emulator import call, create_stack, emulator, set_up_tls, upload
 from harness import ROOT, TARGET, generate, scratch
 from run import CONFIG, SCHEMA
 
 FEEDFLIP = [str(TARGET / "release" / "feedflip"), "--stack", "bench", "--quiet", "--json"]
+TARGETS = {(15_000, "packed"): "under $6 and $1", (1_000_000, "packed"): "under $9 and $4"}
 
 
 def build_all() -> None:
@@ -42,12 +43,14 @@ def deploy() -> str:
                 archive.write(TARGET / "release" / name, "bootstrap")
             upload(f"/code/{name}", folder / "code.zip")
         template = template.replace(f"../target/lambda/{name}/bootstrap.zip", f"s3://code/{name}")
-    return create_stack("bench", template, {"TickSchedule": "rate(1 day)"})["Bucket"]
+    return create_stack(
+        "bench", template, {"TickSchedule": "rate(1 day)", "MonitoringLevel": "lean"}
+    )["Bucket"]
 
 
 def sync(folder: Path, bucket: str, size: int, day: int, layout: str) -> Requests:
     feed = folder / "feed.jsonl"
-    truth = generate(feed, size, day, *(["--update"] if day else []))
+    truth = generate(feed, size, day, "--shuffle", *(["--update"] if day else []))
     upload(f"/{bucket}/incoming/feed.jsonl", feed)
     keys = f'source = "s3://{bucket}/incoming/feed.jsonl"\nlayout = "{layout}"\n'
     (folder / "feedflip.toml").write_text(CONFIG + keys)
@@ -60,12 +63,32 @@ def sync(folder: Path, bucket: str, size: int, day: int, layout: str) -> Request
     return dict(report["requests"])
 
 
+def row(requests: Requests, size: int, layout: str) -> str:
+    usage = monthly_usage(requests, size, layout == "packed")
+    listed, allowed = bill(usage, False), bill(usage, True)
+    counts = [requests[f"s3:{verb}Object"]["count"] for verb in ("Get", "Put")]
+    dollars = [*listed.values(), sum(listed.values()), sum(allowed.values())]
+    cells = [f"{size:,}", f"`{layout}`", *(f"{count:,}" for count in counts)]
+    cells += [*(f"${amount:.2f}" for amount in dollars), TARGETS.get((size, layout), "")]
+    return f"| {' | '.join(cells)} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[15_000, 150_000, 1_000_000])
     sizes = parser.parse_args().sizes
     build_all()
-    print("| Listings | Layout | GET | PUT | S3 requests | Storage | Lambda | The rest | Sum |")
+    columns = [
+        "Listings",
+        "Layout",
+        "GET",
+        "PUT",
+        *LINES,
+        "List prices",
+        "With allowances",
+        "Targets",
+    ]
+    print(f"| {' | '.join(columns)} |")
     for size in sizes:
         with scratch() as folder:
             set_up_tls(folder)
@@ -75,12 +98,10 @@ def main() -> None:
                 sync(folder, bucket, size, 0, "packed")
                 for day, layout in enumerate(["packed", "objects"], 1):
                     requests = sync(folder, bucket, size, day, layout)
-                    counts = [requests[f"s3:{verb}Object"]["count"] for verb in ("Get", "Put")]
-                    bill = monthly_bill(requests, size, layout == "packed")
-                    cells = [f"{count:,}" for count in (size, *counts)]
-                    cells += [f"${dollars:.2f}" for dollars in (*bill, sum(bill))]
-                    print(f"| {cells[0]} | {layout} | {' | '.join(cells[1:])} |", flush=True)
-    print(f"\nFor the stack: idle polling ${IDLE_POLLING:.2f}, CloudWatch ${CLOUDWATCH:.2f}.")
+                    print(row(requests, size, layout), flush=True)
+    print()
+    for what, dollars in APART.items():
+        print(f"{what}: ${dollars:.2f}")
 
 
 if __name__ == "__main__":

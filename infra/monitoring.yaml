@@ -4,10 +4,16 @@ Description: The alarms and the dashboard of a feedflip stack
 Parameters:
   Stack: { Type: String }
   Topic: { Type: String }
+  Level: { Type: String, AllowedValues: [lean, full] }
   MaxDropPercent: { Type: Number }
   MaxLagSeconds: { Type: Number }
   MaxRejectPercent: { Type: Number }
   MaxStrayPercent: { Type: Number }
+
+# A crash or a dead letter ends up as a failed run, a stale feed or a lag, so lean has no alarms of
+# their own for them. The exception is events, which nothing makes up for.
+Conditions:
+  IsFull: !Equals [!Ref Level, full]
 
 # An alarm on feedflip's own metrics watches the worst feed, so a new feed needs no new alarm. It
 # takes the maximum, which a repeated value leaves alone, over a period that spans several ticks.
@@ -170,10 +176,12 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+      WarmUpConfiguration: { WarmUpPeriodDurationInMinutes: 60 } # a new stack has had no tick yet
       AlarmActions: [!Ref Topic]
 
   TickDeadLetters:
     Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
     Properties:
       AlarmName: !Sub ${Stack}-tick-dead-letters
       AlarmDescription: !Sub Messages were given up. See the logs, then run feedflip --stack ${Stack} redrive
@@ -190,6 +198,7 @@ Resources:
 
   CoordinatorDeadLetters:
     Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
     Properties:
       AlarmName: !Sub ${Stack}-coordinator-dead-letters
       AlarmDescription: !Sub Messages were given up. See the logs, then run feedflip --stack ${Stack} redrive
@@ -206,6 +215,7 @@ Resources:
 
   WorkerDeadLetters:
     Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
     Properties:
       AlarmName: !Sub ${Stack}-worker-dead-letters
       AlarmDescription: !Sub Messages were given up. See the logs, then run feedflip --stack ${Stack} redrive
@@ -222,6 +232,7 @@ Resources:
 
   FinalizerDeadLetters:
     Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
     Properties:
       AlarmName: !Sub ${Stack}-finalizer-dead-letters
       AlarmDescription: !Sub Messages were given up. See the logs, then run feedflip --stack ${Stack} redrive
@@ -254,6 +265,7 @@ Resources:
 
   DeliverDeadLetters:
     Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
     Properties:
       AlarmName: !Sub ${Stack}-deliver-dead-letters
       AlarmDescription: !Sub Messages were given up. See the logs, then run feedflip --stack ${Stack} redrive
@@ -270,6 +282,7 @@ Resources:
 
   CoordinatorErrors:
     Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
     Properties:
       AlarmName: !Sub ${Stack}-coordinator-errors
       AlarmDescription: !Sub The function crashed or timed out. See the log group /aws/lambda/${Stack}-coordinator
@@ -286,6 +299,7 @@ Resources:
 
   WorkerErrors:
     Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
     Properties:
       AlarmName: !Sub ${Stack}-worker-errors
       AlarmDescription: !Sub The function crashed or timed out. See the log group /aws/lambda/${Stack}-worker
@@ -302,6 +316,7 @@ Resources:
 
   FinalizerErrors:
     Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
     Properties:
       AlarmName: !Sub ${Stack}-finalizer-errors
       AlarmDescription: !Sub The function crashed or timed out. See the log group /aws/lambda/${Stack}-finalizer
@@ -318,6 +333,7 @@ Resources:
 
   IngestErrors:
     Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
     Properties:
       AlarmName: !Sub ${Stack}-ingest-errors
       AlarmDescription: !Sub The function crashed or timed out. See the log group /aws/lambda/${Stack}-ingest
@@ -334,6 +350,7 @@ Resources:
 
   DeliverErrors:
     Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
     Properties:
       AlarmName: !Sub ${Stack}-deliver-errors
       AlarmDescription: !Sub The function crashed or timed out. See the log group /aws/lambda/${Stack}-deliver
@@ -350,6 +367,7 @@ Resources:
 
   ApiErrors:
     Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
     Properties:
       AlarmName: !Sub ${Stack}-api-errors
       AlarmDescription: !Sub The function crashed or timed out. See the log group /aws/lambda/${Stack}-api
@@ -369,55 +387,68 @@ Resources:
     Properties:
       # Dashboards have no region, so two stacks of one name would collide.
       DashboardName: !Sub ${Stack}-${AWS::Region}
-      DashboardBody: !Sub |
-        {"start": "-P3D", "widgets": [
-          {"type": "alarm", "width": 24, "height": 2, "properties": {"title": "Alarms", "alarms": [
-            "${CountDrop.Arn}", "${CountDropInADay.Arn}", "${HeldRun.Arn}", "${FailedRun.Arn}", "${RejectShare.Arn}",
-            "${SlowRun.Arn}", "${StaleFeed.Arn}", "${NoTick.Arn}", "${StrayEvents.Arn}", "${DeliveryLag.Arn}"]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Objects", "region": "${AWS::Region}", "metrics": [
-            [{"label": "Total", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Total\"', 'Maximum', 300)"}]]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Changes per run", "region": "${AWS::Region}", "metrics": [
-            [{"label": "Inserted", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Inserted\"', 'Maximum', 300)"}],
-            [{"label": "Updated", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Updated\"', 'Maximum', 300)"}],
-            [{"label": "Deleted", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Deleted\"', 'Maximum', 300)"}]]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Drop, %", "region": "${AWS::Region}", "metrics": [
-            [{"label": "DropPercent", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"DropPercent\"', 'Maximum', 300)"}],
-            [{"label": "DayDropPercent", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"DayDropPercent\"', 'Maximum', 300)"}]]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Rejected, %", "region": "${AWS::Region}", "metrics": [
-            [{"label": "RejectPercent", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"RejectPercent\"', 'Maximum', 300)"}]]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Run time, % of the interval", "region": "${AWS::Region}", "metrics": [
-            [{"label": "IntervalPercent", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"IntervalPercent\"', 'Maximum', 300)"}]]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Seconds since a success", "region": "${AWS::Region}", "metrics": [
-            [{"label": "SecondsSinceSuccess", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"SecondsSinceSuccess\"', 'Maximum', 300)"}]]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Held, failed and skipped runs", "region": "${AWS::Region}", "metrics": [
-            [{"label": "Held", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Held\"', 'Maximum', 300)"}],
-            [{"label": "Failed", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Failed\"', 'Maximum', 300)"}],
-            [{"label": "Skipped", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Skipped\"', 'Maximum', 300)"}]]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Delivery lag, seconds", "region": "${AWS::Region}", "metrics": [
-            [{"label": "LagSeconds", "expression": "SEARCH('{feedflip,Stack,Feed,Destination} Stack=\"${Stack}\" MetricName=\"LagSeconds\"', 'Maximum', 300)"}]]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Parked objects", "region": "${AWS::Region}", "metrics": [
-            [{"label": "Parked", "expression": "SEARCH('{feedflip,Stack,Feed,Destination} Stack=\"${Stack}\" MetricName=\"Parked\"', 'Maximum', 300)"}]]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Events", "region": "${AWS::Region}", "metrics": [
-            [{"label": "EventsAccepted", "expression": "SEARCH('{feedflip,Stack,Stream} Stack=\"${Stack}\" MetricName=\"EventsAccepted\"', 'Sum', 300)"}],
-            [{"label": "EventsDuplicate", "expression": "SEARCH('{feedflip,Stack,Stream} Stack=\"${Stack}\" MetricName=\"EventsDuplicate\"', 'Sum', 300)"}]]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Stray events", "region": "${AWS::Region}", "metrics": [
-            [{"label": "EventsLate", "expression": "SEARCH('{feedflip,Stack,Stream} Stack=\"${Stack}\" MetricName=\"EventsLate\"', 'Sum', 300)"}],
-            [{"label": "EventsFuture", "expression": "SEARCH('{feedflip,Stack,Stream} Stack=\"${Stack}\" MetricName=\"EventsFuture\"', 'Sum', 300)"}],
-            [{"label": "EventsInvalid", "expression": "SEARCH('{feedflip,Stack,Stream} Stack=\"${Stack}\" MetricName=\"EventsInvalid\"', 'Sum', 300)"}]]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Function errors", "region": "${AWS::Region}", "metrics": [
-            ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-coordinator", {"stat": "Sum"}],
-            ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-worker", {"stat": "Sum"}],
-            ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-finalizer", {"stat": "Sum"}],
-            ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-ingest", {"stat": "Sum"}],
-            ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-deliver", {"stat": "Sum"}],
-            ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-api", {"stat": "Sum"}]]}},
-          {"type": "metric", "width": 8, "properties": {"title": "Dead letters", "region": "${AWS::Region}", "metrics": [
-            ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-tick-dead-letters"],
-            ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-coordinator-dead-letters"],
-            ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-worker-dead-letters"],
-            ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-finalizer-dead-letters"],
-            ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-ingest-dead-letters"],
-            ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-deliver-dead-letters"]]}}]}
+      DashboardBody: !If
+        - IsFull
+        - !Sub
+          - |
+            {"start": "-P3D", "widgets": [
+              {"type": "alarm", "width": 24, "height": 2, "properties": {"title": "Alarms", "alarms": [
+                "${Arn}:${CountDrop}", "${Arn}:${CountDropInADay}", "${Arn}:${HeldRun}", "${Arn}:${FailedRun}", "${Arn}:${RejectShare}",
+                "${Arn}:${SlowRun}", "${Arn}:${StaleFeed}", "${Arn}:${NoTick}", "${Arn}:${StrayEvents}", "${Arn}:${DeliveryLag}"]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Objects", "region": "${AWS::Region}", "metrics": [
+                [{"label": "Total", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Total\"', 'Maximum', 300)"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Changes per run", "region": "${AWS::Region}", "metrics": [
+                [{"label": "Inserted", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Inserted\"', 'Maximum', 300)"}],
+                [{"label": "Updated", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Updated\"', 'Maximum', 300)"}],
+                [{"label": "Deleted", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Deleted\"', 'Maximum', 300)"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Drop, %", "region": "${AWS::Region}", "metrics": [
+                [{"label": "DropPercent", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"DropPercent\"', 'Maximum', 300)"}],
+                [{"label": "DayDropPercent", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"DayDropPercent\"', 'Maximum', 300)"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Rejected, %", "region": "${AWS::Region}", "metrics": [
+                [{"label": "RejectPercent", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"RejectPercent\"', 'Maximum', 300)"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Run time, % of the interval", "region": "${AWS::Region}", "metrics": [
+                [{"label": "IntervalPercent", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"IntervalPercent\"', 'Maximum', 300)"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Seconds since a success", "region": "${AWS::Region}", "metrics": [
+                [{"label": "SecondsSinceSuccess", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"SecondsSinceSuccess\"', 'Maximum', 300)"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Held, failed and skipped runs", "region": "${AWS::Region}", "metrics": [
+                [{"label": "Held", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Held\"', 'Maximum', 300)"}],
+                [{"label": "Failed", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Failed\"', 'Maximum', 300)"}],
+                [{"label": "Skipped", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Skipped\"', 'Maximum', 300)"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Delivery lag, seconds", "region": "${AWS::Region}", "metrics": [
+                [{"label": "LagSeconds", "expression": "SEARCH('{feedflip,Stack,Feed,Destination} Stack=\"${Stack}\" MetricName=\"LagSeconds\"', 'Maximum', 300)"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Parked objects", "region": "${AWS::Region}", "metrics": [
+                [{"label": "Parked", "expression": "SEARCH('{feedflip,Stack,Feed,Destination} Stack=\"${Stack}\" MetricName=\"Parked\"', 'Maximum', 300)"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Events", "region": "${AWS::Region}", "metrics": [
+                [{"label": "EventsAccepted", "expression": "SEARCH('{feedflip,Stack,Stream} Stack=\"${Stack}\" MetricName=\"EventsAccepted\"', 'Sum', 300)"}],
+                [{"label": "EventsDuplicate", "expression": "SEARCH('{feedflip,Stack,Stream} Stack=\"${Stack}\" MetricName=\"EventsDuplicate\"', 'Sum', 300)"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Stray events", "region": "${AWS::Region}", "metrics": [
+                [{"label": "EventsLate", "expression": "SEARCH('{feedflip,Stack,Stream} Stack=\"${Stack}\" MetricName=\"EventsLate\"', 'Sum', 300)"}],
+                [{"label": "EventsFuture", "expression": "SEARCH('{feedflip,Stack,Stream} Stack=\"${Stack}\" MetricName=\"EventsFuture\"', 'Sum', 300)"}],
+                [{"label": "EventsInvalid", "expression": "SEARCH('{feedflip,Stack,Stream} Stack=\"${Stack}\" MetricName=\"EventsInvalid\"', 'Sum', 300)"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Function errors", "region": "${AWS::Region}", "metrics": [
+                ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-coordinator", {"stat": "Sum"}],
+                ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-worker", {"stat": "Sum"}],
+                ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-finalizer", {"stat": "Sum"}],
+                ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-ingest", {"stat": "Sum"}],
+                ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-deliver", {"stat": "Sum"}],
+                ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-api", {"stat": "Sum"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Dead letters", "region": "${AWS::Region}", "metrics": [
+                ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-tick-dead-letters"],
+                ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-coordinator-dead-letters"],
+                ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-worker-dead-letters"],
+                ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-finalizer-dead-letters"],
+                ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-ingest-dead-letters"],
+                ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-deliver-dead-letters"]]}}]}
+          - Arn: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm
+        - !Sub
+          - |
+            {"start": "-P3D", "widgets": [
+              {"type": "alarm", "width": 24, "height": 2, "properties": {"title": "Alarms", "alarms": [
+                "${Arn}:${CountDrop}", "${Arn}:${CountDropInADay}", "${Arn}:${HeldRun}", "${Arn}:${FailedRun}", "${Arn}:${RejectShare}",
+                "${Arn}:${SlowRun}", "${Arn}:${StaleFeed}", "${Arn}:${NoTick}", "${Arn}:${StrayEvents}", "${Arn}:${DeliveryLag}"]}},
+              {"type": "log", "width": 24, "height": 8, "properties": {"title": "Runs", "region": "${AWS::Region}", "view": "table",
+                "query": "SOURCE '/aws/lambda/${Stack}-finalizer' | filter ispresent(Total) | display @timestamp, Feed, Total, Inserted, Updated, Deleted, Rejected, DropPercent, DayDropPercent, Held | sort @timestamp desc"}}]}
+          - Arn: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm
 
 Outputs:
   Dashboard: { Value: !Ref Dashboard }

@@ -40,6 +40,27 @@ Parameters:
     Default: 1769
     MinValue: 512
     MaxValue: 10240
+  MaxWorkers:
+    Description: The most workers that run at once
+    Type: Number
+    Default: 20
+    MinValue: 2
+    MaxValue: 1000
+  # Not plain Monitoring, which is a resource's name. Renaming that would fail every stack's update,
+  # since its new alarms would be created while the old ones still have their names.
+  MonitoringLevel:
+    Description: lean has only the metrics that alarms watch. full has every metric of every feed, and more alarms
+    Type: String
+    Default: full
+    AllowedValues: [lean, full]
+  ExistingBucket:
+    Description: The name of a bucket that was kept or restored, to use in place of a new one
+    Type: String
+    Default: ""
+  ExistingTable:
+    Description: Likewise, of a table
+    Type: String
+    Default: ""
   LogRetentionDays:
     Type: Number
     Default: 30
@@ -106,6 +127,9 @@ Conditions:
   HasReadBuckets: !Not [!Equals [!Select [0, !Ref ReadBuckets], ""]]
   HasWriteBuckets: !Not [!Equals [!Select [0, !Ref WriteBuckets], ""]]
   HasVpc: !Not [!Equals [!Select [0, !Ref SubnetIds], ""]]
+  HasUsualWorkers: !Equals [!Ref MaxWorkers, "20"]
+  NeedsBucket: !Equals [!Ref ExistingBucket, ""]
+  NeedsTable: !Equals [!Ref ExistingTable, ""]
   HasAnyVpc: !Or [!Condition HasVpc, !Condition HasDeliverVpc]
 
 Globals:
@@ -119,9 +143,11 @@ Globals:
     Environment:
       Variables:
         FEEDFLIP_STACK: !Ref AWS::StackName
-        FEEDFLIP_TABLE: !Ref Table
-        FEEDFLIP_BUCKET: !Ref Bucket
+        FEEDFLIP_TABLE: !If [NeedsTable, !Ref Table, !Ref ExistingTable]
+        FEEDFLIP_BUCKET: !If [NeedsBucket, !Ref Bucket, !Ref ExistingBucket]
         FEEDFLIP_TOPIC: !Ref Topic
+        FEEDFLIP_VERSION_TOPIC: !Ref VersionTopic
+        FEEDFLIP_MONITORING: !Ref MonitoringLevel
         FEEDFLIP_COORDINATOR_QUEUE: !Ref CoordinatorQueue
         FEEDFLIP_INGEST_QUEUE: !Ref IngestQueue
         FEEDFLIP_WORKER_QUEUE: !Ref WorkerQueue
@@ -131,6 +157,7 @@ Globals:
 Resources:
   Table:
     Type: AWS::DynamoDB::Table
+    Condition: NeedsTable
     DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
@@ -147,6 +174,8 @@ Resources:
   # Nothing here may expire by age: a version refers to files that older runs wrote.
   Bucket:
     Type: AWS::S3::Bucket
+    Condition: NeedsBucket
+    DependsOn: LandingPolicy # S3 tries the notification out
     DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
@@ -162,9 +191,16 @@ Resources:
         Rules:
           - Status: Enabled
             AbortIncompleteMultipartUpload: { DaysAfterInitiation: 7 }
+      # Not by EventBridge, which would get an event for every file that a run writes or deletes.
+      NotificationConfiguration:
+        QueueConfigurations:
+          - Event: s3:ObjectCreated:*
+            Queue: !GetAtt CoordinatorQueue.Arn
+            Filter: { S3Key: { Rules: [{ Name: prefix, Value: incoming/ }] } }
 
   BucketPolicy:
     Type: AWS::S3::BucketPolicy
+    Condition: NeedsBucket
     DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
@@ -177,6 +213,27 @@ Resources:
             Action: s3:*
             Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
             Condition: { Bool: { aws:SecureTransport: "false" } }
+
+  # A template has no variables, so these two stand for the table and the bucket that are in use.
+  TableArn:
+    Type: AWS::SSM::Parameter
+    Properties:
+      Type: String
+      Value: !If
+        - NeedsTable
+        - !GetAtt Table.Arn
+        - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${ExistingTable}
+
+  BucketArn:
+    Type: AWS::SSM::Parameter
+    Properties:
+      Type: String
+      Value: !If [NeedsBucket, !GetAtt Bucket.Arn, !Sub "arn:${AWS::Partition}:s3:::${ExistingBucket}"]
+
+  VersionTopic:
+    Type: AWS::SNS::Topic
+    Properties:
+      TopicName: !Sub ${AWS::StackName}-versions
 
   # Not encrypted at rest: CloudWatch cannot publish to a topic under the AWS-managed key.
   Topic:
@@ -199,6 +256,7 @@ Resources:
       Parameters:
         Stack: !Ref AWS::StackName
         Topic: !Ref Topic
+        Level: !Ref MonitoringLevel
         MaxDropPercent: !Ref MaxDropPercent
         MaxLagSeconds: !Ref MaxLagSeconds
         MaxRejectPercent: !Ref MaxRejectPercent
@@ -243,6 +301,38 @@ Resources:
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt CoordinatorDeadLetters.Arn
         maxReceiveCount: 5
+
+  LandingRule:
+    Type: AWS::Events::Rule
+    Condition: HasReadBuckets
+    Properties:
+      Description: Starts a feed when a file lands in its source bucket
+      EventPattern:
+        source: [aws.s3]
+        detail-type: [Object Created]
+        detail: { bucket: { name: !Ref ReadBuckets } }
+      Targets: [{ Id: coordinator, Arn: !GetAtt CoordinatorQueue.Arn }]
+
+  LandingPolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref CoordinatorQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: s3.amazonaws.com }
+            Action: sqs:SendMessage
+            Resource: !GetAtt CoordinatorQueue.Arn
+            Condition: { StringEquals: { aws:SourceAccount: !Ref AWS::AccountId } }
+          - !If
+            - HasReadBuckets
+            - Effect: Allow
+              Principal: { Service: events.amazonaws.com }
+              Action: sqs:SendMessage
+              Resource: !GetAtt CoordinatorQueue.Arn
+              Condition: { ArnEquals: { aws:SourceArn: !GetAtt LandingRule.Arn } }
+            - !Ref AWS::NoValue
 
   CoordinatorDeadLetters:
     Type: AWS::SQS::Queue
@@ -292,36 +382,36 @@ Resources:
                   - !GetAtt TickDeadLetters.Arn
               - Effect: Allow
                 Action: sns:Publish
-                Resource: !Ref Topic
+                Resource: [!Ref Topic, !Ref VersionTopic]
               - Effect: Allow
                 Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
-                Resource: !GetAtt Table.Arn
+                Resource: !GetAtt TableArn.Value
               - Effect: Allow
                 Action: s3:ListBucket
-                Resource: !GetAtt Bucket.Arn
+                Resource: !GetAtt BucketArn.Value
               - Effect: Allow
                 Action: s3:GetObject
                 Resource:
-                  - !Sub ${Bucket.Arn}/feeds/*
-                  - !Sub ${Bucket.Arn}/config.json
+                  - !Sub ${BucketArn.Value}/feeds/*
+                  - !Sub ${BucketArn.Value}/config.json
               - Effect: Allow
                 Action: s3:PutObject
                 Resource:
-                  - !Sub ${Bucket.Arn}/feeds/*/versions/* # a run's work, and compaction
-                  - !Sub ${Bucket.Arn}/feeds/*/current.json
-                  - !Sub ${Bucket.Arn}/feeds/*/downloads/*
+                  - !Sub ${BucketArn.Value}/feeds/*/versions/* # a run's work, and compaction
+                  - !Sub ${BucketArn.Value}/feeds/*/current.json
+                  - !Sub ${BucketArn.Value}/feeds/*/downloads/*
               - Effect: Allow
                 Action: s3:DeleteObject
                 Resource:
-                  - !Sub ${Bucket.Arn}/feeds/*/versions/*
-                  - !Sub ${Bucket.Arn}/feeds/*/downloads/*
+                  - !Sub ${BucketArn.Value}/feeds/*/versions/*
+                  - !Sub ${BucketArn.Value}/feeds/*/downloads/*
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
-                Resource: !Sub ${Bucket.Arn}/events/*
+                Resource: !Sub ${BucketArn.Value}/events/*
               # A place for s3:// sources that needs no further grant.
               - Effect: Allow
                 Action: s3:GetObject
-                Resource: !Sub ${Bucket.Arn}/incoming/*
+                Resource: !Sub ${BucketArn.Value}/incoming/*
               - !If
                 - HasReadBuckets
                 - Effect: Allow
@@ -355,6 +445,7 @@ Resources:
         - !Ref AWS::NoValue
       Timeout: !Ref CoordinatorTimeout
       MemorySize: !Ref RunMemory
+      EphemeralStorage: { Size: 10240 } # for a zip, which cannot be read as a stream
       # The schedule invokes it asynchronously, and hears nothing of a failure.
       EventInvokeConfig:
         MaximumEventAgeInSeconds: 900
@@ -367,8 +458,6 @@ Resources:
             Queue: !GetAtt CoordinatorQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
-            ScalingConfig:
-              MaximumConcurrency: 10
         Tick:
           Type: ScheduleV2
           Properties:
@@ -433,14 +522,14 @@ Resources:
                   - !GetAtt FinalizerQueue.Arn
               - Effect: Allow
                 Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:DeleteItem, dynamodb:Query]
-                Resource: !GetAtt Table.Arn
+                Resource: !GetAtt TableArn.Value
               # Without this a missing key answers 403 rather than 404.
               - Effect: Allow
                 Action: s3:ListBucket
-                Resource: !GetAtt Bucket.Arn
+                Resource: !GetAtt BucketArn.Value
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
-                Resource: !Sub ${Bucket.Arn}/feeds/*/versions/*
+                Resource: !Sub ${BucketArn.Value}/feeds/*/versions/*
               - Effect: Allow
                 Action: ssm:GetParameter
                 Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/feedflip/${AWS::StackName}/*
@@ -465,8 +554,11 @@ Resources:
             Queue: !GetAtt WorkerQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
+            # A cap keeps five pollers on an idle queue in place of two. So only the two queues that
+            # can be flooded have one.
             ScalingConfig:
-              MaximumConcurrency: 20
+              # The emulator can run only a literal number.
+              MaximumConcurrency: !If [HasUsualWorkers, 20, !Ref MaxWorkers]
 
   FinalizerQueue:
     Type: AWS::SQS::Queue
@@ -523,24 +615,24 @@ Resources:
                   - !GetAtt DeliverQueue.Arn
               - Effect: Allow
                 Action: sns:Publish
-                Resource: !Ref Topic
+                Resource: [!Ref Topic, !Ref VersionTopic]
               - Effect: Allow
                 Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
-                Resource: !GetAtt Table.Arn
+                Resource: !GetAtt TableArn.Value
               - Effect: Allow
                 Action: s3:ListBucket
-                Resource: !GetAtt Bucket.Arn
+                Resource: !GetAtt BucketArn.Value
               - Effect: Allow
                 Action: s3:GetObject
                 Resource:
-                  - !Sub ${Bucket.Arn}/feeds/*
-                  - !Sub ${Bucket.Arn}/config.json
+                  - !Sub ${BucketArn.Value}/feeds/*
+                  - !Sub ${BucketArn.Value}/config.json
               - Effect: Allow
                 Action: s3:PutObject
-                Resource: !Sub ${Bucket.Arn}/feeds/*
+                Resource: !Sub ${BucketArn.Value}/feeds/*
               - Effect: Allow
                 Action: s3:DeleteObject
-                Resource: !Sub ${Bucket.Arn}/feeds/*/versions/*/work/*
+                Resource: !Sub ${BucketArn.Value}/feeds/*/versions/*/work/*
               - Effect: Allow
                 Action: ssm:GetParameter
                 Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/feedflip/${AWS::StackName}/*
@@ -561,8 +653,6 @@ Resources:
             Queue: !GetAtt FinalizerQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
-            ScalingConfig:
-              MaximumConcurrency: 5
 
   IngestQueue:
     Type: AWS::SQS::Queue
@@ -616,16 +706,16 @@ Resources:
                 Resource: !GetAtt CoordinatorQueue.Arn
               - Effect: Allow
                 Action: [dynamodb:GetItem, dynamodb:PutItem]
-                Resource: !GetAtt Table.Arn
+                Resource: !GetAtt TableArn.Value
               - Effect: Allow
                 Action: s3:ListBucket
-                Resource: !GetAtt Bucket.Arn
+                Resource: !GetAtt BucketArn.Value
               - Effect: Allow
                 Action: s3:GetObject
-                Resource: !Sub ${Bucket.Arn}/config.json
+                Resource: !Sub ${BucketArn.Value}/config.json
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
-                Resource: !Sub ${Bucket.Arn}/events/*
+                Resource: !Sub ${BucketArn.Value}/events/*
 
   Ingest:
     Type: AWS::Serverless::Function
@@ -703,22 +793,22 @@ Resources:
                 Resource: !Ref Topic
               - Effect: Allow
                 Action: [dynamodb:GetItem, dynamodb:PutItem]
-                Resource: !GetAtt Table.Arn
+                Resource: !GetAtt TableArn.Value
               - Effect: Allow
                 Action: s3:ListBucket
-                Resource: !GetAtt Bucket.Arn
+                Resource: !GetAtt BucketArn.Value
               - Effect: Allow
                 Action: s3:GetObject
                 Resource:
-                  - !Sub ${Bucket.Arn}/feeds/*
-                  - !Sub ${Bucket.Arn}/config.json
+                  - !Sub ${BucketArn.Value}/feeds/*
+                  - !Sub ${BucketArn.Value}/config.json
               - Effect: Allow
                 Action: [s3:PutObject, s3:DeleteObject]
-                Resource: !Sub ${Bucket.Arn}/feeds/*/destinations/*
+                Resource: !Sub ${BucketArn.Value}/feeds/*/destinations/*
               # A place for file destinations that needs no further grant.
               - Effect: Allow
                 Action: [s3:PutObject, s3:AbortMultipartUpload]
-                Resource: !Sub ${Bucket.Arn}/exports/*
+                Resource: !Sub ${BucketArn.Value}/exports/*
               - !If
                 - HasWriteBuckets
                 - Effect: Allow
@@ -763,8 +853,6 @@ Resources:
             Queue: !GetAtt DeliverQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
-            ScalingConfig:
-              MaximumConcurrency: 20
 
   ApiLogs:
     Type: AWS::Logs::LogGroup
@@ -794,23 +882,23 @@ Resources:
                 Resource: !GetAtt CoordinatorQueue.Arn
               - Effect: Allow
                 Action: [dynamodb:GetItem, dynamodb:Query]
-                Resource: !GetAtt Table.Arn
+                Resource: !GetAtt TableArn.Value
               # Events change their stream's item, and no feed's.
               - Effect: Allow
                 Action: dynamodb:PutItem
-                Resource: !GetAtt Table.Arn
+                Resource: !GetAtt TableArn.Value
                 Condition: { ForAllValues:StringLike: { dynamodb:LeadingKeys: ["feed#*#events"] } }
               - Effect: Allow
                 Action: s3:ListBucket
-                Resource: !GetAtt Bucket.Arn
+                Resource: !GetAtt BucketArn.Value
               - Effect: Allow
                 Action: s3:GetObject
                 Resource:
-                  - !Sub ${Bucket.Arn}/feeds/*
-                  - !Sub ${Bucket.Arn}/config.json
+                  - !Sub ${BucketArn.Value}/feeds/*
+                  - !Sub ${BucketArn.Value}/config.json
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
-                Resource: !Sub ${Bucket.Arn}/events/*
+                Resource: !Sub ${BucketArn.Value}/events/*
 
   Api:
     Type: AWS::Serverless::Function
@@ -853,9 +941,10 @@ Resources:
 
 Outputs:
   Architecture: { Value: !Ref Architecture }
-  Table: { Value: !Ref Table }
-  Bucket: { Value: !Ref Bucket }
+  Table: { Value: !If [NeedsTable, !Ref Table, !Ref ExistingTable] }
+  Bucket: { Value: !If [NeedsBucket, !Ref Bucket, !Ref ExistingBucket] }
   Topic: { Value: !Ref Topic }
+  VersionTopic: { Value: !Ref VersionTopic }
   Dashboard: { Value: !GetAtt Monitoring.Outputs.Dashboard }
   TickDeadLetters: { Value: !Ref TickDeadLetters }
   CoordinatorQueue: { Value: !Ref CoordinatorQueue }

@@ -283,8 +283,14 @@ pub enum ConfigCommand {
     Check,
     /// Print it with every default filled in; with --stack, the one that was pushed
     Show,
+    /// Show what a push to the stack that --stack names would change
+    Diff,
     /// Upload it, with its schemas and templates, to the stack that --stack names
-    Push,
+    Push {
+        /// Do not ask before dropping a feed, a stream or a destination
+        #[arg(long)]
+        yes: bool,
+    },
     /// Print its JSON Schema, for editors
     Schema,
 }

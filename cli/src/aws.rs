@@ -4,13 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use feedflip_aws::{Account, Aws, Stack};
+use feedflip_aws::{Account, Aws, Stack, Variables};
 use feedflip_connectors::Cloud;
+use feedflip_core::config::Config;
 use feedflip_engine::Dependencies;
 
-pub async fn dependencies(stack: &str) -> Result<Dependencies> {
+/// A stack's ports, and what fills in its secrets.
+pub async fn dependencies(stack: &str) -> Result<(Dependencies, Arc<dyn Cloud>)> {
     let aws = Aws::from_env().await;
-    Ok(Stack::find(&aws, stack).await?.resources()?.dependencies(&aws))
+    let resources = Stack::find(&aws, stack).await?.resources()?;
+    let account = Arc::new(Account::new(&aws, Variables::OfCommand(stack.to_owned())));
+    Ok((resources.dependencies(&aws, Arc::clone(&account)), account))
+}
+
+pub async fn find_obstacles(stack: &str, config: &Config) -> Result<Vec<String>> {
+    Ok(Stack::find(&Aws::from_env().await, stack).await?.find_obstacles(config).await)
 }
 
 pub async fn redrive(stack: &str) -> Result<BTreeMap<String, u64>> {

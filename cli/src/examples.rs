@@ -70,6 +70,7 @@ Examples:
 pub const CONFIG: &str = "\
 Examples:
   feedflip config check
+  feedflip config diff --stack shop
   feedflip config push --stack shop
   feedflip config schema # save it, and name it in a first line: #:schema ./FILE";
 

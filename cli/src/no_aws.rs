@@ -5,10 +5,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use feedflip_connectors::Cloud;
-use feedflip_core::config::ConfigError;
+use feedflip_core::config::{Config, ConfigError};
 use feedflip_engine::Dependencies;
 
-pub async fn dependencies(_: &str) -> Result<Dependencies> {
+pub async fn dependencies(_: &str) -> Result<(Dependencies, Arc<dyn Cloud>)> {
+    Err(refusal())
+}
+
+pub async fn find_obstacles(_: &str, _: &Config) -> Result<Vec<String>> {
     Err(refusal())
 }
 

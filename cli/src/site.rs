@@ -50,10 +50,32 @@ impl Site {
                 access,
             );
         };
-        // A stack delivers by itself, but `verify` and `--dry-run` look at a database from here.
-        let databases = Arc::new(SqlDatabases::new(None, aws::cloud()));
-        let dependencies =
-            Dependencies { databases: Some(databases), ..aws::dependencies(stack).await? };
+        Self::on_stack(global, stack, ConfigSource::Pushed, feed).await
+    }
+
+    /// Opens it for a dry run. On a stack that uses the file which `--config` names, if it names one.
+    pub async fn open_for_trial(global: &Global, feed: Option<&str>) -> Result<Self> {
+        let Some(stack) = global.stack.as_ref().filter(|_| global.config.is_some()) else {
+            return Self::open(global, feed, Access::Read).await;
+        };
+        Self::on_stack(global, stack, ConfigSource::Fixed(local_config(global, feed)?), feed).await
+    }
+
+    async fn on_stack(
+        global: &Global,
+        stack: &str,
+        config: ConfigSource,
+        feed: Option<&str>,
+    ) -> Result<Self> {
+        // Dry runs and `verify` reach sources and databases from here.
+        let ((dependencies, cloud), folder) =
+            (aws::dependencies(stack).await?, config_folder(global));
+        let dependencies = Dependencies {
+            sources: Arc::new(Connectors::new(folder, Some(Arc::clone(&cloud)))),
+            databases: Some(Arc::new(SqlDatabases::new(None, Some(cloud)))),
+            config,
+            ..dependencies
+        };
         let engine = Engine::new(dependencies.clone());
         let config = engine.config().await?;
         feeds_named(&config, feed)?;
@@ -89,6 +111,7 @@ impl Site {
             sinks: Some(connectors),
             databases: Some(Arc::new(SqlDatabases::new(Some(folder), cloud.clone()))),
             alerts: vec![Arc::new(Webhook::new(cloud))],
+            announcer: None,
             metrics: None,
             meter: None,
             clock: Arc::new(SystemClock),

@@ -84,6 +84,7 @@ fn engine(is_distant: bool) -> Result<Engine> {
         sinks: None,
         databases: None,
         alerts: Vec::new(),
+        announcer: None,
         metrics: None,
         meter: None,
         clock: Arc::new(SystemClock),

@@ -43,8 +43,10 @@ pub async fn deliver(global: &Global, args: &DeliverArgs, output: Output) -> Res
     if let (None, Some(name)) = (&global.stack, &args.to) {
         local_config(global, None)?.destination(feed, name)?;
     }
-    let access = if args.dry_run { Access::Read } else { Access::Write };
-    let site = Site::open(global, Some(feed), access).await?;
+    let site = match args.dry_run {
+        true => Site::open_for_trial(global, Some(feed)).await?,
+        false => Site::open(global, Some(feed), Access::Write).await?,
+    };
     let names = match &args.to {
         Some(name) => site.config.destination(feed, name).map(|_| vec![name.as_str()])?,
         None => destinations_of(&site, feed),

@@ -5,6 +5,7 @@ mod deliver;
 mod events;
 mod init;
 mod operate;
+mod push;
 mod read;
 mod reports;
 mod serve;

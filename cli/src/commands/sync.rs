@@ -31,13 +31,19 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(15 * 60);
 
 pub async fn sync(global: &Global, args: &SyncArgs, output: Output) -> Result<Exit> {
     let feed = args.feed.as_deref();
-    let access = if args.dry_run { Access::Read } else { Access::Write };
-    let site = match Site::open(global, feed, access).await {
+    let opened = match args.dry_run {
+        true => Site::open_for_trial(global, feed).await,
+        false => Site::open(global, feed, Access::Write).await,
+    };
+    let site = match opened {
         Err(error) if global.stack.is_none() && error.is::<StoreError>() => {
             return fail_all(global, feed, &error, output);
         }
         other => other?,
     };
+    if args.dry_run && site.is_stack && global.config.is_none() {
+        info!("this uses the configuration that was pushed. To try another, name it with --config");
+    }
     let feeds = feeds_named(&site.config, feed)?;
     // Feeds run concurrently, so that a slow source delays no other feed's run.
     let mut runs = FuturesOrdered::from_iter(feeds.iter().map(|feed| sync_feed(&site, feed, args)));

@@ -1,5 +1,5 @@
-//! Access to the AWS resources that a configuration names: `s3://` files, `${ssm:/name}` secrets
-//! and RDS databases.
+//! Access to the AWS resources that a configuration names: `s3://` files, secrets in the Parameter
+//! Store, and RDS databases.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use async_trait::async_trait;
 use aws_config::{Region, SdkConfig};
 use aws_credential_types::provider::ProvideCredentials;
-use feedflip_connectors::{Cloud, Listed, StoredObject};
+use feedflip_connectors::{Cloud, Listed, StoredObject, environment_variable};
 use feedflip_core::error::SourceError;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -28,9 +28,33 @@ const PARAMETER_LIFE: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub struct Account {
     clients: OnceCell<Clients>,
+    variables: Variables,
     /// A cache of S3 clients by bucket, each set to its bucket's region.
     regional: Mutex<HashMap<String, aws_sdk_s3::Client>>,
     parameters: Mutex<HashMap<String, (String, Instant)>>,
+}
+
+/// Where the value of a `${NAME}` comes from.
+#[derive(Default)]
+pub enum Variables {
+    #[default]
+    Environment,
+    /// A function of this stack: its own environment, or else the stack's parameter.
+    OfFunction(String),
+    /// A command on this stack: the stack's parameter, or else the environment. The other way round,
+    /// a laptop's test database would be taken for the stack's.
+    OfCommand(String),
+}
+
+/// The parameter in which a stack keeps `${NAME}`. With an empty name, the prefix of all its own.
+pub(crate) fn parameter_of(stack: &str, name: &str) -> String {
+    format!("/feedflip/{stack}/{name}")
+}
+
+pub(crate) fn command_to_set(parameter: &str) -> String {
+    format!(
+        "aws ssm put-parameter --type SecureString --overwrite --name {parameter} --value VALUE"
+    )
 }
 
 struct Clients {
@@ -50,8 +74,17 @@ impl Clients {
 }
 
 impl Account {
-    pub fn new(aws: &Aws) -> Self {
-        Self { clients: Clients::new(aws).into(), ..Self::default() }
+    pub fn new(aws: &Aws, variables: Variables) -> Self {
+        Self { clients: Clients::new(aws).into(), variables, ..Self::default() }
+    }
+
+    async fn stack_variable(&self, stack: &str, name: &str) -> Result<String, SourceError> {
+        let path = parameter_of(stack, name);
+        let explain = |cause: &str| match cause.starts_with("ParameterNotFound") {
+            true => format!("${{{name}}} is not set on the stack: {}", command_to_set(&path)),
+            false => format!("the parameter {path} cannot be read: {cause}"),
+        };
+        self.parameter(&path).await.map_err(|error| error.reworded(explain))
     }
 
     async fn clients(&self) -> &Clients {
@@ -85,12 +118,14 @@ impl Cloud for Account {
         bucket: &str,
         key: &str,
         offset: u64,
-    ) -> Result<StoredObject, SourceError> {
+        known: Option<&str>,
+    ) -> Result<Option<StoredObject>, SourceError> {
         let range = (offset > 0).then(|| format!("bytes={offset}-"));
         let request = self.s3(bucket).await.get_object().bucket(bucket).key(key).set_range(range);
-        let reply = match request.send().await {
+        let reply = match request.set_if_none_match(known.map(str::to_owned)).send().await {
+            Err(error) if status(&error) == Some(304) => return Ok(None),
             Err(error) if offset > 0 && status(&error) == Some(416) => {
-                return self.object(bucket, key, 0).await;
+                return self.object(bucket, key, 0, known).await;
             }
             other => other.map_err(source_error)?,
         };
@@ -104,7 +139,7 @@ impl Cloud for Account {
             Some((body.next().await?.map_err(cut), body))
         });
         let length = reply.content_length.and_then(|length| offset.checked_add_signed(length));
-        Ok(StoredObject { body: body.boxed(), offset, length, etag: reply.e_tag })
+        Ok(Some(StoredObject { body: body.boxed(), offset, length, etag: reply.e_tag }))
     }
 
     async fn list(
@@ -145,6 +180,16 @@ impl Cloud for Account {
         let value = reply.parameter.and_then(|parameter| parameter.value).unwrap_or_default();
         parameters.insert(name.to_owned(), (value.clone(), Instant::now()));
         Ok(value)
+    }
+
+    async fn variable(&self, name: &str) -> Result<String, SourceError> {
+        match (&self.variables, environment_variable(name)) {
+            (Variables::OfFunction(stack), Err(_)) => self.stack_variable(stack, name).await,
+            (Variables::OfCommand(stack), own) => {
+                self.stack_variable(stack, name).await.or_else(|error| own.or(Err(error)))
+            }
+            (_, own) => own,
+        }
     }
 
     async fn database_token(

@@ -4,12 +4,13 @@
 //! that may have applied it, the result is `Write::Unknown`, and the caller has to find out.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::operation::get_object::GetObjectError;
 use aws_sdk_s3::operation::put_object::builders::PutObjectFluentBuilder;
-use aws_sdk_s3::types::{Delete, ObjectIdentifier};
+use aws_sdk_s3::types::{Delete, Error as KeyError, ObjectIdentifier};
 use bytes::Bytes;
 use feedflip_core::error::StoreError;
 use feedflip_store::ports::{Blobs, KEYS_PER_PAGE, KeyPage, StoreResult, Tagged, Write};
@@ -17,7 +18,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::client::{Aws, causes, failed, may_have_applied, status};
 
-const CONCURRENT_PUTS: usize = 32;
+/// Twenty workers then write about as fast as S3 allows under one prefix.
+const CONCURRENT_PUTS: usize = 8;
+
+/// The attempts at a key that fails within a `DeleteObjects`, and the pause before the second.
+const DELETE_ATTEMPTS: u32 = 4;
+const DELETE_PAUSE: Duration = Duration::from_millis(250);
+
+/// Lambda's time for downloading this much costs less than another request.
+const CHEAP_GAP: u64 = 1 << 20;
 
 /// The attempts at a download. The SDK retries a request, but not a body that breaks off.
 const DOWNLOAD_ATTEMPTS: u32 = 3;
@@ -85,7 +94,25 @@ impl Bucket {
         }
     }
 
+    /// A successful reply lists the keys that failed. The SDK does not try those again.
     async fn delete_some(&self, keys: &[String]) -> StoreResult<()> {
+        let (mut errors, mut attempt) = (self.try_to_delete(keys).await?, 1);
+        while let Some(first) = errors.first() {
+            if attempt == DELETE_ATTEMPTS {
+                let cause = first.message().or(first.code()).unwrap_or_default();
+                return Err(StoreError::new(
+                    self.action("delete", first.key().unwrap_or_default()),
+                    cause,
+                ));
+            }
+            tokio::time::sleep(DELETE_PAUSE * attempt * attempt).await;
+            let left = Vec::from_iter(errors.into_iter().filter_map(|error| error.key));
+            (errors, attempt) = (self.try_to_delete(&left).await?, attempt + 1);
+        }
+        Ok(())
+    }
+
+    async fn try_to_delete(&self, keys: &[String]) -> StoreResult<Vec<KeyError>> {
         let action = || self.action("delete from", "");
         let objects = keys.iter().map(|key| ObjectIdentifier::builder().key(key).build());
         let delete = objects
@@ -93,14 +120,7 @@ impl Bucket {
             .and_then(|objects| Delete::builder().set_objects(Some(objects)).quiet(true).build());
         let delete = delete.map_err(|error| StoreError::new(action(), error))?;
         let reply = self.client.delete_objects().bucket(&self.name).delete(delete).send().await;
-        // A successful reply lists the keys that failed.
-        match reply.map_err(failed(action()))?.errors() {
-            [] => Ok(()),
-            [first, ..] => {
-                let cause = first.message().or(first.code()).unwrap_or_default();
-                Err(StoreError::new(self.action("delete", first.key().unwrap_or_default()), cause))
-            }
-        }
+        Ok(reply.map_err(failed(action()))?.errors.unwrap_or_default())
     }
 }
 
@@ -167,5 +187,9 @@ impl Blobs for Bucket {
             self.delete_some(keys).await?;
         }
         Ok(())
+    }
+
+    fn cheap_gap(&self) -> Option<u64> {
+        Some(CHEAP_GAP)
     }
 }

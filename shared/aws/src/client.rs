@@ -31,9 +31,8 @@ impl Aws {
             .connect_timeout(Duration::from_secs(3))
             .operation_attempt_timeout(Duration::from_secs(20))
             .operation_timeout(Duration::from_secs(50));
-        let retries = RetryConfig::standard()
-            .with_max_attempts(6)
-            .with_initial_backoff(Duration::from_millis(50));
+        // The pauses start at up to a second, as by default. S3 needs that long to stop throttling.
+        let retries = RetryConfig::standard().with_max_attempts(6);
         let loader = aws_config::defaults(BehaviorVersion::v2026_12_14())
             .timeout_config(timeouts.build())
             .retry_config(retries);

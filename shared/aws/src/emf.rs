@@ -4,15 +4,31 @@ use std::io::{self, Write};
 
 use async_trait::async_trait;
 use feedflip_core::error::StoreError;
-use feedflip_store::monitor::{Sample, Subject};
+use feedflip_store::monitor::{Metric, Sample, Subject};
 use feedflip_store::ports::{Metrics, StoreResult};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 const NAMESPACE: &str = "feedflip";
 
+/// The metrics that `infra/monitoring.yaml` has alarms on. Ten are free of charge.
+const WITH_ALARMS: [Metric; 10] = [
+    Metric::Ticks,
+    Metric::DropPercent,
+    Metric::DayDropPercent,
+    Metric::RejectPercent,
+    Metric::IntervalPercent,
+    Metric::Held,
+    Metric::Failed,
+    Metric::Stale,
+    Metric::StrayPercent,
+    Metric::LagSeconds,
+];
+
 pub(crate) struct Emf {
     pub stack: String,
+    /// Whether only what alarms watch becomes a metric. The other values stay in the line.
+    pub is_lean: bool,
 }
 
 #[async_trait]
@@ -39,7 +55,7 @@ impl Emf {
             Subject::Destination { feed, name } => vec![("Feed", feed), ("Destination", name)],
         };
         own.iter().for_each(|(dimension, name)| document[dimension] = json!(name));
-        if !own.is_empty() {
+        if !own.is_empty() && !self.is_lean {
             dimensions
                 .push(["Stack"].into_iter().chain(own.iter().map(|(name, _)| *name)).collect());
         }
@@ -47,7 +63,9 @@ impl Emf {
         if let Some(run) = &sample.run {
             document["run"] = json!(run);
         }
-        let metrics = sample.values.keys().map(|name| json!({"Name": name, "Unit": name.unit()}));
+        let declared =
+            sample.values.keys().filter(|name| !self.is_lean || WITH_ALARMS.contains(name));
+        let metrics = declared.map(|name| json!({"Name": name, "Unit": name.unit()}));
         document["_aws"] = json!({
             "Timestamp": now.as_millisecond(),
             "CloudWatchMetrics": [{

@@ -1,7 +1,7 @@
 //! Turns the messages of the ingest queue into batches of the archive.
 //!
 //! A message is JSON Lines, or one JSON object on several lines. Its attribute `stream` names its
-//! stream, and may be left out where there is only one.
+//! stream, and may be left out for the configuration's default stream.
 
 use std::collections::BTreeMap;
 
@@ -89,8 +89,7 @@ fn attribute<'a>(message: &'a SqsMessage, name: &str) -> Option<&'a String> {
 }
 
 fn stream_of(config: &Config, message: &SqsMessage) -> Result<String, ConfigError> {
-    let only = config.events.keys().next().filter(|_| config.events.len() == 1);
-    let name = attribute(message, "stream").cloned().or(only.map(ToString::to_string));
+    let name = attribute(message, "stream").or(config.default_stream.as_ref()).cloned();
     name.ok_or_else(|| ConfigError("name its stream in the message attribute `stream`".to_owned()))
 }
 

@@ -4,10 +4,12 @@
 //! so SQS redelivers only those. The engine is given a time before Lambda's deadline at which to
 //! checkpoint and hand its work over to a new invocation.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsMessage};
+use feedflip_connectors::Connectors;
 use feedflip_core::error::Error;
 pub use feedflip_engine::Role;
 use feedflip_engine::ports::Databases;
@@ -23,8 +25,9 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::emf::Emf;
 use crate::ingest::ingest;
+use crate::landing::{landed_objects, start_feeds};
 use crate::queues::{CONCURRENT_CALLS, Queues};
-use crate::{Account, Aws, Resources};
+use crate::{Account, Aws, Resources, Variables};
 
 /// The most time that a coordinator sets aside for its last checkpoint and the hand-over.
 const HAND_OVER_MARGIN: Duration = Duration::from_secs(120);
@@ -43,6 +46,7 @@ struct Function {
     role: Option<Role>,
     own_queue: String,
     engine: Engine,
+    connectors: Connectors,
     queues: Queues,
 }
 
@@ -56,7 +60,7 @@ pub async fn serve(role: Role) -> Result<(), lambda_runtime::Error> {
 pub async fn serve_delivery(
     databases: fn(Arc<Account>) -> Arc<dyn Databases>,
 ) -> Result<(), lambda_runtime::Error> {
-    run(Some(Role::Deliver), |aws| Some(databases(Arc::new(Account::new(aws))))).await
+    run(Some(Role::Deliver), |account| Some(databases(account))).await
 }
 
 pub async fn serve_ingest() -> Result<(), lambda_runtime::Error> {
@@ -66,26 +70,33 @@ pub async fn serve_ingest() -> Result<(), lambda_runtime::Error> {
 /// Sets up logging and builds an engine, for a function with its own handler, such as the API.
 pub async fn engine() -> Result<Engine, lambda_runtime::Error> {
     log_as_json();
-    Ok(Engine::new(Resources::from_env()?.dependencies(&Aws::from_env().await)))
+    let (aws, resources) = (Aws::from_env().await, Resources::from_env()?);
+    Ok(Engine::new(resources.dependencies(&aws, account(&aws, &resources))))
+}
+
+fn account(aws: &Aws, resources: &Resources) -> Arc<Account> {
+    Arc::new(Account::new(aws, Variables::OfFunction(resources.stack.clone())))
 }
 
 async fn run(
     role: Option<Role>,
-    databases: impl FnOnce(&Aws) -> Option<Arc<dyn Databases>>,
+    databases: impl FnOnce(Arc<Account>) -> Option<Arc<dyn Databases>>,
 ) -> Result<(), lambda_runtime::Error> {
     log_as_json();
     let (aws, resources) = (Aws::from_env().await, Resources::from_env()?);
-    let metrics = Arc::new(Emf { stack: resources.stack.clone() });
-    let meter = Arc::new(aws.meter.clone());
+    let is_lean = std::env::var("FEEDFLIP_MONITORING").is_ok_and(|level| level == "lean");
+    let metrics = Arc::new(Emf { stack: resources.stack.clone(), is_lean });
+    let (meter, account) = (Arc::new(aws.meter.clone()), account(&aws, &resources));
     let function = Function {
         role,
         own_queue: role.map_or(&*resources.ingest_queue, |role| resources.queue(role)).to_owned(),
         engine: Engine::new(Dependencies {
             metrics: Some(metrics),
             meter: Some(meter),
-            databases: databases(&aws),
-            ..resources.dependencies(&aws)
+            databases: databases(Arc::clone(&account)),
+            ..resources.dependencies(&aws, Arc::clone(&account))
         }),
+        connectors: Connectors::new(PathBuf::new(), Some(account)),
         queues: Queues::new(&aws, &resources),
     };
     lambda_runtime::run(service_fn(|event| function.invoke(event))).await
@@ -144,6 +155,16 @@ impl Function {
 
     /// Handles one message. Returns `false` if SQS should redeliver it.
     async fn handle(&self, body: &str, hand_over_at: Option<Timestamp>) -> bool {
+        if let Some(objects) = landed_objects(body) {
+            return match start_feeds(&self.engine, &self.connectors, &objects).await {
+                Ok(()) => true,
+                // Without a configuration there is no feed to start.
+                Err(error) => {
+                    error!("{error}");
+                    matches!(error, Error::Config(_))
+                }
+            };
+        }
         let Ok(message) = Message::decode(body).inspect_err(|error| error!("{error}")) else {
             return false;
         };

@@ -15,9 +15,13 @@ mod ingest;
 mod keys;
 #[cfg(feature = "lambda")]
 pub mod lambda;
+#[cfg(feature = "lambda")]
+mod landing;
 mod meter;
 mod queues;
 mod rds;
+#[cfg(feature = "stack")]
+mod readiness;
 #[cfg(feature = "stack")]
 mod redrive;
 mod resources;
@@ -27,7 +31,7 @@ mod table;
 mod topic;
 mod upload;
 
-pub use self::account::Account;
+pub use self::account::{Account, Variables};
 pub use self::bucket::Bucket;
 pub use self::client::Aws;
 pub use self::keys::TableKeys;

@@ -23,6 +23,8 @@ pub struct Resources {
     pub table: String,
     pub bucket: String,
     pub topic: String,
+    /// A stack from an older template has none.
+    pub version_topic: Option<String>,
     pub ingest_queue: String,
     coordinator_queue: String,
     worker_queue: String,
@@ -51,6 +53,7 @@ impl Resources {
             table: find("Table", "FEEDFLIP_TABLE")?,
             bucket: find("Bucket", "FEEDFLIP_BUCKET")?,
             topic: find("Topic", "FEEDFLIP_TOPIC")?,
+            version_topic: find("VersionTopic", "FEEDFLIP_VERSION_TOPIC").ok(),
             ingest_queue: find("IngestQueue", "FEEDFLIP_INGEST_QUEUE")?,
             coordinator_queue: find("CoordinatorQueue", "FEEDFLIP_COORDINATOR_QUEUE")?,
             worker_queue: find("WorkerQueue", "FEEDFLIP_WORKER_QUEUE")?,
@@ -69,8 +72,9 @@ impl Resources {
         }
     }
 
-    pub fn dependencies(&self, aws: &Aws) -> Dependencies {
-        let account = Arc::new(Account::new(aws));
+    /// `account` fills in the configuration's secrets, and reaches its buckets.
+    pub fn dependencies(&self, aws: &Aws, account: Arc<Account>) -> Dependencies {
+        let topic = |arn: &String| Arc::new(Topic::new(aws, arn, &self.stack));
         let queues = Arc::new(Queues::new(aws, self));
         let connectors = Arc::new(Connectors::new(PathBuf::new(), Some(account.clone())));
         Dependencies {
@@ -81,7 +85,8 @@ impl Resources {
             sources: connectors.clone(),
             sinks: Some(connectors),
             databases: None,
-            alerts: vec![Arc::new(Topic::new(aws, self)), Arc::new(Webhook::new(Some(account)))],
+            alerts: vec![topic(&self.topic), Arc::new(Webhook::new(Some(account)))],
+            announcer: self.version_topic.as_ref().map(|arn| topic(arn) as _),
             metrics: Some(queues),
             meter: None,
             clock: Arc::new(SystemClock),

@@ -9,7 +9,8 @@ use crate::{Aws, Resources};
 
 pub struct Stack {
     pub(crate) aws: Aws,
-    name: String,
+    pub(crate) name: String,
+    pub(crate) parameters: BTreeMap<String, String>,
     pub(crate) outputs: BTreeMap<String, String>,
 }
 
@@ -25,7 +26,11 @@ impl Stack {
         let outputs = reply.stacks().iter().flat_map(|stack| stack.outputs());
         let outputs =
             outputs.filter_map(|output| output.output_key.clone().zip(output.output_value.clone()));
-        Ok(Self { aws: aws.clone(), name: name.to_owned(), outputs: outputs.collect() })
+        let parameters = reply.stacks().iter().flat_map(|stack| stack.parameters());
+        let parameters = parameters
+            .filter_map(|one| one.parameter_key.clone().zip(one.parameter_value.clone()))
+            .collect();
+        Ok(Self { aws: aws.clone(), name: name.to_owned(), parameters, outputs: outputs.collect() })
     }
 
     pub fn resources(&self) -> Result<Resources, StoreError> {

@@ -31,6 +31,9 @@ const BATCH_LIFE: Duration = Duration::from_secs(7 * 86_400);
 
 type Row = HashMap<String, AttributeValue>;
 
+/// For more rows than this a query names no limit, and DynamoDB chooses the size of a page.
+const MAX_PAGE_ROWS: usize = 1000;
+
 pub struct Table {
     client: Client,
     name: String,
@@ -58,8 +61,11 @@ impl Table {
 
     /// Up to `limit` rows. A reply holds 1 MB at most, so it may take several.
     async fn rows(&self, query: QueryFluentBuilder, limit: usize) -> StoreResult<Vec<Row>> {
-        let mut pages =
-            query.into_paginator().page_size(limit.try_into().unwrap_or(i32::MAX)).send();
+        let mut pages = query.into_paginator();
+        if limit <= MAX_PAGE_ROWS {
+            pages = pages.page_size(limit as i32);
+        }
+        let mut pages = pages.send();
         let mut rows = Vec::new();
         while rows.len() < limit
             && let Some(page) = pages.try_next().await.map_err(failed(self.reading()))?

@@ -20,7 +20,7 @@ mod system;
 mod transport;
 mod webhook;
 
-pub use self::cloud::{Cloud, Listed, StoredObject};
+pub use self::cloud::{Cloud, Listed, StoredObject, environment_variable};
 pub use self::export::Exporter;
 #[doc(hidden)]
 pub use self::formats::check_alike;

@@ -9,7 +9,7 @@ use feedflip_store::ports::{Alerts, Blobs, Clock, Keys, Metrics, Random, State};
 use feedflip_store::runtime::Runtime;
 use feedflip_store::state::StateStore;
 
-use crate::ports::{Databases, Meter, Queue, Sinks, Sources};
+use crate::ports::{Announcer, Databases, Meter, Queue, Sinks, Sources};
 
 /// The ports and settings of an installation.
 #[derive(Clone)]
@@ -24,6 +24,7 @@ pub struct Dependencies {
     /// The drivers for databases, which only the programs that deliver are built with.
     pub databases: Option<Arc<dyn Databases>>,
     pub alerts: Vec<Arc<dyn Alerts>>,
+    pub announcer: Option<Arc<dyn Announcer>>,
     pub metrics: Option<Arc<dyn Metrics>>,
     pub meter: Option<Arc<dyn Meter>>,
     pub clock: Arc<dyn Clock>,
@@ -74,6 +75,8 @@ pub struct Tuning {
     /// The most objects that a database stages in one transaction.
     pub database_batch_objects: usize,
     pub checkpoint_every: Duration,
+    /// The most ids in one file of a checkpoint, which has to be written within one request's timeout.
+    pub checkpoint_ids: usize,
     /// The most events in one batch when a file of events is ingested.
     pub batch_events: usize,
     pub tallies_per_fold: u64,
@@ -91,6 +94,7 @@ impl Default for Tuning {
             delivery_piece_lines: 1024,
             database_batch_objects: 4096,
             checkpoint_every: Duration::from_millis(900),
+            checkpoint_ids: 250_000,
             batch_events: 50_000,
             tallies_per_fold: 32,
             burst: Duration::ZERO,

@@ -1,6 +1,7 @@
 //! The facade: routes each message to its role, and hands out the roles that commands call.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use feedflip_core::config::{Bundle, Config, FeedConfig};
 use feedflip_core::error::Result;
@@ -60,6 +61,11 @@ impl Engine {
         self.dependencies.configs().last_valid().await
     }
 
+    /// The configuration that was last stored for a stack.
+    pub async fn pushed_config(&self) -> Result<Option<Bundle>> {
+        self.dependencies.configs().pushed().await
+    }
+
     /// Stores the configuration of a stack. Live runs keep their own.
     pub async fn push_config(&self, bundle: &Bundle) -> Result<()> {
         self.dependencies.configs().push(bundle).await
@@ -73,6 +79,11 @@ impl Engine {
             .push(Job::Start { feed: feed.to_owned(), request, options })
             .await?;
         Ok(request)
+    }
+
+    /// Starts a feed for a new file of its source, after `wait`.
+    pub async fn note_landed_file(&self, feed: &str, wait: Duration) -> Result<()> {
+        Scheduler::new(&self.dependencies).note_landed_file(feed, wait).await
     }
 
     /// A request to read a feed's source from its start, outside any run.

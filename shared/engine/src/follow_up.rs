@@ -18,7 +18,7 @@ use tracing::warn;
 use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
 use crate::message::Job;
-use crate::ports::Queue;
+use crate::ports::{Announcer, Queue};
 use crate::state::FeedState;
 
 /// Updates `current.json`, tells the destinations, and sends the report, metrics and alerts.
@@ -28,6 +28,7 @@ pub(crate) struct FollowUp {
     records: Arc<dyn State>,
     blobs: Arc<dyn Blobs>,
     queue: Arc<dyn Queue>,
+    announcer: Option<Arc<dyn Announcer>>,
     configs: Configs,
     monitor: Monitor,
     runtime: Runtime,
@@ -40,6 +41,7 @@ impl FollowUp {
             records: Arc::clone(&dependencies.state),
             blobs: Arc::clone(&dependencies.blobs),
             queue: Arc::clone(&dependencies.queue),
+            announcer: dependencies.announcer.clone(),
             configs: dependencies.configs(),
             monitor: dependencies.monitor(),
             runtime: dependencies.runtime(),
@@ -50,7 +52,7 @@ impl FollowUp {
     pub async fn after_run(&self, feed: &str) -> Result<()> {
         let state = self.feeds.state(feed).await?;
         let caught_up = self.catch_up_from(&state).await;
-        if state.wants_another_run() {
+        if state.wants_another_run(self.runtime.now()) {
             self.queue.push(Job::Wake { feed: feed.to_owned() }).await?;
         }
         caught_up
@@ -64,7 +66,9 @@ impl FollowUp {
         let feed = &state.feed;
         // Each is tried whatever the others do: an alert matters most when storage is failing.
         let mirrored = self.mirror(state).await;
-        let announced = self.announce(state).await;
+        // Whoever is told of a version may go to `current.json` for it.
+        let told = if mirrored.is_ok() { self.announce_versions(state).await } else { 0 };
+        let announced = self.call_destinations(state).await;
         let measured = self.measure_runs(state).await;
         let filed = self.file_reports(state).await;
         let trouble =
@@ -77,6 +81,7 @@ impl FollowUp {
             if announced.is_ok() {
                 current.announced = current.announced.max(state.version().unwrap_or_default());
             }
+            current.new_versions.retain(|new| !state.new_versions[..told].contains(new));
             if filed.is_ok() {
                 current
                     .ended
@@ -110,6 +115,19 @@ impl FollowUp {
         Ok(Some(head.sequence))
     }
 
+    /// Returns how many of the state's new versions have been announced.
+    async fn announce_versions(&self, state: &FeedState) -> usize {
+        for (told, version) in state.new_versions.iter().enumerate() {
+            if let Some(announcer) = &self.announcer
+                && let Err(error) = announcer.announce(version).await
+            {
+                warn!(feed = state.feed, "{error}; the next run or tick tries again");
+                return told;
+            }
+        }
+        state.new_versions.len()
+    }
+
     async fn measure_runs(&self, state: &FeedState) -> Result<()> {
         for sample in &state.unmeasured {
             self.monitor.measure(sample).await?;
@@ -139,7 +157,7 @@ impl FollowUp {
     }
 
     /// Queues a delivery to each destination, if the active version has not been announced yet.
-    async fn announce(&self, state: &FeedState) -> Result<()> {
+    async fn call_destinations(&self, state: &FeedState) -> Result<()> {
         if state.version() <= Some(state.announced) {
             return Ok(());
         }

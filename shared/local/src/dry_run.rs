@@ -27,6 +27,7 @@ pub async fn dry_run(real: Dependencies, feed: &str) -> Result<Engine, Error> {
         sinks: None,
         is_dry_run: true,
         alerts: Vec::new(),
+        announcer: None,
         metrics: None,
         ..real.clone()
     });

@@ -49,12 +49,17 @@ impl Configs {
             ConfigSource::File(file) => return Ok(file.current()?),
             ConfigSource::Pushed => {}
         }
-        let Some(stored) = self.blobs.get(CONFIG_KEY).await? else {
+        let Some(bundle) = self.pushed().await? else {
             let advice =
                 format!("no configuration has been pushed: run `{} config push`", self.command);
             return Err(ConfigError(advice).into());
         };
-        Ok(Arc::new(format::decode::<Bundle>(CONFIG_KEY, &stored)?.config()?))
+        Ok(Arc::new(bundle.config()?))
+    }
+
+    pub async fn pushed(&self) -> Result<Option<Bundle>> {
+        let stored = self.blobs.get(CONFIG_KEY).await?;
+        stored.map(|stored| format::decode(CONFIG_KEY, &stored)).transpose()
     }
 
     /// Stores the configuration that [`ConfigSource::Pushed`] reads. Live runs keep their own.

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use feedflip_core::config::AlertsConfig;
 use feedflip_core::error::{Error, StoreError};
-use feedflip_engine::ports::Queue;
+use feedflip_engine::ports::{Announcer, NewVersion, Queue};
 use feedflip_engine::{Dependencies, Engine, Message, Tuning};
 use feedflip_store::configs::ConfigSource;
 use feedflip_store::monitor::{Alert, Sample};
@@ -80,6 +80,7 @@ impl Actor {
             sinks: Some(self.clone()),
             databases: Some(Arc::new(Connector(self.clone()))),
             alerts: CHANNELS.map(|name| Arc::new(Channel(self.clone(), name)) as _).into(),
+            announcer: Some(self.clone()),
             metrics: Some(self.clone()),
             meter: None,
             clock: self.clone(),
@@ -89,6 +90,7 @@ impl Actor {
             is_dry_run: false,
             tuning: Tuning {
                 batch_records: size(2..12),
+                checkpoint_ids: size(2..30),
                 shard_entries: size(2..20),
                 span_parts: size(2..4),
                 delivery_piece_lines: size(2..8),
@@ -404,6 +406,17 @@ impl Metrics for Actor {
         let run = sample.run.as_ref().map(ToString::to_string);
         self.write("measure", async {
             self.world.shared().measured_runs.extend(run);
+            Ok(())
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Announcer for Actor {
+    async fn announce(&self, new: &NewVersion) -> StoreResult<()> {
+        self.write("announce", async {
+            self.world.audit().check_announcement(new);
             Ok(())
         })
         .await

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use feedflip_engine::Change;
+use feedflip_engine::ports::NewVersion;
 use feedflip_store::feed::Op;
 use serde_json::Value;
 
@@ -27,6 +28,8 @@ pub struct Audit {
     /// The version that each actor rolling back has asked for.
     pub rollbacks: BTreeMap<u64, u64>,
     mirror: u64,
+    /// The highest version that has been announced.
+    pub announced: u64,
     /// The runs that were begun for compaction, which have no report.
     pub compactions: usize,
     /// For each batch, its summary lines less the times that its result has expired.
@@ -269,6 +272,19 @@ impl Audit {
             objects,
             self.versions[&number(&mirror["version"])].objects,
             "the mirror's version is not whole"
+        );
+    }
+
+    pub fn check_announcement(&mut self, NewVersion { version, counts, .. }: &NewVersion) {
+        assert!(*version <= self.announced + 1, "version {version} is announced out of turn");
+        self.announced = self.announced.max(*version);
+        let (none, new) = (Model::default(), self.objects_at(*version));
+        let old = &self.versions.get(&(version - 1)).unwrap_or(&none).objects;
+        let deleted = old.keys().filter(|id| !new.contains_key(*id)).count();
+        assert_eq!(
+            [counts.total, counts.deleted],
+            [new.len() as u64, deleted as u64],
+            "in version {version}"
         );
     }
 

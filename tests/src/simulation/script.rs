@@ -87,6 +87,7 @@ fn config(world: &World, mode: &str, min_price: u64) -> Bundle {
 enum Command {
     Sync(RunOptions),
     Deliver(&'static str, DeliveryOptions),
+    LandFile(Duration),
     Approve,
     Discard,
     Rollback(u64),
@@ -150,7 +151,11 @@ impl Script {
                     None,
                 );
             }
-            11 => self.change_source(),
+            11 if world.one_in(2) => self.change_source(),
+            11 => {
+                self.change_source();
+                self.command(Command::LandFile(Duration::from_secs(world.pick(0..3))), None);
+            }
             12 => {
                 let (all, retry_parked) = (world.one_in(3), world.one_in(2));
                 let options = DeliveryOptions { all, retry_parked, adopt: false };
@@ -392,6 +397,7 @@ impl Script {
             world.audit().model.objects.values().map(Value::to_string).collect();
         assert_eq!(published, source, "the feed has not converged");
         assert!(world.audit().mirror_is_current(), "the mirror is behind");
+        assert_eq!(item["head"]["version"], world.audit().announced, "a version is not announced");
         let alerts = world.shared().alerts.len() / CHANNELS.len();
         assert_eq!(item["watch"]["raised"], alerts, "an alert is lost");
         let runs = item["runs"].as_u64().unwrap_or_default() as usize - world.audit().compactions;
@@ -420,6 +426,7 @@ async fn carry_out(engine: &Engine, command: Command, world: &World) -> Result<(
             engine.delivery.set_delivery_options(FEED, to, options).await?;
             engine.delivery.request_delivery(FEED, to).await
         }
+        Command::LandFile(wait) => engine.note_landed_file(FEED, wait).await,
         Command::Approve => engine.operator.approve(FEED, None).await.map(drop),
         Command::Discard => engine.operator.discard(FEED, None).await.map(drop),
         Command::Pause => engine.operator.pause(FEED).await,

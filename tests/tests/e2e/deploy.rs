@@ -1,4 +1,5 @@
-//! What `infra/deploy` refuses before it builds anything. `bench/deploy.py` runs the rest of it.
+//! What `infra/deploy` refuses and decides, with stand-ins for its tools. `bench/deploy.py` runs it
+//! with the real ones.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -33,4 +34,41 @@ fn missing_tools_and_wrong_arguments_are_named() {
     assert_has(refusal(&["--stack"]), "\"\" is no stack name");
     assert_has(refusal(&["shop"]), "unknown argument shop");
     assert_has(refusal(&["Email=a@example.com"]), "choose from AlertEmail, ApiToken,");
+}
+
+#[test]
+fn it_looks_at_the_stack_before_it_builds_and_makes_only_a_new_one_lean() {
+    let site = Site::embedded();
+    site.configure("");
+    let deploy = |status, lookup: &str, arguments: &[&str]| {
+        site.write("calls", "");
+        let sam = format!("[ $1 = list ] && {{ [ -s calls ] || {{ {lookup}; }}; exit; }}");
+        for (tool, start) in
+            [("sam", &*sam), ("cargo", ""), ("cargo-lambda", ""), ("rustup", ""), ("zig", "")]
+        {
+            site.write(
+                tool,
+                format!(
+                    "#!/bin/sh\n{start}\necho {tool} \"$@\" >> '{}'\n",
+                    site.path("calls").display()
+                ),
+            );
+            fs::set_permissions(site.path(tool), Permissions::from_mode(0o755)).unwrap();
+        }
+        let mut command = site.program(repository().join("infra/deploy"));
+        let path = format!("{}:{}", site.folder.path().display(), std::env::var("PATH").unwrap());
+        site.run(status, command.args(arguments).env("PATH", path));
+        fs::read_to_string(site.path("calls")).unwrap()
+    };
+    assert_eq!(deploy(2, "echo 'Error: Unable to locate credentials' >&2; exit 1", &[]), "");
+    assert_has(site.log(), "Unable to locate credentials");
+
+    let absent = "echo 'Error: The input stack feedflip does not exist' >&2; exit 1";
+    let calls = deploy(0, absent, &[]);
+    assert_has(&calls, "--x86-64");
+    assert_has(&calls, "MonitoringLevel=lean");
+    assert_has(deploy(0, absent, &["Monitoring=full"]), "MonitoringLevel=full");
+    let on_arm = r#"printf '"OutputKey": "Architecture",\n"OutputValue": "arm64"\n'"#;
+    let calls = deploy(0, on_arm, &[]);
+    assert!(calls.contains("--arm64") && !calls.contains("Monitoring"), "{calls}");
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::pages::{page, skip_of};
 use crate::support::{
-    Emulator, Reply, STACK, Server, Site, assert_has, assert_like, homes, jsonl, repository,
+    Emulator, Inbox, Reply, STACK, Server, Site, assert_has, assert_like, homes, jsonl, repository,
     wait_for,
 };
 
@@ -85,49 +85,15 @@ fn firing(emulator: &Emulator) -> Vec<String> {
     names.into_iter().filter(|name| name != "shop-no-tick").collect()
 }
 
-/// A subscriber of the stack's topic.
-struct Inbox<'a> {
-    emulator: &'a Emulator,
-    received: Vec<Value>,
-}
-
-impl<'a> Inbox<'a> {
-    fn new(emulator: &'a Emulator) -> Self {
-        let (sqs, arn) = (
-            aws_sdk_sqs::Client::new(&emulator.sdk),
-            "arn:aws:sqs:us-east-1:000000000000:shop-inbox",
-        );
-        let allow = json!({"Effect": "Allow", "Principal": "*", "Action": "sqs:SendMessage", "Resource": arn});
-        let policy = sqs.set_queue_attributes().queue_url(emulator.queue("inbox"));
-        let policy = policy.attributes("Policy".into(), json!({"Statement": [allow]}).to_string());
-        emulator.runtime.block_on(policy.send()).unwrap();
-        let subscribe = aws_sdk_sns::Client::new(&emulator.sdk).subscribe();
-        let subscribe =
-            subscribe.topic_arn(emulator.resources().topic).protocol("sqs").endpoint(arn);
-        emulator.runtime.block_on(subscribe.send()).unwrap();
-        Self { emulator, received: Vec::new() }
-    }
-
-    /// All messages so far whose subject has `words`.
-    fn about(&mut self, words: &str) -> Vec<Value> {
-        let receive = aws_sdk_sqs::Client::new(&self.emulator.sdk).receive_message();
-        let receive = receive.queue_url(self.emulator.queue("inbox")).visibility_timeout(3600);
-        let reply = self.emulator.runtime.block_on(receive.max_number_of_messages(10).send());
-        let bodies = reply.unwrap().messages.into_iter().flatten().filter_map(|sent| sent.body);
-        self.received.extend(bodies.map(|body| serde_json::from_str::<Value>(&body).unwrap()));
-        self.received
-            .iter()
-            .filter(|sent| text(&sent["Subject"]).contains(words))
-            .cloned()
-            .collect()
-    }
-}
-
 #[test]
 fn a_cut_feed_is_held_sets_off_the_alarm_and_is_published_on_approval() {
-    let site = Site::on_aws(&[("AlertEmail", "ops@example.com")]);
+    ["lean", "full"].into_iter().for_each(cut_a_feed);
+}
+
+fn cut_a_feed(level: &str) {
+    let site = Site::on_aws(&[("AlertEmail", "ops@example.com"), ("MonitoringLevel", level)]);
     let emulator = site.emulator.as_ref().unwrap();
-    let mut inbox = Inbox::new(emulator);
+    let mut inbox = Inbox::new(emulator, &emulator.resources().topic);
     site.configure("");
     site.feed(&homes(0..100));
     feed_to_cloudwatch(emulator, &sample_of(&site, &site.sync("published", json!({}))));
@@ -146,6 +112,13 @@ fn a_cut_feed_is_held_sets_off_the_alarm_and_is_published_on_approval() {
     assert_has(&alert["Message"], "feedflip --stack shop approve homes --run 000002-");
     assert_like(alert, json!({"MessageAttributes": {"feed": {"Value": "homes"}}}));
     site.assert_published(&homes(0..100));
+
+    // The alarms last from one run to the next.
+    site.ok("tick");
+    let is_tick = |line: &Value| line["SecondsSinceSuccess"].is_u64();
+    wait_for("the tick", || log_lines(&site).iter().any(is_tick));
+    let tick = log_lines(&site).into_iter().find(is_tick).unwrap();
+    assert_like(&tick, json!({"DropPercent": 90, "DayDropPercent": 90, "Held": 1}));
 
     // The command line has no log that CloudWatch reads, so a function speaks for it.
     let approval = site.json("approve homes")[0].take();
@@ -241,7 +214,8 @@ fn a_slow_leak_shows_against_a_day_ago() {
 #[test]
 fn a_broken_webhook_neither_silences_the_topic_nor_makes_it_repeat_itself() {
     let (site, hook) = (Site::on_aws(&[]), Server::start());
-    let mut inbox = Inbox::new(site.emulator.as_ref().unwrap());
+    let emulator = site.emulator.as_ref().unwrap();
+    let mut inbox = Inbox::new(emulator, &emulator.resources().topic);
     hook.always(Reply::status(500, ""));
     site.configure(&format!("required = ['price']\n[alerts]\nwebhook = '{}'", hook.url));
     site.source.always(Reply::status(404, ""));
@@ -286,19 +260,59 @@ fn alarms_and_dashboard_watch_what_the_code_emits() {
     let mut watched = BTreeSet::new();
     for alarm in alarms(emulator) {
         assert_eq!(alarm["AlarmActions"], json!([emulator.resources().topic]));
-        let dimensions = list(&alarm["Dimensions"])
-            .iter()
-            .map(|pair| (text(&pair["Name"]), text(&pair["Value"])));
-        watched.insert((
-            text(&alarm["Namespace"]),
-            text(&alarm["MetricName"]),
-            dimensions.collect(),
-        ));
+        watched.insert(series_of(&alarm));
     }
     for used in [watched, charted(emulator)] {
         assert_eq!(Vec::from_iter(used.difference(&series)), [] as [&Series; 0], "never emitted");
         assert!(used.is_superset(&from_aws) && used.len() > from_aws.len(), "{used:?}");
     }
+}
+
+#[test]
+fn lean_monitoring_declares_just_the_metrics_that_have_alarms() {
+    let site = Site::on_aws(&[("MonitoringLevel", "lean")]);
+    let emulator = site.emulator.as_ref().unwrap();
+    site.feed(&homes(0..3));
+    site.configure(&format!("every = '1h'\n{}{STREAM}", portal(&site)));
+    site.ok("tick");
+    wait_for("the stream's metrics", || site.log().contains("StrayPercent"));
+    wait_for("the run's values", || site.log().contains(r#""Inserted":3"#));
+    let declared =
+        BTreeSet::from_iter(log_lines(&site).iter().flat_map(extract).map(|(series, _)| series));
+    let (own, others): (BTreeSet<_>, _) =
+        alarms(emulator).iter().map(series_of).partition(|(namespace, ..)| namespace == "feedflip");
+    assert_eq!((declared.len(), &declared, others.len()), (10, &own, 1));
+    assert_eq!(charted(emulator), BTreeSet::new());
+}
+
+#[test]
+fn a_stack_of_the_first_release_is_updated_with_its_data_and_alarms() {
+    let site = Site::on(Emulator::with_released_stack());
+    let emulator = site.emulator.as_ref().unwrap();
+    site.feed(&homes(0..20));
+    site.configure(&portal(&site));
+    site.sync("published", json!({"inserted": 20}));
+    let watched = || BTreeSet::from_iter(alarms(emulator).iter().map(series_of));
+    let (before, bucket) = (watched(), emulator.resources().bucket);
+
+    emulator.update_stack(&[]);
+    let mut inbox = Inbox::new(emulator, &emulator.resources().version_topic.unwrap());
+    assert_eq!((watched(), emulator.resources().bucket), (before, bucket));
+    let mut report = Value::Null;
+    let asked = site.asked(|| report = site.sync("unchanged", json!({"unchanged": 20})));
+    assert_eq!(asked, ["/feed"]);
+    assert_eq!(extract(&sample_of(&site, &report)).len(), 2 * 15);
+    site.feed(&homes(0..21));
+    site.sync("published", json!({"inserted": 1}));
+    wait_for("the announcement", || !inbox.about("version").is_empty());
+    assert_eq!(inbox.about("version").len(), 1);
+    assert_has(&inbox.about("version")[0]["Message"], r#"\"version\":2"#);
+}
+
+fn series_of(alarm: &Value) -> Series {
+    let dimensions =
+        list(&alarm["Dimensions"]).iter().map(|pair| (text(&pair["Name"]), text(&pair["Value"])));
+    (text(&alarm["Namespace"]), text(&alarm["MetricName"]), dimensions.collect())
 }
 
 /// The errors of each of the stack's functions, and the length of each dead-letter queue.

@@ -162,8 +162,7 @@ fn further_buckets_and_a_vpc_are_granted_by_parameter() {
     ]);
     let emulator = site.emulator.as_ref().unwrap();
     for (bucket, outcome) in [("one", "published"), ("two", "unchanged"), ("three", "failed")] {
-        let create = aws_sdk_s3::Client::new(&emulator.sdk).create_bucket().bucket(bucket);
-        emulator.runtime.block_on(create.send()).unwrap();
+        emulator.create_bucket(bucket);
         emulator.upload(bucket, "homes.jsonl", jsonl(&homes(0..3)).into());
         site.configure_source(&format!("s3://{bucket}/homes.jsonl"), "");
         site.sync(outcome, json!({}));

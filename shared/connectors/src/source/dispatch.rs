@@ -5,9 +5,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use feedflip_core::config::FeedConfig;
+use feedflip_core::config::{FeedConfig, Files, SourceKind};
 use feedflip_core::error::SourceError;
 use feedflip_core::record::Detail;
 use feedflip_engine::RateLimiter;
@@ -19,7 +20,7 @@ use crate::secrets::Secrets;
 use crate::source::files;
 use crate::source::opening::{Opened, Opening};
 use crate::survey::{self, Survey};
-use crate::transport::Access;
+use crate::transport::{Access, Location};
 
 #[derive(Clone)]
 pub struct Connectors {
@@ -88,6 +89,27 @@ impl Connectors {
             survey::survey(&opening).await
         };
         look.await.map_err(|error| blame.on(error))
+    }
+
+    /// If the S3 object `BUCKET/KEY` belongs to this feed: how long after it has landed to read it.
+    /// One of several files has to settle, since more may follow.
+    pub async fn wait_after_landing(
+        &self,
+        config: &FeedConfig,
+        object: &str,
+    ) -> Result<Option<Duration>, SourceError> {
+        let blame = self.blame(config);
+        if !matches!(
+            SourceKind::of(config.source.as_written()),
+            SourceKind::S3 | SourceKind::Secret
+        ) {
+            return Ok(None);
+        }
+        let source = blame.secrets.reveal(&config.source).await.map_err(|error| blame.on(error))?;
+        let source = Location::parse(&source);
+        let has_several = source.is_pattern || config.files == Files::Each;
+        let wait = if has_several { config.settle.0 } else { Duration::ZERO };
+        Ok((source.kind == SourceKind::S3 && source.includes(object)).then_some(wait))
     }
 
     fn blame(&self, config: &FeedConfig) -> Blame {

@@ -50,7 +50,7 @@ pub(crate) async fn store(
 ) -> io::Result<String> {
     let own =
         Spool { folder: format!("{}{:020}/", cache.folder, now.as_millisecond()), ..cache.clone() };
-    let copy = spool::copy(&own, bytes).await?;
+    let copy = spool::copy_whole(&own, bytes).await?;
     let label =
         serde_json::to_vec(&Label { format: 1, source, downloaded: now, copy: copy.clone() })?;
     let replace = async {

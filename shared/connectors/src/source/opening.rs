@@ -14,6 +14,7 @@ use crate::http::links::link;
 use crate::secrets::Secrets;
 use crate::source::dispatch::Connectors;
 use crate::source::reading::{Bookmark, Reading, source_error};
+use crate::source::spool::Copied;
 use crate::source::{download_cache, relay, spool};
 use crate::transport::{self, Access, Download, Location, Transport, Want, listing};
 
@@ -63,22 +64,35 @@ impl Opening {
 
     /// Opens a scan of the one file at `path`.
     pub async fn one(&self, path: &str, bookmark: Option<&str>) -> Opened {
-        let reading = match bookmark {
-            Some(bookmark) => self.resume(path, bookmark).await?,
-            None => self.begin(path).await?,
-        };
-        let tells_edition =
-            self.transport.can_revalidate() && self.access.config.http.reuse.is_none();
-        Ok(match reading {
-            Some(reading) => Some(reading.start(&self.access.config, path, tells_edition)),
-            None if bookmark.is_some() => None,
-            None => Some(relay::unchanged(self.known_edition.clone(), Vec::new())),
-        })
+        match bookmark.map(serde_json::from_str) {
+            None => self.begin(path, None).await.map(Some),
+            Some(Ok(Bookmark { partial_copy: Some(key), .. })) => {
+                self.begin(path, Some(&key)).await.map(Some)
+            }
+            Some(Ok(bookmark)) => {
+                Ok(self.resume(path, bookmark).await?.map(|reading| self.start(reading, path)))
+            }
+            Some(Err(_)) => Ok(None),
+        }
     }
 
-    /// Opens the file at its start. Returns `None` if the source says that it is still the known
-    /// edition.
-    async fn begin(&self, path: &str) -> Result<Option<Reading>, SourceError> {
+    fn start(&self, reading: Reading, path: &str) -> Box<dyn Scan> {
+        reading.start(&self.access.config, path, self.revalidates())
+    }
+
+    /// Whether the source can be asked for only if it has changed.
+    fn revalidates(&self) -> bool {
+        self.transport.can_revalidate()
+            && self.access.config.http.reuse.is_none()
+            && !self.is_several_files()
+    }
+
+    /// Opens the file at its start. `partial_copy` is what an earlier invocation has copied of it.
+    async fn begin(
+        &self,
+        path: &str,
+        partial_copy: Option<&str>,
+    ) -> Result<Box<dyn Scan>, SourceError> {
         let Access { config, limiter, .. } = &self.access;
         let download_cache = &self.download_cache;
         let source = (&config.source, &config.http.query, &config.member, config.encoding);
@@ -88,11 +102,13 @@ impl Opening {
                 .await
                 .map_err(source_error)?
         {
-            return self.read_copy(Bookmark { copy: Some(key), ..Bookmark::default() }).await;
+            let bookmark = Bookmark { copy: Some(key), ..Bookmark::default() };
+            return Ok(self.start(self.read_copy(bookmark).await?, path));
         }
-        let want = self.known_edition.as_deref().map_or(Want::All, Want::OtherThan);
+        let known = self.known_edition.as_deref().filter(|_| self.revalidates());
+        let want = known.map_or(Want::All, Want::OtherThan);
         let Some(download) = self.download(path, want).await? else {
-            return Ok(None);
+            return Ok(relay::unchanged(self.known_edition.clone(), Vec::new()));
         };
         if link(&download.headers, "next").is_some() && config.mode == Mode::Full {
             let advice = "set `http.paging = { kind = \"link_header\" }`";
@@ -103,28 +119,38 @@ impl Opening {
         let reading = Reading::new(download, bookmark).unpacked(config).await?;
         let copied = match &self.spool {
             _ if config.http.reuse.is_some() => {
-                download_cache::store(download_cache, source, reading.download.bytes, limiter.now())
-                    .await
+                let stored = download_cache::store(
+                    download_cache,
+                    source,
+                    reading.download.bytes,
+                    limiter.now(),
+                );
+                stored.await.map(Copied::Whole)
             }
             Some(spool) if !can_seek || reading.bookmark.is_packed => {
-                spool::copy(spool, reading.download.bytes).await
+                spool::copy(spool, reading.download.bytes, partial_copy, limiter).await
             }
-            _ => return Ok(Some(reading)),
+            _ => return Ok(self.start(reading, path)),
         };
-        self.read_copy(Bookmark { copy: Some(copied.map_err(source_error)?), ..reading.bookmark })
-            .await
+        match copied.map_err(source_error)? {
+            Copied::Whole(key) => {
+                let bookmark = Bookmark { copy: Some(key), ..reading.bookmark };
+                Ok(self.start(self.read_copy(bookmark).await?, path))
+            }
+            Copied::InPart(key) => {
+                let bookmark = Bookmark { partial_copy: Some(key), ..Bookmark::default() };
+                Ok(relay::out_of_time(serde_json::json!(bookmark).to_string()))
+            }
+        }
     }
 
     /// Opens the file at `bookmark`. Returns `None` unless the source is known to be unchanged
     /// since then.
-    async fn resume(&self, path: &str, bookmark: &str) -> Result<Option<Reading>, SourceError> {
-        let Ok(bookmark) = serde_json::from_str::<Bookmark>(bookmark) else {
-            return Ok(None);
-        };
+    async fn resume(&self, path: &str, bookmark: Bookmark) -> Result<Option<Reading>, SourceError> {
         if bookmark.copy.is_some()
             && (self.spool.is_some() || self.access.config.http.reuse.is_some())
         {
-            return self.read_copy(bookmark).await;
+            return self.read_copy(bookmark).await.map(Some);
         }
         let Some(edition) = bookmark.edition.as_deref() else {
             return Ok(None);
@@ -142,11 +168,11 @@ impl Opening {
         }
     }
 
-    async fn read_copy(&self, bookmark: Bookmark) -> Result<Option<Reading>, SourceError> {
+    async fn read_copy(&self, bookmark: Bookmark) -> Result<Reading, SourceError> {
         let key = bookmark.copy.as_deref().unwrap_or_default();
         let download =
             spool::open(&self.download_cache, key, bookmark.offset).await.map_err(source_error)?;
-        Ok(Some(Reading::new(download, bookmark)))
+        Ok(Reading::new(download, bookmark))
     }
 
     pub async fn download(

@@ -32,6 +32,9 @@ pub(crate) struct Bookmark {
     pub charset: Option<Charset>,
     /// The key of the source's copy in the spool or the download cache.
     pub copy: Option<String>,
+    /// The key of a copy that ran out of time. No record has been read yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partial_copy: Option<String>,
     /// The offset in the decompressed and transcoded bytes.
     pub offset: u64,
     /// The reader's state at `offset`, or `None` at the start.

@@ -40,6 +40,14 @@ pub(crate) fn unchanged(edition: Option<String>, warnings: Vec<String>) -> Box<d
     spawn(|outlet| async move { outlet.send(chunk).await })
 }
 
+/// The scan of an invocation whose time is up. It only gives a `bookmark` to hand over with.
+pub(crate) fn out_of_time(bookmark: String) -> Box<dyn Scan> {
+    spawn(|outlet| async move {
+        outlet.send(Chunk { bookmark, ..Chunk::default() }).await?;
+        std::future::pending().await
+    })
+}
+
 struct Relay {
     chunks: mpsc::Receiver<Delivery>,
     _pump: Pump,

@@ -15,12 +15,9 @@ use reqwest::header::{
 };
 use reqwest::{Response, StatusCode};
 
-use super::{Access, Download, Fill, Transport, Want};
+use super::{Access, Download, Fill, MAX_FRUITLESS_CUTS, Transport, Want};
 use crate::cloud::Listed;
 use crate::http::{Session, explain};
-
-/// The most retries in a row of a download that is interrupted without yielding a byte.
-const MAX_FRUITLESS_CUTS: u32 = 3;
 
 pub(super) struct HttpTransport;
 

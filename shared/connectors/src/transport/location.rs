@@ -27,6 +27,15 @@ impl Location {
         Self { kind, path: path.to_owned(), is_pattern: pattern::is_pattern(text) }
     }
 
+    /// Whether the file at `path` is this one, or matches this pattern.
+    pub fn includes(&self, path: &str) -> bool {
+        let (folder, rest) = pattern::split(&self.path);
+        match (self.is_pattern, path.strip_prefix(folder), pattern::compile(rest)) {
+            (true, Some(name), Ok(wanted)) => !name.is_empty() && pattern::matches(&wanted, name),
+            _ => self.path == path,
+        }
+    }
+
     /// The path of the file that a listing of this location calls `name`.
     pub fn path_of(&self, name: &str) -> String {
         let (folder, _) = pattern::split(&self.path);
@@ -53,6 +62,18 @@ mod tests {
             assert_eq!(location.kind, kind, "{text}");
             assert_eq!(location.path, path, "{text}");
             assert_eq!(location.is_pattern, is_pattern, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_file_belongs_to_the_source_that_would_read_it() {
+        for (source, own, other) in [
+            ("s3://b/in/a.csv", "b/in/a.csv", "b/in/a.csv.part"),
+            ("s3://b/in/*.csv", "b/in/A.CSV", "b/in/old/a.csv"),
+            ("s3://b/in/", "b/in/a", "b/in/.a"),
+        ] {
+            let source = Location::parse(source);
+            assert!(source.includes(own) && !source.includes(other), "{source:?}");
         }
     }
 

@@ -39,6 +39,9 @@ use crate::http::Session;
 use crate::secrets::Secrets;
 use crate::source::pipe::{Pump, pipe};
 
+/// The most retries in a row of a download that is interrupted without yielding a byte.
+const MAX_FRUITLESS_CUTS: u32 = 3;
+
 /// The operations on one kind of location. Each path has the form of [`Location::path`].
 #[async_trait]
 pub(crate) trait Transport: Send + Sync {

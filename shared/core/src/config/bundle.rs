@@ -17,7 +17,10 @@ pub struct Bundle {
     /// The configuration's file name, for messages.
     name: String,
     text: String,
-    files: BTreeMap<String, String>,
+    pub(super) files: BTreeMap<String, String>,
+    /// The stream that was once the only one, so that its producers need not name it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    default_stream: Option<String>,
 }
 
 impl Versioned for Bundle {
@@ -40,7 +43,12 @@ impl Bundle {
             files.insert(file.to_owned(), content.clone());
             Ok(content)
         })?;
-        Ok(Self { name: name.to_owned(), text: text.to_owned(), files })
+        Ok(Self { name: name.to_owned(), text: text.to_owned(), files, default_stream: None })
+    }
+
+    /// Makes it the successor of `old`: messages that name no stream go on going to the same one.
+    pub fn succeed(&mut self, old: &Config) {
+        self.default_stream.clone_from(&old.default_stream);
     }
 
     /// Runs the lints, which find settings that load but cannot work.
@@ -49,8 +57,12 @@ impl Bundle {
     }
 
     pub fn config(&self) -> Result<Config, ConfigError> {
-        load::load(&self.name, &self.text, &mut |file| {
+        let mut config = load::load(&self.name, &self.text, &mut |file| {
             self.files.get(file).cloned().ok_or_else(|| "it was not pushed".to_owned())
-        })
+        })?;
+        let is_default =
+            |name: &String| config.events.len() == 1 || self.default_stream.as_ref() == Some(name);
+        config.default_stream = config.events.keys().map(ToString::to_string).find(is_default);
+        Ok(config)
     }
 }

@@ -46,7 +46,8 @@ pub struct FeedConfig {
     pub mode: Mode,
     #[serde(default)]
     pub files: Files,
-    /// Under `files = "each"`, a file waits until it is this old.
+    /// Under `files = "each"`, a file waits until it is this old. On a stack, so does a run for files
+    /// that have landed.
     #[serde(default = "default_settle")]
     pub settle: Period,
     /// Values from before the records, which join each as a field.

@@ -11,6 +11,7 @@ mod bundle;
 mod check;
 mod database_url;
 mod destination;
+mod diff;
 mod explain;
 mod feed;
 mod hashes;
@@ -33,6 +34,7 @@ pub use self::bundle::Bundle;
 pub use self::database_url::{DatabaseServer, DatabaseUrl, Protocol, SslMode};
 pub use self::destination::TemplateText;
 pub use self::destination::{Destination, DestinationKind, ExportFormat, Method};
+pub use self::diff::{Change, ChangeKind};
 pub use self::feed::{Child, Guard, GuardAction, Keep, Layout, Schema};
 pub use self::feed::{Decimal, FeedConfig, Files, Format, IdPaths, Mode, Type};
 pub use self::http::{Basic, Http, Incremental, OAuth2, Paging, PagingKind, Rate};
@@ -60,6 +62,9 @@ pub struct Config {
     pub events: BTreeMap<Name, StreamConfig>,
     #[serde(default)]
     pub alerts: AlertsConfig,
+    /// The stream for messages that name none.
+    #[serde(skip)]
+    pub default_stream: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -83,8 +88,8 @@ impl Config {
         find("destination", &self.feed(feed)?.destinations, name)
     }
 
-    /// The names of the environment variables that its `${…}` secrets refer to.
-    pub fn variables(&self) -> BTreeSet<String> {
+    /// What stands in each `${…}`: the name of a variable, or `ssm:` and a path.
+    pub fn secret_names(&self) -> BTreeSet<String> {
         let mut texts = Vec::from_iter(&self.alerts.webhook);
         for feed in self.feeds.values() {
             texts.push(&feed.source);
@@ -97,7 +102,6 @@ impl Config {
             let texts = to.url.iter().chain(removal).chain(http.texts_with_secrets());
             names.extend(texts.flat_map(WithSecrets::names));
         }
-        names.retain(|name| WithSecrets::parameter_in(name).is_none());
         names
     }
 

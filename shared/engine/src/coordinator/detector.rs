@@ -87,6 +87,17 @@ impl ScanProgress {
         self.scopes.extend(later.scopes);
         self.anomalies = later.anomalies;
     }
+
+    /// Takes the first `most` items of its long lists, unless that would be all of them. Appending
+    /// the rest to the result gives it back.
+    pub fn take_front(&mut self, most: usize) -> Option<Self> {
+        if self.same.len().max(self.others.len()) <= most {
+            return None;
+        }
+        let same = self.same.drain(..most.min(self.same.len())).collect();
+        let others = self.others.drain(..most.min(self.others.len())).collect();
+        Some(Self { same, others, ..Self::default() })
+    }
 }
 
 pub(super) struct ChangeDetector<'a> {

@@ -81,8 +81,21 @@ impl Journal {
         Ok(files.read_document::<Segment>(checkpoint).await?.bookmark)
     }
 
-    /// Writes a checkpoint and returns its key.
+    /// Writes a checkpoint, in files of up to `most` ids each, and returns the key of the last.
     pub async fn write(
+        &mut self,
+        files: &FeedFiles,
+        run: &RunId,
+        mut progress: ScanProgress,
+        most: usize,
+    ) -> Result<String> {
+        while let Some(front) = progress.take_front(most) {
+            self.write_segment(files, run, front).await?;
+        }
+        self.write_segment(files, run, progress).await
+    }
+
+    async fn write_segment(
         &mut self,
         files: &FeedFiles,
         run: &RunId,

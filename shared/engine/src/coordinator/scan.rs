@@ -252,8 +252,8 @@ impl<'a> Scanner<'a> {
     async fn checkpoint(&mut self, detector: &mut ChangeDetector<'_>) -> Result<()> {
         self.flush().await?;
         let token = &self.run.token;
-        let checkpoint =
-            Some(self.journal.write(&self.files, &token.run, detector.take_unsaved()).await?);
+        let (progress, most) = (detector.take_unsaved(), self.coordinator.tuning.checkpoint_ids);
+        let checkpoint = Some(self.journal.write(&self.files, &token.run, progress, most).await?);
         let (now, usage) = (self.coordinator.runtime.now(), self.coordinator.runs.take_usage());
         self.coordinator
             .feeds

@@ -50,3 +50,18 @@ async fn at_its_deadline_it_hands_over_and_only_one_successor_goes_on() {
     coordinator.resume(token, None).await.unwrap();
     assert_eq!((rig.item(), roles(&rig)), (sealed, vec![]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_lands_during_a_run_gets_one_run_after_it() {
+    let (rig, _) = rig().await;
+    rig.run_until(&homes(3, 1), Role::Finalizer).await;
+    let finalize = rig.take_messages();
+    rig.feed(&homes(4, 1));
+    for _ in 0..2 {
+        rig.engine.note_landed_file(FEED, std::time::Duration::ZERO).await.unwrap();
+    }
+    rig.tick().await;
+    rig.outside().queue.extend(finalize);
+    rig.drain().await;
+    assert_eq!((rig.published().await, rig.item()["runs"].as_u64()), (homes(4, 1), Some(2)));
+}

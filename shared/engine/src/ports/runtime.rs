@@ -1,12 +1,16 @@
-//! The ports for the message queue and for counting billable requests.
+//! The ports for the message queue, for announcing versions, and for counting billable requests.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use feedflip_core::error::Result;
+use feedflip_store::feed::{Head, RunId};
 use feedflip_store::ports::StoreResult;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::message::{Job, Message};
+use crate::report::{Counts, Report, RunKind};
 use crate::usage::Usage;
 
 /// Delivers each message to [`Engine::handle`](crate::Engine::handle): at least once, in any order.
@@ -21,6 +25,33 @@ pub trait Queue: Send + Sync {
 impl dyn Queue {
     pub(crate) async fn push(&self, job: Job) -> Result<()> {
         Ok(self.send(vec![Message(job)]).await?)
+    }
+}
+
+/// Tells other systems of each new version: at least once, and in order unless one is repeated.
+#[async_trait]
+pub trait Announcer: Send + Sync {
+    async fn announce(&self, version: &NewVersion) -> StoreResult<()>;
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NewVersion {
+    pub feed: String,
+    pub version: u64,
+    pub published: Timestamp,
+    pub run: Option<RunId>,
+    pub kind: RunKind,
+    pub counts: Counts,
+}
+
+impl NewVersion {
+    pub(crate) fn of(report: &Report, head: &Head) -> Self {
+        let Report { feed, run, kind, mut counts, .. } = report.clone();
+        // A run that is held may publish all but its deletions. Its report counts those too.
+        counts.deleted = counts.deleted.saturating_sub(head.total.saturating_sub(counts.total));
+        counts.total = head.total;
+        Self { feed, version: head.version, published: head.published, run, kind, counts }
     }
 }
 

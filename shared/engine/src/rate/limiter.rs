@@ -81,6 +81,11 @@ impl RateLimiter {
         self.runtime.now()
     }
 
+    /// Whether the invocation should hand its work over.
+    pub fn is_out_of_time(&self) -> bool {
+        self.runtime.is_past(self.deadline)
+    }
+
     /// Books a turn for each of `requests`: all of them, or none.
     pub async fn turns(&self, requests: usize) -> Result<Vec<Timestamp>, SourceError> {
         if self.rates.is_empty() {

@@ -10,7 +10,7 @@ use feedflip_core::format;
 use feedflip_core::format::Versioned;
 use feedflip_core::hash::Hash;
 use feedflip_core::record::{Position, Problem};
-use feedflip_store::feed::{Edit, Entry, Op, Reject, SourceState};
+use feedflip_store::feed::{BlobRange, Edit, Entry, Op, Reject, SourceState};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +82,11 @@ impl Task {
 
     /// The size of the published object that a worker may have to write again.
     pub fn kept_bytes(&self) -> usize {
+        self.kept_object().map_or(0, |place| place.length as usize)
+    }
+
+    /// The published object that it replaces or keeps.
+    pub fn kept_object(&self) -> Option<&BlobRange> {
         let entry = match self {
             Self::Process { occurrence, .. } | Self::Refuse { occurrence, .. } => {
                 occurrence.before.as_ref()
@@ -89,7 +94,7 @@ impl Task {
             Self::SpareAndRedact(entry) => Some(entry),
             Self::Remove(_) | Self::Spare(_) => None,
         };
-        entry.and_then(|entry| entry.object.as_ref()).map_or(0, |place| place.length as usize)
+        entry?.object.as_ref()
     }
 
     pub fn append(&self, input: &[u8], batch: &mut Vec<u8>) {

@@ -7,6 +7,7 @@
 mod slot;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use feedflip_core::error::Result;
 use feedflip_core::time::{HOUR, age, later};
@@ -25,7 +26,8 @@ use crate::follow_up::FollowUp;
 use crate::message::{Job, Message};
 use crate::ports::Queue;
 use crate::run::Runs;
-use crate::state::Trigger;
+use crate::run::defer::MAX_DELAY;
+use crate::state::{FeedState, Trigger};
 use crate::upkeep::Collector;
 
 /// Handles ticks.
@@ -70,6 +72,19 @@ impl Scheduler {
             .keys()
             .map(|stream| Message(Job::TickStream { stream: stream.to_string() }));
         Ok(self.queue.send(ticks.chain(streams).collect()).await?)
+    }
+
+    /// Has the feed synced once `wait` has passed without another file landing.
+    pub async fn note_landed_file(&self, feed: &str, wait: Duration) -> Result<()> {
+        let due = later(self.runtime.now(), wait);
+        let note = |state: &mut FeedState| {
+            state.file_due = Some(due);
+            Ok(())
+        };
+        self.feeds.update(feed, note).await?;
+        // A tick makes up for a message that comes too early.
+        let wake = Message(Job::Wake { feed: feed.to_owned() });
+        Ok(self.queue.send_after(wake, wait.min(MAX_DELAY)).await?)
     }
 
     pub async fn tick(

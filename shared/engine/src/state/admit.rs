@@ -66,7 +66,10 @@ impl FeedState {
                 return Admission::None;
             }
             Trigger::Request { number, options } => (Some(number), Some(options)),
-            Trigger::Tick { slot } => (None, self.take_due_run(slot).then(RunOptions::default)),
+            Trigger::Tick { slot } => {
+                let is_due = self.take_due_run(slot) || self.is_file_due(applicant.now);
+                (None, is_due.then(RunOptions::default))
+            }
         };
         if request.is_some() {
             self.lock.take_if(|lock| lock.kind == RunKind::Compaction);
@@ -120,6 +123,12 @@ impl FeedState {
             .as_ref()
             .is_none_or(|lock| !matches!(lock.kind, RunKind::Events | RunKind::Compaction))
             && std::mem::take(&mut self.is_sync_owed)
+    }
+
+    /// Whether a run is to be begun now for a file that has landed. It waits for a live run to end,
+    /// since that may have listed its files too early.
+    pub(super) fn is_file_due(&self, now: Timestamp) -> bool {
+        self.lock.is_none() && !self.is_paused && self.file_due.is_some_and(|due| due <= now)
     }
 
     fn take_over(

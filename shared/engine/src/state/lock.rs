@@ -21,8 +21,17 @@ use serde::{Deserialize, Serialize};
 
 use super::{Applicant, FeedState, RequestedBatches};
 use crate::message::{FencingToken, RunOptions};
+use crate::ports::NewVersion;
 use crate::report::{Outcome, Report, RunKind, Tally};
 use crate::usage::Usage;
+
+/// While announcing fails, only this many of the newest versions wait for it.
+const MAX_NEW_VERSIONS: usize = 50;
+
+/// Each tick repeats these values of a run. Their alarms would otherwise end between two runs, and
+/// send another mail after each.
+const GAUGES: [Metric; 4] =
+    [Metric::DropPercent, Metric::DayDropPercent, Metric::RejectPercent, Metric::IntervalPercent];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Lock {
@@ -48,6 +57,9 @@ pub(crate) struct Lock {
     /// How many runs in a row before this one were restarted for a changed source or configuration.
     pub restarts: u32,
     pub is_resumed: bool,
+    /// The active version when it began, or 0.
+    #[serde(default)]
+    base_version: Option<u64>,
     /// Whether the run is waiting for its source. Nobody works on it until the lease expires.
     #[serde(default, rename = "is_put_off")]
     pub is_deferred: bool,
@@ -186,6 +198,7 @@ impl FeedState {
         kind: RunKind,
         options: RunOptions,
     ) -> &mut Lock {
+        self.file_due.take_if(|due| kind == RunKind::Sync && *due <= applicant.now);
         let lock = self.new_lock(applicant, kind, options);
         self.lock.insert(lock)
     }
@@ -224,7 +237,13 @@ impl FeedState {
         if !lock.kind.is_in_one_go() {
             self.note_ending(&lock, &ending, now);
         }
-        Some(self.record(lock, ending, now))
+        let has_published = lock.base_version.is_some_and(|base| self.version() > Some(base));
+        let report = self.record(lock, ending, now);
+        if has_published {
+            self.new_versions.extend(self.head.as_ref().map(|head| NewVersion::of(&report, head)));
+            self.new_versions.drain(..self.new_versions.len().saturating_sub(MAX_NEW_VERSIONS));
+        }
+        Some(report)
     }
 
     /// Records a run that never had the lock, and returns its id.
@@ -253,6 +272,7 @@ impl FeedState {
             failures: 0,
             restarts: 0,
             is_resumed: false,
+            base_version: Some(self.version().unwrap_or_default()),
             is_deferred: false,
             wanted: if kind == RunKind::Events { self.waiting() } else { BTreeMap::new() },
             usage: Usage::default(),
@@ -316,7 +336,12 @@ impl FeedState {
         };
         self.skipped += u64::from(ending.outcome == Outcome::Skipped);
         self.ended.push(report.clone());
-        self.unmeasured.push(report.sample(ending.measured.into_iter().chain(share)));
+        let sample = report.sample(ending.measured.into_iter().chain(share));
+        if ending.outcome.has_counts() {
+            self.gauges = sample.values.clone();
+            self.gauges.retain(|metric, _| GAUGES.contains(metric));
+        }
+        self.unmeasured.push(sample);
         report
     }
 }

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use feedflip_core::format::Versioned;
 use feedflip_store::feed::{Head, RejectsFile, RunId};
-use feedflip_store::monitor::{AlertKind, Finding, Sample, Watch, Watched};
+use feedflip_store::monitor::{AlertKind, Finding, Metric, Sample, Watch, Watched};
 use feedflip_store::state::StoredState;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::admit::{Admission, Applicant, Stall, Trigger};
 pub(crate) use self::lock::{Ending, Lock, Phase};
 pub(crate) use self::requested::RequestedBatches;
+use crate::ports::NewVersion;
 use crate::report::{Report, Tally};
 
 /// How many requests are remembered, so that a redelivered one starts no second run.
@@ -58,6 +59,9 @@ pub(crate) struct FeedState {
     /// file.
     #[serde(default)]
     is_sync_owed: bool,
+    /// When a run is due for a file that has landed since the last one began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file_due: Option<Timestamp>,
     /// The batches of events whose objects are to be synced, by stream.
     #[serde(default)]
     pub wanted: BTreeMap<String, RequestedBatches>,
@@ -72,6 +76,12 @@ pub(crate) struct FeedState {
     /// The metrics of ended runs that are not published yet.
     #[serde(default)]
     pub unmeasured: Vec<Sample>,
+    /// The values of the last counted run that alarms watch.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    gauges: BTreeMap<Metric, u64>,
+    /// The versions that other systems have not been told of yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub new_versions: Vec<NewVersion>,
     pub watch: Watch,
     /// The run that each recent request led to.
     requests: VecDeque<(u64, RunId)>,

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use feedflip_store::monitor::AlertKind;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::FeedState;
@@ -49,9 +50,12 @@ impl FeedState {
     }
 
     /// Whether a run should follow at once on the one that has ended.
-    pub fn wants_another_run(&self) -> bool {
+    pub fn wants_another_run(&self, now: Timestamp) -> bool {
         let may_run = self.lock.is_none() && !self.is_paused;
-        may_run && (self.is_sync_owed || (self.has_events_to_sync() && !self.is_failing()))
+        may_run
+            && (self.is_sync_owed
+                || self.is_file_due(now)
+                || (self.has_events_to_sync() && !self.is_failing()))
     }
 
     /// Whether the last event-triggered run failed. Retries are then left to the tick, so that a

@@ -34,7 +34,12 @@ impl FeedState {
             ),
             (Metric::SecondsSinceSuccess, age(success, now).as_secs()),
         ]);
-        values.extend(self.lock.as_ref().and_then(|lock| lock.share_of_interval(now)));
+        values.extend(self.gauges.iter().filter(|_| !self.is_paused));
+        if let Some((metric, share)) =
+            self.lock.as_ref().and_then(|lock| lock.share_of_interval(now))
+        {
+            values.insert(metric, values.get(&metric).map_or(share, |last| share.max(*last)));
+        }
         Sample { subject: Subject::Feed(self.feed.clone()), run: None, values }
     }
 

@@ -98,6 +98,7 @@ impl Rig {
             sinks: Some(ports.clone()),
             databases: Some(Arc::new(database.clone())),
             alerts: Vec::new(),
+            announcer: None,
             metrics: None,
             meter: None,
             clock: ports.clone(),

@@ -10,7 +10,7 @@
 use std::time::Duration;
 
 use feedflip_core::config::Keep;
-use feedflip_core::error::Result;
+use feedflip_core::error::{Result, StoreError};
 use feedflip_core::time::age;
 use feedflip_store::feed::{FeedFiles, Head, RunId, Snapshot};
 use feedflip_store::ports::KeyPage;
@@ -29,6 +29,9 @@ pub(super) struct Sweep {
     own_run: RunId,
     /// The last key that has been judged.
     after: String,
+    /// Why some garbage could not be deleted.
+    #[serde(default)]
+    failure: Option<String>,
 }
 
 impl Sweep {
@@ -40,11 +43,13 @@ impl Sweep {
             held_run: state.held.as_ref().map(|held| held.run.number()),
             own_run,
             after: String::new(),
+            failure: None,
         }
     }
 
     /// Deletes the garbage in the next page of keys. Returns the number of files deleted, and
-    /// whether more pages follow.
+    /// whether more pages follow. A failure to delete is reported only after the last page, so that
+    /// one file cannot keep all later ones from being collected.
     pub async fn delete_page(&mut self, files: &FeedFiles) -> Result<(u64, bool)> {
         assert!(self.reach.is_complete(), "only a complete search shows what is garbage");
         let folder = files.versions_folder();
@@ -52,11 +57,16 @@ impl Sweep {
         let last = keys.last().cloned().unwrap_or_default();
         keys.retain(|key| self.is_garbage(key, &folder));
         let removed = keys.len() as u64;
-        if removed > 0 {
-            files.blobs.delete(keys).await?;
+        if removed > 0
+            && let Err(error) = files.blobs.delete(keys).await
+        {
+            self.failure.get_or_insert(error.to_string());
         }
         self.after = last;
-        Ok((removed, has_more))
+        match self.failure.take_if(|_| !has_more) {
+            Some(cause) => Err(StoreError::new("remove all garbage", cause).into()),
+            None => Ok((removed, has_more)),
+        }
     }
 
     fn is_garbage(&self, key: &str, folder: &str) -> bool {

@@ -5,6 +5,7 @@
 //! writes the feed's state record only to wait for, defer or fail a run.
 
 mod details;
+mod old_objects;
 mod processor;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use feedflip_store::runtime::Runtime;
 use jiff::Timestamp;
 use tracing::{info, warn};
 
+use self::old_objects::OldObjects;
 use self::processor::BatchProcessor;
 use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
@@ -27,7 +29,7 @@ use crate::ports::{Queue, Sources};
 use crate::rate::limiter::RateLimiter;
 use crate::report::RunKind;
 use crate::run::Runs;
-use crate::run::batch::Receipt;
+use crate::run::batch::{BATCH_FILE, Receipt, Task};
 use crate::run::defer::Handled;
 use crate::run::pinned::read_pinned_rules;
 use crate::state::Lock;
@@ -103,8 +105,11 @@ impl Worker {
         }
         let files = &self.feeds.files(feed);
         let rules = read_pinned_rules(files, &lock.run, lock.config).await?;
+        let key = files.key(&lock.run, BATCH_FILE, batch);
+        let tasks = Task::decode_all(&key, files.read(&key).await?)?;
         let judge = BatchProcessor {
             files,
+            old_objects: OldObjects::fetch(files, &tasks).await?,
             rules: &rules,
             run: &lock.run,
             batch,
@@ -113,7 +118,7 @@ impl Worker {
             is_repair: lock.options.repair,
         };
         let limiter = RateLimiter::new(&self.records, &self.runtime, feed, &rules.config, deadline);
-        let worked = judge.batch(&*self.sources, limiter).await?;
+        let worked = judge.batch(tasks, &*self.sources, limiter).await?;
         files.put(worked.files).await?;
 
         let (token, usage) = (self.runtime.random(), self.runs.take_usage());

@@ -22,10 +22,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::details;
+use super::old_objects::OldObjects;
 use crate::ports::Sources;
 use crate::rate::limiter::RateLimiter;
 use crate::report::Tally;
-use crate::run::batch::{BATCH_FILE, Occurrence, RecordHashes, Task, TaskResult};
+use crate::run::batch::{Occurrence, RecordHashes, Task, TaskResult};
 
 /// Tasks under way at once. Most wait for the old version of their object.
 const CONCURRENCY: usize = 16;
@@ -69,6 +70,7 @@ impl Old {
 
 pub(super) struct BatchProcessor<'a> {
     pub files: &'a FeedFiles,
+    pub old_objects: OldObjects<'a>,
     pub rules: &'a Rules,
     pub run: &'a RunId,
     pub batch: Hash,
@@ -79,9 +81,12 @@ pub(super) struct BatchProcessor<'a> {
 }
 
 impl BatchProcessor<'_> {
-    pub async fn batch(&self, sources: &dyn Sources, limiter: RateLimiter) -> Result<Worked> {
-        let key = self.files.key(self.run, BATCH_FILE, self.batch);
-        let tasks = Task::decode_all(&key, self.files.read(&key).await?)?;
+    pub async fn batch(
+        &self,
+        tasks: Vec<(Task, Bytes)>,
+        sources: &dyn Sources,
+        limiter: RateLimiter,
+    ) -> Result<Worked> {
         let repeats: Vec<_> = tasks
             .iter()
             .map(|(task, _)| task.occurrence().is_some_and(|occurrence| occurrence.is_repeat))
@@ -276,7 +281,7 @@ impl BatchProcessor<'_> {
         let Some(place) = entry.and_then(|entry| entry.object.as_ref()) else {
             return Ok(None);
         };
-        let mut object = record::parse(&self.files.read_range(place).await?).ok();
+        let mut object = record::parse(&self.old_objects.read(place).await?).ok();
         if let Some(object) = &mut object {
             self.rules.omit(object);
         }
@@ -389,7 +394,7 @@ impl BatchProcessor<'_> {
         let Some(place) = edit.before.as_ref().and_then(|entry| entry.object.as_ref()) else {
             return Ok(Old::None);
         };
-        match self.files.read_range(place).await {
+        match self.old_objects.read(place).await {
             Ok(bytes) => Ok(record::parse(&bytes).map_or_else(Old::Damaged, Old::Object)),
             Err(error @ Error::Damaged { .. }) => Ok(Old::Damaged(error.to_string())),
             Err(error) => Err(error),

@@ -22,11 +22,17 @@ pub const READ_AHEAD: usize = 32;
 /// The longest escaped id in a file name, which leaves room within 255 bytes.
 const MAX_NAME_BYTES: usize = 120;
 
-/// Objects this close together in a pack are fetched with one request.
-const MAX_GAP: u64 = 32 << 10;
+/// How the ranges in a pack are combined into requests.
+#[derive(Clone, Copy)]
+struct Coalescing {
+    /// Objects this close together are fetched with one request.
+    gap: u64,
+    /// The most that one request fetches beyond the objects that it is for.
+    waste: u64,
+    at_once: usize,
+}
 
-/// The most that one request fetches beyond the objects that it is for.
-const MAX_WASTE: u64 = 1 << 20;
+const FOR_SPEED: Coalescing = Coalescing { gap: 32 << 10, waste: 1 << 20, at_once: READ_AHEAD };
 
 const PACK_NAME: &str = "objects/pack-";
 
@@ -118,9 +124,19 @@ impl FeedFiles {
 
     /// The bytes of each of `ranges`, in order.
     pub async fn read_ranges(&self, ranges: Vec<BlobRange>) -> Result<Vec<Bytes>> {
+        self.read_coalesced(ranges, FOR_SPEED).await
+    }
+
+    /// Like [`Self::read_ranges`], with fewer and larger requests where they are billed.
+    pub async fn read_ranges_cheaply(&self, ranges: Vec<BlobRange>) -> Result<Vec<Bytes>> {
+        let for_cost = |gap| Coalescing { gap, waste: 4 * gap, at_once: READ_AHEAD / 2 };
+        self.read_coalesced(ranges, self.blobs.cheap_gap().map_or(FOR_SPEED, for_cost)).await
+    }
+
+    async fn read_coalesced(&self, ranges: Vec<BlobRange>, how: Coalescing) -> Result<Vec<Bytes>> {
         let mut ranges = Vec::from_iter(ranges.into_iter().enumerate());
         ranges.sort_unstable_by(|(_, a), (_, b)| (&a.key, a.offset).cmp(&(&b.key, b.offset)));
-        let groups = group_into_requests(ranges);
+        let groups = group_into_requests(ranges, how);
         let read = |group: Vec<(usize, BlobRange)>| async move {
             let (first, last) = (&group[0].1, &group[group.len() - 1].1);
             let (start, part) = self.read_part(&first.key, first.offset..last.end()).await?;
@@ -130,7 +146,7 @@ impl FeedFiles {
             };
             group.iter().map(cut).collect::<Result<Vec<_>>>()
         };
-        let groups = concurrent::collect(groups.into_iter().map(read), READ_AHEAD).await?;
+        let groups = concurrent::collect(groups.into_iter().map(read), how.at_once).await?;
         let mut read = Vec::from_iter(groups.into_iter().flatten());
         read.sort_unstable_by_key(|(at, _)| *at);
         Ok(read.into_iter().map(|(_, bytes)| bytes).collect())
@@ -147,7 +163,10 @@ impl FeedFiles {
 
 /// Groups numbered ranges, which are sorted by file and offset, into those that one request
 /// fetches.
-fn group_into_requests(ranges: Vec<(usize, BlobRange)>) -> Vec<Vec<(usize, BlobRange)>> {
+fn group_into_requests(
+    ranges: Vec<(usize, BlobRange)>,
+    how: Coalescing,
+) -> Vec<Vec<(usize, BlobRange)>> {
     let mut groups: Vec<Vec<(usize, BlobRange)>> = Vec::new();
     let mut waste = 0;
     for (number, range) in ranges {
@@ -156,7 +175,7 @@ fn group_into_requests(ranges: Vec<(usize, BlobRange)>) -> Vec<Vec<(usize, BlobR
         {
             let gap = range.offset.saturating_sub(last.end());
             let is_read_whole = || Pack::size_in(&range.key).is_none();
-            if (gap <= MAX_GAP && waste + gap <= MAX_WASTE) || is_read_whole() {
+            if (gap <= how.gap && waste + gap <= how.waste) || is_read_whole() {
                 waste += gap;
                 group.push((number, range));
                 continue;

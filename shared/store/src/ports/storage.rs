@@ -187,4 +187,9 @@ pub trait Blobs: Send + Sync {
 
     /// Removes files. An absent file is no error.
     async fn delete(&self, keys: Vec<String>) -> StoreResult<()>;
+
+    /// Where requests are billed: how many unwanted bytes cost less than one more request.
+    fn cheap_gap(&self) -> Option<u64> {
+        None
+    }
 }

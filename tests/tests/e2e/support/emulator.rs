@@ -22,6 +22,7 @@ use super::{TOKEN, binary, repository, wait_for};
 
 pub const STACK: &str = "shop";
 const FUNCTIONS: [&str; 6] = ["coordinator", "worker", "finalizer", "ingest", "deliver", "api"];
+const CAPABILITIES: [Capability; 2] = [Capability::CapabilityIam, Capability::CapabilityAutoExpand];
 
 pub struct Emulator {
     pub url: String,
@@ -35,21 +36,27 @@ pub struct Emulator {
 impl Emulator {
     /// An emulator with nothing but a stack from the real template, with these parameters.
     pub fn with_stack(parameters: &[(&str, &str)]) -> Self {
-        Self::on(Ministack::take(), parameters)
+        Self::on(Ministack::take(), "infra", parameters)
+    }
+
+    /// Likewise, from the templates of the first release.
+    pub fn with_released_stack() -> Self {
+        Self::on(Ministack::take(), "tests/released-stack", &[])
     }
 
     /// `route` is given the emulator's URL, and returns the one that the functions are to call.
     pub fn start(parameters: &[(&str, &str)], route: impl FnOnce(&str) -> String) -> Self {
-        Self::on(Ministack::start(route), parameters)
+        Self::on(Ministack::start(route), "infra", parameters)
     }
 
-    fn on(ministack: Ministack, parameters: &[(&str, &str)]) -> Self {
+    fn on(ministack: Ministack, templates: &str, parameters: &[(&str, &str)]) -> Self {
         let (url, folder) = (ministack.url.clone(), TempDir::new().unwrap());
         let runtime = Runtime::new().unwrap();
         let sdk = runtime
             .block_on(settings(&url, aws_config::defaults(BehaviorVersion::latest())).load());
         let emulator = Self { url, runtime, sdk, ministack: Some(ministack), folder };
-        emulator.create_stack(parameters);
+        emulator.upload_code();
+        emulator.create_stack(templates, parameters);
         emulator
     }
 
@@ -183,47 +190,89 @@ impl Emulator {
         fs::read_to_string(self.folder.path().join("functions.log")).unwrap_or_default()
     }
 
-    fn create_stack(&self, parameters: &[(&str, &str)]) {
-        let s3 = aws_sdk_s3::Client::new(&self.sdk);
-        self.runtime.block_on(s3.create_bucket().bucket("code").send()).unwrap();
-        // As `sam package` does: upload each function's code, and point the template at it.
-        let mut template = fs::read_to_string(repository().join("infra/template.yaml")).unwrap();
-        for name in FUNCTIONS {
-            self.upload("code", name, self.code(name));
-            template = template.replace(
-                &format!("../target/lambda/feedflip-{name}/bootstrap.zip"),
-                &format!("s3://code/{name}"),
-            );
-        }
-        self.upload(
-            "code",
-            "monitoring",
-            fs::read(repository().join("infra/monitoring.yaml")).unwrap(),
-        );
-        let template =
-            template.replace("monitoring.yaml", &format!("{}/code/monitoring", self.url));
-        let client = aws_sdk_cloudformation::Client::new(&self.sdk);
-        let mut create = client.create_stack().stack_name(STACK).template_body(template);
-        // Unless a test asks for the schedule, it must not tick in between.
-        let usual = [("TickSchedule", "rate(1 day)"), ("ApiToken", TOKEN)];
-        for (key, value) in BTreeMap::from_iter(usual.iter().chain(parameters).copied()) {
-            create = create
-                .parameters(Parameter::builder().parameter_key(key).parameter_value(value).build());
-        }
-        let create = create
-            .capabilities(Capability::CapabilityIam)
-            .capabilities(Capability::CapabilityAutoExpand);
+    fn upload_code(&self) {
+        self.create_bucket("code");
+        FUNCTIONS.into_iter().for_each(|name| self.upload("code", name, self.code(name)));
+    }
+
+    pub fn create_bucket(&self, name: &str) {
+        let create = aws_sdk_s3::Client::new(&self.sdk).create_bucket().bucket(name);
         self.runtime.block_on(create.send()).unwrap();
+    }
+
+    /// The template in this `folder`, pointed at the uploaded code as by `sam package`.
+    fn packaged(&self, folder: &str) -> String {
+        let read = |name| fs::read_to_string(repository().join(folder).join(name)).unwrap();
+        let mut template = read("template.yaml");
+        for name in FUNCTIONS {
+            let built = format!("../target/lambda/feedflip-{name}/bootstrap.zip");
+            template = template.replace(&built, &format!("s3://code/{name}"));
+        }
+        let key = format!("{folder}/monitoring");
+        self.upload("code", &key, read("monitoring.yaml").into());
+        template.replace("monitoring.yaml", &format!("{}/code/{key}", self.url))
+    }
+
+    pub fn create_stack(&self, folder: &str, parameters: &[(&str, &str)]) {
+        let create =
+            aws_sdk_cloudformation::Client::new(&self.sdk).create_stack().stack_name(STACK);
+        let create = create
+            .template_body(self.packaged(folder))
+            .set_parameters(Some(with_usual(parameters)));
+        self.runtime.block_on(create.set_capabilities(Some(CAPABILITIES.into())).send()).unwrap();
+        self.wait_for_stack(Some(StackStatus::CreateComplete));
+    }
+
+    /// To today's template.
+    pub fn update_stack(&self, parameters: &[(&str, &str)]) {
+        let update =
+            aws_sdk_cloudformation::Client::new(&self.sdk).update_stack().stack_name(STACK);
+        let update = update
+            .template_body(self.packaged("infra"))
+            .set_parameters(Some(with_usual(parameters)));
+        self.runtime.block_on(update.set_capabilities(Some(CAPABILITIES.into())).send()).unwrap();
+        self.wait_for_stack(Some(StackStatus::UpdateComplete));
+    }
+
+    pub fn delete_stack(&self) {
+        let delete =
+            aws_sdk_cloudformation::Client::new(&self.sdk).delete_stack().stack_name(STACK);
+        self.runtime.block_on(delete.send()).unwrap();
+        self.wait_for_stack(None);
+    }
+
+    fn wait_for_stack(&self, expected: Option<StackStatus>) {
+        let client = aws_sdk_cloudformation::Client::new(&self.sdk);
         wait_for("the stack", || {
-            let stacks =
-                self.runtime.block_on(client.describe_stacks().stack_name(STACK).send()).unwrap();
-            let status = stacks.stacks()[0].stack_status().cloned();
-            assert!(
-                matches!(status, Some(StackStatus::CreateInProgress | StackStatus::CreateComplete)),
-                "{stacks:?}"
-            );
-            status == Some(StackStatus::CreateComplete)
+            let reply = self.runtime.block_on(client.describe_stacks().stack_name(STACK).send());
+            let status =
+                reply.as_ref().ok().and_then(|reply| reply.stacks()[0].stack_status.clone());
+            let is_busy =
+                status.as_ref().is_some_and(|status| status.as_str().ends_with("IN_PROGRESS"));
+            assert!(is_busy || status == expected, "{reply:?}");
+            !is_busy
         });
+    }
+
+    pub fn set_parameter(&self, name: &str, value: &str) {
+        let put = aws_sdk_ssm::Client::new(&self.sdk).put_parameter().name(name).value(value);
+        self.runtime.block_on(put.r#type("SecureString".into()).overwrite(true).send()).unwrap();
+    }
+
+    /// The most invocations at once that each function's queue may start.
+    pub fn concurrency_caps(&self) -> Value {
+        let listed = self.call(
+            Method::GET,
+            "lambda",
+            "/2015-03-31/event-source-mappings/",
+            "",
+            &Value::Null,
+        );
+        let cap = |mapping: &Value| {
+            let queue = mapping["EventSourceArn"].as_str().unwrap().rsplit('-').next().unwrap();
+            (queue.to_owned(), mapping["ScalingConfig"]["MaximumConcurrency"].clone())
+        };
+        listed["EventSourceMappings"].as_array().unwrap().iter().map(cap).collect()
     }
 
     /// A zip whose `bootstrap` runs the real binary where it was built, which spares every test
@@ -249,6 +298,17 @@ impl Drop for Emulator {
             ministack.give_back();
         }
     }
+}
+
+/// Unless a test asks for the schedule, it must not tick in between.
+fn with_usual(parameters: &[(&str, &str)]) -> Vec<Parameter> {
+    let usual = [("TickSchedule", "rate(1 day)"), ("ApiToken", TOKEN)];
+    let parameter =
+        |(key, value)| Parameter::builder().parameter_key(key).parameter_value(value).build();
+    BTreeMap::from_iter(usual.iter().chain(parameters).copied())
+        .into_iter()
+        .map(parameter)
+        .collect()
 }
 
 fn settings(url: &str, loader: aws_config::ConfigLoader) -> aws_config::ConfigLoader {

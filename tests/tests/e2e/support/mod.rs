@@ -3,12 +3,14 @@ mod browser;
 mod database;
 pub mod database_server;
 mod emulator;
+mod inbox;
 mod ministack;
 pub mod pages;
 mod proxy;
 mod relay;
 mod server;
 mod site;
+mod strain;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -19,10 +21,12 @@ pub use self::api::{Api, TOKEN};
 pub use self::browser::Browser;
 pub use self::database::Database;
 pub use self::emulator::{Emulator, STACK};
+pub use self::inbox::Inbox;
 pub use self::proxy::Proxy;
 pub use self::relay::{Fate, relay};
 pub use self::server::{Gate, Reply, Request, Server};
 pub use self::site::{Background, Site};
+pub use self::strain::Strain;
 
 /// Anything that takes this long hangs. No test measures time.
 const HANG: Duration = Duration::from_secs(120);

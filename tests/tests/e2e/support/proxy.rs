@@ -74,9 +74,7 @@ impl Proxy {
             std::thread::sleep(Duration::from_millis(400));
             return write_reply(stream, short_listing(&forward(&request, upstream)?));
         }
-        // From the signature's scope: KEY/DATE/REGION/SERVICE/…
-        let scope = request.headers.get("authorization").and_then(|value| value.split('/').nth(3));
-        let service = scope.unwrap_or_default();
+        let service = service_of(&request);
         let fault = self.pick_fault(service);
         let mut reply = Vec::new();
         if !matches!(fault, Some(Fault::Throttle | Fault::FailBefore)) {
@@ -120,7 +118,16 @@ impl Proxy {
     }
 }
 
-fn forward(request: &Request, upstream: &str) -> io::Result<Vec<u8>> {
+/// From the signature's scope: KEY/DATE/REGION/SERVICE/…
+pub(super) fn service_of(request: &Request) -> &str {
+    request
+        .headers
+        .get("authorization")
+        .and_then(|value| value.split('/').nth(3))
+        .unwrap_or_default()
+}
+
+pub(super) fn forward(request: &Request, upstream: &str) -> io::Result<Vec<u8>> {
     let mut stream = TcpStream::connect(upstream)?;
     let headers = request.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n"));
     let (method, path, headers) = (&request.method, &request.path, String::from_iter(headers));
@@ -144,7 +151,7 @@ fn short_listing(reply: &[u8]) -> Reply {
     Reply::ok(short.replace("<IsTruncated>false", "<IsTruncated>true"))
 }
 
-fn throttled(service: &str) -> Reply {
+pub(super) fn throttled(service: &str) -> Reply {
     match service {
         "s3" => Reply::status(503, "<Error><Code>SlowDown</Code></Error>"),
         _ => Reply::status(400, r#"{"__type": "ThrottlingException"}"#),

@@ -74,8 +74,7 @@ impl Site {
             return "${SECRET}".to_owned();
         };
         let name = format!("/feedflip/{STACK}/secret");
-        let put = aws_sdk_ssm::Client::new(&emulator.sdk).put_parameter().name(&name).value(value);
-        emulator.runtime.block_on(put.r#type("SecureString".into()).send()).unwrap();
+        emulator.set_parameter(&name, value);
         format!("${{ssm:{name}}}")
     }
 

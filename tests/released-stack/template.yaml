@@ -1,0 +1,845 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: feedflip keeps a published copy of a large feed in step with its source
+
+Parameters:
+  AlertEmail:
+    Description: Gets every alarm and alert, once its owner has confirmed the subscription
+    Type: String
+    Default: ""
+  ApiToken:
+    Description: Gives the API a URL that needs this bearer token
+    Type: String
+    Default: ""
+    NoEcho: true
+    AllowedPattern: ^([!-~]{16,1024})?$
+    ConstraintDescription: needs at least 16 characters, without spaces
+  ApiIam:
+    Description: Gives the API a URL that needs IAM authentication, in place of a token
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  Architecture:
+    Description: The one that the functions were built for
+    Type: String
+    Default: x86_64
+    AllowedValues: [x86_64, arm64]
+  TickSchedule:
+    Description: How often due feeds are started and stalled runs taken over; 15 minutes at most
+    Type: String
+    Default: rate(5 minutes)
+  CoordinatorTimeout:
+    Description: Seconds. A coordinator hands its scan over to the next before they are up
+    Type: Number
+    Default: 300
+    MinValue: 3
+    MaxValue: 300
+  RunMemory:
+    Description: MB for the coordinator and the finalizer. The default is one whole vCPU
+    Type: Number
+    Default: 1769
+    MinValue: 512
+    MaxValue: 10240
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 7, 14, 30, 60, 90, 180, 365, 731, 1827, 3653]
+  MaxDropPercent:
+    Description: A feed that loses more than this sets off the count-drop alarms
+    Type: Number
+    Default: 20
+    MinValue: 0
+    MaxValue: 100
+  MaxLagSeconds:
+    Description: A destination that is further behind than this sets off the delivery-lag alarm
+    Type: Number
+    Default: 3600
+    MinValue: 0
+  MaxRejectPercent:
+    Description: A run that rejects more than this sets off the reject-share alarm
+    Type: Number
+    Default: 5
+    MinValue: 0
+    MaxValue: 100
+  MaxStrayPercent:
+    Description: A stream with more late, future and invalid events than this sets off an alarm
+    Type: Number
+    Default: 5
+    MinValue: 0
+    MaxValue: 100
+  ReadBuckets:
+    Description: Names of further buckets that sources may be in
+    Type: CommaDelimitedList
+    Default: ""
+  WriteBuckets:
+    Description: Names of further buckets that file destinations may be in
+    Type: CommaDelimitedList
+    Default: ""
+  SubnetIds:
+    Description: Private subnets behind a NAT gateway, for sources and portals that allow only known addresses
+    Type: CommaDelimitedList
+    Default: ""
+  SecurityGroupIds:
+    Description: Needed with SubnetIds
+    Type: CommaDelimitedList
+    Default: ""
+
+Conditions:
+  HasApiIam: !Equals [!Ref ApiIam, "true"]
+  HasApiToken: !And [!Not [!Equals [!Ref ApiToken, ""]], !Not [!Condition HasApiIam]]
+  HasApiUrl: !Or [!Condition HasApiToken, !Condition HasApiIam]
+  HasEmail: !Not [!Equals [!Ref AlertEmail, ""]]
+  HasReadBuckets: !Not [!Equals [!Join ["", !Ref ReadBuckets], ""]]
+  HasWriteBuckets: !Not [!Equals [!Join ["", !Ref WriteBuckets], ""]]
+  HasVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+
+Globals:
+  Function:
+    Runtime: provided.al2023
+    Handler: bootstrap
+    Architectures: [!Ref Architecture]
+    # A long scan is a chain of hand-overs, which Lambda would cut at the 16th. The engine has a
+    # limit of its own.
+    RecursiveLoop: Allow
+    Environment:
+      Variables:
+        FEEDFLIP_STACK: !Ref AWS::StackName
+        FEEDFLIP_TABLE: !Ref Table
+        FEEDFLIP_BUCKET: !Ref Bucket
+        FEEDFLIP_TOPIC: !Ref Topic
+        FEEDFLIP_COORDINATOR_QUEUE: !Ref CoordinatorQueue
+        FEEDFLIP_INGEST_QUEUE: !Ref IngestQueue
+        FEEDFLIP_WORKER_QUEUE: !Ref WorkerQueue
+        FEEDFLIP_FINALIZER_QUEUE: !Ref FinalizerQueue
+        FEEDFLIP_DELIVER_QUEUE: !Ref DeliverQueue
+
+Resources:
+  Table:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - { AttributeName: pk, AttributeType: S }
+        - { AttributeName: sk, AttributeType: S }
+      KeySchema:
+        - { AttributeName: pk, KeyType: HASH }
+        - { AttributeName: sk, KeyType: RANGE }
+      TimeToLiveSpecification: { AttributeName: expires, Enabled: true }
+      PointInTimeRecoverySpecification: { PointInTimeRecoveryEnabled: true }
+
+  # Nothing here may expire by age: a version refers to files that older runs wrote.
+  Bucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: { SSEAlgorithm: AES256 }
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      LifecycleConfiguration:
+        Rules:
+          - Status: Enabled
+            AbortIncompleteMultipartUpload: { DaysAfterInitiation: 7 }
+
+  BucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      Bucket: !Ref Bucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition: { Bool: { aws:SecureTransport: "false" } }
+
+  # Not encrypted at rest: CloudWatch cannot publish to a topic under the AWS-managed key.
+  Topic:
+    Type: AWS::SNS::Topic
+    Properties:
+      TopicName: !Sub ${AWS::StackName}-alerts
+
+  EmailSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasEmail
+    Properties:
+      TopicArn: !Ref Topic
+      Protocol: email
+      Endpoint: !Ref AlertEmail
+
+  Monitoring:
+    Type: AWS::CloudFormation::Stack
+    Properties:
+      TemplateURL: monitoring.yaml
+      Parameters:
+        Stack: !Ref AWS::StackName
+        Topic: !Ref Topic
+        MaxDropPercent: !Ref MaxDropPercent
+        MaxLagSeconds: !Ref MaxLagSeconds
+        MaxRejectPercent: !Ref MaxRejectPercent
+        MaxStrayPercent: !Ref MaxStrayPercent
+
+  # What Lambda needs to join a VPC. The function's own code is denied it.
+  NetworkPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasVpc
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action:
+              - ec2:CreateNetworkInterface
+              - ec2:DeleteNetworkInterface
+              - ec2:DescribeNetworkInterfaces
+              - ec2:DescribeSubnets
+              - ec2:AssignPrivateIpAddresses
+              - ec2:UnassignPrivateIpAddresses
+            Resource: "*"
+          - Effect: Deny
+            Action: ec2:*
+            Resource: "*"
+            Condition: { "Null": { lambda:SourceFunctionArn: "false" } }
+
+  # Ticks that the schedule could not hand over, and those that the coordinator failed on.
+  TickDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-tick-dead-letters
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  CoordinatorQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-coordinator
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 1800 # six times the function's timeout, as AWS advises
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt CoordinatorDeadLetters.Arn
+        maxReceiveCount: 5
+
+  CoordinatorDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-coordinator-dead-letters
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  CoordinatorLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-coordinator
+      RetentionInDays: !Ref LogRetentionDays
+
+  CoordinatorRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      ManagedPolicyArns: !If [HasVpc, [!Ref NetworkPolicy], !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: coordinator
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt CoordinatorLogs.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:ReceiveMessage
+                  - sqs:DeleteMessage
+                  - sqs:ChangeMessageVisibility
+                  - sqs:GetQueueAttributes
+                Resource: !GetAtt CoordinatorQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource:
+                  - !GetAtt CoordinatorQueue.Arn
+                  - !GetAtt WorkerQueue.Arn
+                  - !GetAtt FinalizerQueue.Arn
+                  - !GetAtt DeliverQueue.Arn
+                  - !GetAtt TickDeadLetters.Arn
+              - Effect: Allow
+                Action: sns:Publish
+                Resource: !Ref Topic
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource:
+                  - !Sub ${Bucket.Arn}/feeds/*
+                  - !Sub ${Bucket.Arn}/config.json
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource:
+                  - !Sub ${Bucket.Arn}/feeds/*/versions/* # a run's work, and compaction
+                  - !Sub ${Bucket.Arn}/feeds/*/current.json
+                  - !Sub ${Bucket.Arn}/feeds/*/downloads/*
+              - Effect: Allow
+                Action: s3:DeleteObject
+                Resource:
+                  - !Sub ${Bucket.Arn}/feeds/*/versions/*
+                  - !Sub ${Bucket.Arn}/feeds/*/downloads/*
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+                Resource: !Sub ${Bucket.Arn}/events/*
+              # A place for s3:// sources that needs no further grant.
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub ${Bucket.Arn}/incoming/*
+              - !If
+                - HasReadBuckets
+                - Effect: Allow
+                  Action: s3:ListBucket
+                  Resource: !Split
+                    - ","
+                    - !Sub ["arn:*:s3:::${List}", { List: !Join [",arn:*:s3:::", !Ref ReadBuckets] }]
+                - !Ref AWS::NoValue
+              - !If
+                - HasReadBuckets
+                - Effect: Allow
+                  Action: s3:GetObject
+                  Resource: !Split
+                    - ","
+                    - !Sub ["arn:*:s3:::${List}/*", { List: !Join ["/*,arn:*:s3:::", !Ref ReadBuckets] }]
+                - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/feedflip/${AWS::StackName}/*
+
+  Coordinator:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-coordinator
+      Description: Takes the lock, reads the source and fans the changes out
+      CodeUri: ../target/lambda/feedflip-coordinator/bootstrap.zip
+      Role: !GetAtt CoordinatorRole.Arn
+      VpcConfig: !If
+        - HasVpc
+        - { SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds }
+        - !Ref AWS::NoValue
+      Timeout: !Ref CoordinatorTimeout
+      MemorySize: !Ref RunMemory
+      # The schedule invokes it asynchronously, and hears nothing of a failure.
+      EventInvokeConfig:
+        MaximumEventAgeInSeconds: 900
+        DestinationConfig:
+          OnFailure: { Type: SQS, Destination: !GetAtt TickDeadLetters.Arn }
+      Events:
+        Messages:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt CoordinatorQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: 10
+        Tick:
+          Type: ScheduleV2
+          Properties:
+            Name: !Sub ${AWS::StackName}-tick
+            ScheduleExpression: !Ref TickSchedule
+            Input: '{"tick": "<aws.scheduler.scheduled-time>"}'
+            RetryPolicy: { MaximumEventAgeInSeconds: 900, MaximumRetryAttempts: 5 }
+            DeadLetterConfig: { Arn: !GetAtt TickDeadLetters.Arn }
+
+  WorkerQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-worker
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 1440 # six times the function's timeout, as AWS advises
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt WorkerDeadLetters.Arn
+        maxReceiveCount: 5
+
+  WorkerDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-worker-dead-letters
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  WorkerLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-worker
+      RetentionInDays: !Ref LogRetentionDays
+
+  WorkerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      ManagedPolicyArns: !If [HasVpc, [!Ref NetworkPolicy], !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: worker
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt WorkerLogs.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:ReceiveMessage
+                  - sqs:DeleteMessage
+                  - sqs:ChangeMessageVisibility
+                  - sqs:GetQueueAttributes
+                Resource: !GetAtt WorkerQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource:
+                  - !GetAtt WorkerQueue.Arn
+                  - !GetAtt FinalizerQueue.Arn
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:DeleteItem, dynamodb:Query]
+                Resource: !GetAtt Table.Arn
+              # Without this a missing key answers 403 rather than 404.
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource: !Sub ${Bucket.Arn}/feeds/*/versions/*
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/feedflip/${AWS::StackName}/*
+
+  Worker:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-worker
+      Description: Validates a batch of records and writes the good ones
+      CodeUri: ../target/lambda/feedflip-worker/bootstrap.zip
+      Role: !GetAtt WorkerRole.Arn
+      VpcConfig: !If
+        - HasVpc
+        - { SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds }
+        - !Ref AWS::NoValue
+      Timeout: 240
+      MemorySize: 512
+      Events:
+        Messages:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt WorkerQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: 20
+
+  FinalizerQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-finalizer
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 5400 # six times the function's timeout, as AWS advises
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt FinalizerDeadLetters.Arn
+        maxReceiveCount: 5
+
+  FinalizerDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-finalizer-dead-letters
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  FinalizerLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-finalizer
+      RetentionInDays: !Ref LogRetentionDays
+
+  FinalizerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: finalizer
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt FinalizerLogs.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:ReceiveMessage
+                  - sqs:DeleteMessage
+                  - sqs:ChangeMessageVisibility
+                  - sqs:GetQueueAttributes
+                Resource: !GetAtt FinalizerQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource:
+                  - !GetAtt CoordinatorQueue.Arn
+                  - !GetAtt WorkerQueue.Arn
+                  - !GetAtt DeliverQueue.Arn
+              - Effect: Allow
+                Action: sns:Publish
+                Resource: !Ref Topic
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource:
+                  - !Sub ${Bucket.Arn}/feeds/*
+                  - !Sub ${Bucket.Arn}/config.json
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource: !Sub ${Bucket.Arn}/feeds/*
+              - Effect: Allow
+                Action: s3:DeleteObject
+                Resource: !Sub ${Bucket.Arn}/feeds/*/versions/*/work/*
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/feedflip/${AWS::StackName}/*
+
+  Finalizer:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-finalizer
+      Description: Builds the new version, asks the guard and flips the pointer
+      CodeUri: ../target/lambda/feedflip-finalizer/bootstrap.zip
+      Role: !GetAtt FinalizerRole.Arn
+      Timeout: 900 # it keeps no checkpoint
+      MemorySize: !Ref RunMemory
+      Events:
+        Messages:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt FinalizerQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: 5
+
+  IngestQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-ingest
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 1805 # six times the function's timeout, plus the batching window
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt IngestDeadLetters.Arn
+        maxReceiveCount: 20 # about an hour, since no tick can make up for an event
+
+  IngestDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-ingest-dead-letters
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  IngestLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-ingest
+      RetentionInDays: !Ref LogRetentionDays
+
+  IngestRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: ingest
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt IngestLogs.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:ReceiveMessage
+                  - sqs:DeleteMessage
+                  - sqs:ChangeMessageVisibility
+                  - sqs:GetQueueAttributes
+                Resource: !GetAtt IngestQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt CoordinatorQueue.Arn
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub ${Bucket.Arn}/config.json
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource: !Sub ${Bucket.Arn}/events/*
+
+  Ingest:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-ingest
+      Description: Archives events, and counts each once
+      CodeUri: ../target/lambda/feedflip-ingest/bootstrap.zip
+      Role: !GetAtt IngestRole.Arn
+      Timeout: 300
+      MemorySize: 1024
+      Events:
+        Messages:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt IngestQueue.Arn
+            BatchSize: 1000
+            MaximumBatchingWindowInSeconds: 5
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: 3
+
+  DeliverQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-deliver
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 5400 # six times the function's timeout, as AWS advises
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeliverDeadLetters.Arn
+        maxReceiveCount: 5
+
+  DeliverDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-deliver-dead-letters
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  DeliverLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-deliver
+      RetentionInDays: !Ref LogRetentionDays
+
+  DeliverRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      ManagedPolicyArns: !If [HasVpc, [!Ref NetworkPolicy], !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: deliver
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt DeliverLogs.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:ReceiveMessage
+                  - sqs:DeleteMessage
+                  - sqs:ChangeMessageVisibility
+                  - sqs:GetQueueAttributes
+                Resource: !GetAtt DeliverQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt DeliverQueue.Arn
+              - Effect: Allow
+                Action: sns:Publish
+                Resource: !Ref Topic
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource:
+                  - !Sub ${Bucket.Arn}/feeds/*
+                  - !Sub ${Bucket.Arn}/config.json
+              - Effect: Allow
+                Action: [s3:PutObject, s3:DeleteObject]
+                Resource: !Sub ${Bucket.Arn}/feeds/*/destinations/*
+              # A place for file destinations that needs no further grant.
+              - Effect: Allow
+                Action: [s3:PutObject, s3:AbortMultipartUpload]
+                Resource: !Sub ${Bucket.Arn}/exports/*
+              - !If
+                - HasWriteBuckets
+                - Effect: Allow
+                  Action: [s3:PutObject, s3:AbortMultipartUpload]
+                  Resource: !Split
+                    - ","
+                    - !Sub ["arn:*:s3:::${List}/*", { List: !Join ["/*,arn:*:s3:::", !Ref WriteBuckets] }]
+                - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/feedflip/${AWS::StackName}/*
+
+  Deliver:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-deliver
+      Description: Brings a portal or a file up to date
+      CodeUri: ../target/lambda/feedflip-deliver/bootstrap.zip
+      Role: !GetAtt DeliverRole.Arn
+      VpcConfig: !If
+        - HasVpc
+        - { SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds }
+        - !Ref AWS::NoValue
+      Timeout: 900 # a file has to be written in one go
+      MemorySize: 1024
+      EphemeralStorage: { Size: 10240 }
+      Events:
+        Messages:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt DeliverQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: 20
+
+  ApiLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-api
+      RetentionInDays: !Ref LogRetentionDays
+
+  ApiRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: api
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ApiLogs.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt CoordinatorQueue.Arn
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:Query]
+                Resource: !GetAtt Table.Arn
+              # Events change their stream's item, and no feed's.
+              - Effect: Allow
+                Action: dynamodb:PutItem
+                Resource: !GetAtt Table.Arn
+                Condition: { ForAllValues:StringLike: { dynamodb:LeadingKeys: ["feed#*#events"] } }
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource:
+                  - !Sub ${Bucket.Arn}/feeds/*
+                  - !Sub ${Bucket.Arn}/config.json
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource: !Sub ${Bucket.Arn}/events/*
+
+  Api:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-api
+      Description: The read API, event intake and the status page
+      CodeUri: ../target/lambda/feedflip-api/bootstrap.zip
+      Role: !GetAtt ApiRole.Arn
+      Timeout: 30
+      MemorySize: 1024
+      Environment:
+        Variables:
+          FEEDFLIP_TOKEN: !If [HasApiToken, !Ref ApiToken, ""]
+
+  ApiUrl:
+    Type: AWS::Lambda::Url
+    Condition: HasApiUrl
+    Properties:
+      TargetFunctionArn: !GetAtt Api.Arn
+      AuthType: !If [HasApiToken, NONE, AWS_IAM]
+
+  # Anyone may knock, and the function checks the token. Lambda wants both permissions for that.
+  ApiUrlPermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasApiToken
+    Properties:
+      FunctionName: !Ref Api
+      Action: lambda:InvokeFunctionUrl
+      Principal: "*"
+      FunctionUrlAuthType: NONE
+
+  ApiInvokePermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasApiToken
+    Properties:
+      FunctionName: !Ref Api
+      Action: lambda:InvokeFunction
+      Principal: "*"
+      InvokedViaFunctionUrl: true
+
+Outputs:
+  Architecture: { Value: !Ref Architecture }
+  Table: { Value: !Ref Table }
+  Bucket: { Value: !Ref Bucket }
+  Topic: { Value: !Ref Topic }
+  Dashboard: { Value: !GetAtt Monitoring.Outputs.Dashboard }
+  TickDeadLetters: { Value: !Ref TickDeadLetters }
+  CoordinatorQueue: { Value: !Ref CoordinatorQueue }
+  CoordinatorDeadLetters: { Value: !Ref CoordinatorDeadLetters }
+  WorkerQueue: { Value: !Ref WorkerQueue }
+  WorkerDeadLetters: { Value: !Ref WorkerDeadLetters }
+  FinalizerQueue: { Value: !Ref FinalizerQueue }
+  FinalizerDeadLetters: { Value: !Ref FinalizerDeadLetters }
+  IngestQueue: { Value: !Ref IngestQueue }
+  IngestDeadLetters: { Value: !Ref IngestDeadLetters }
+  DeliverQueue: { Value: !Ref DeliverQueue }
+  DeliverDeadLetters: { Value: !Ref DeliverDeadLetters }
+  ApiUrl: { Condition: HasApiUrl, Value: !GetAtt ApiUrl.FunctionUrl }
