@@ -18,6 +18,9 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::tls::Tls;
 use super::{Cause, Driver, Result, SqlError, Values};
 
+/// Few, so that the server works on the first rows of a `COPY` while the next are encoded.
+const ROWS_PER_MESSAGE: usize = 256;
+
 pub(crate) struct Postgres(Client);
 
 impl Postgres {
@@ -65,7 +68,9 @@ impl Driver for Postgres {
 
     async fn insert(&mut self, table: &str, rows: &[Values<'_>]) -> Result<()> {
         let mut sink = pin!(self.0.copy_in(&format!("COPY {table} FROM STDIN")).await?);
-        sink.send(Bytes::from(copy_text(rows))).await?;
+        for rows in rows.chunks(ROWS_PER_MESSAGE) {
+            sink.send(Bytes::from(copy_text(rows))).await?;
+        }
         sink.finish().await?;
         Ok(())
     }
