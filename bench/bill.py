@@ -17,11 +17,14 @@ PRICES = {
     "S3 PUT or LIST": ("S3", 5e-6, 0),
     "S3 GB": ("S3", 0.023, 0),
     "GB-second": ("Lambda", 16.6667e-6, 400_000),
+    "GB-second of /tmp": ("Lambda", 0.0309e-6, 0),
     "invocation": ("Lambda", 0.2e-6, 1_000_000),
     "SQS request": ("SQS", 0.4e-6, 1_000_000),
     "metric": ("CloudWatch", 0.30, 10),
     "alarm": ("CloudWatch", 0.10, 10),
     "GB of logs": ("CloudWatch", 0.50, 5),
+    "GB of stored logs": ("CloudWatch", 0.03, 5),
+    "GB of table backup": ("The rest", 0.20, 0),
     "write unit": ("The rest", 0.625e-6, 0),
     "read unit": ("The rest", 0.125e-6, 0),
     "announcement": ("The rest", 0.5e-6, 1_000_000),
@@ -47,7 +50,7 @@ SOURCE_SECONDS, SOURCE_BYTES_A_SECOND = 2, 30e6
 DELIVER_GIGABYTES, LOOK_SECONDS, LOAD_SECONDS, ROW_SECONDS = 1, 0.4, 1.5, 0.2e-3
 
 # An idle queue has two pollers, or five if it is capped. Each asks every 20 seconds.
-POLLS = (3 * 2 + 2 * 5) * HOURS * 3600 / 20
+POLLS = (2 * 2 + 3 * 5) * HOURS * 3600 / 20
 # Of the ten metrics, the one for streams has no values.
 LEAN_METRICS, LEAN_ALARMS = 9, 11
 
@@ -55,7 +58,7 @@ LEAN_METRICS, LEAN_ALARMS = 9, 11
 APART = {
     "The dashboard, unless it is among the account's first three": 3.00,
     "A NAT gateway, without $0.045 for each GB through it": 0.045 * HOURS,
-    "`Monitoring=full`, for one feed with one destination": (39 - LEAN_METRICS) * 0.30 + 11 * 0.10,
+    "`Monitoring=full`, for one feed with one destination": (41 - LEAN_METRICS) * 0.30 + 11 * 0.10,
     "A portal whose rate keeps the sender busy all month": DELIVER_GIGABYTES
     * HOURS
     * 3600
@@ -121,11 +124,14 @@ def monthly_usage(requests: Requests, listings: int, is_packed: bool) -> Usage:
         "S3 PUT or LIST": s3["puts"] + s3["lists"],
         "S3 GB": s3["kept"] / 1e9,
         "GB-second": GIGABYTES * seconds + DELIVER_GIGABYTES * delivering,
+        "GB-second of /tmp": 9.5 * (seconds + delivering),
         "invocation": invocations,
         "SQS request": POLLS + 3 * invocations,
         "metric": LEAN_METRICS,
         "alarm": LEAN_ALARMS,
         "GB of logs": invocations * LOG_BYTES / 1e9,
+        "GB of stored logs": invocations * LOG_BYTES / 1e9,
+        "GB of table backup": 3 * RUNS * 3000 / 1e9,
         "write unit": RUNS * 3 * writes,
         "read unit": RUNS * reads + TICKS * 2 * TICK_CALLS,
         "announcement": RUNS,

@@ -41,7 +41,7 @@ Parameters:
     MinValue: 512
     MaxValue: 10240
   MaxWorkers:
-    Description: The most workers that run at once
+    Description: The most workers that run at once. Any other value than the default caps the coordinators too
     Type: Number
     Default: 20
     MinValue: 2
@@ -53,6 +53,11 @@ Parameters:
     Type: String
     Default: full
     AllowedValues: [lean, full]
+  WatchIncoming:
+    Description: Starts a feed when its file lands under incoming/. It replaces any other notifications of the stack's bucket
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
   ExistingBucket:
     Description: The name of a bucket that was kept or restored, to use in place of a new one
     Type: String
@@ -128,6 +133,7 @@ Conditions:
   HasWriteBuckets: !Not [!Equals [!Select [0, !Ref WriteBuckets], ""]]
   HasVpc: !Not [!Equals [!Select [0, !Ref SubnetIds], ""]]
   HasUsualWorkers: !Equals [!Ref MaxWorkers, "20"]
+  WatchesIncoming: !Equals [!Ref WatchIncoming, "true"]
   NeedsBucket: !Equals [!Ref ExistingBucket, ""]
   NeedsTable: !Equals [!Ref ExistingTable, ""]
   HasAnyVpc: !Or [!Condition HasVpc, !Condition HasDeliverVpc]
@@ -192,11 +198,13 @@ Resources:
           - Status: Enabled
             AbortIncompleteMultipartUpload: { DaysAfterInitiation: 7 }
       # Not by EventBridge, which would get an event for every file that a run writes or deletes.
-      NotificationConfiguration:
-        QueueConfigurations:
-          - Event: s3:ObjectCreated:*
-            Queue: !GetAtt CoordinatorQueue.Arn
-            Filter: { S3Key: { Rules: [{ Name: prefix, Value: incoming/ }] } }
+      NotificationConfiguration: !If
+        - WatchesIncoming
+        - QueueConfigurations:
+            - Event: s3:ObjectCreated:*
+              Queue: !GetAtt CoordinatorQueue.Arn
+              Filter: { S3Key: { Rules: [{ Name: prefix, Value: incoming/ }] } }
+        - !Ref AWS::NoValue
 
   BucketPolicy:
     Type: AWS::S3::BucketPolicy
@@ -458,6 +466,8 @@ Resources:
             Queue: !GetAtt CoordinatorQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: !If [HasUsualWorkers, 10, !Ref MaxWorkers]
         Tick:
           Type: ScheduleV2
           Properties:
@@ -554,7 +564,7 @@ Resources:
             Queue: !GetAtt WorkerQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
-            # A cap keeps five pollers on an idle queue in place of two. So only the two queues that
+            # A cap keeps five pollers on an idle queue in place of two. So only the queues that
             # can be flooded have one.
             ScalingConfig:
               # The emulator can run only a literal number.

@@ -67,8 +67,13 @@ fn it_looks_at_the_stack_before_it_builds_and_makes_only_a_new_one_lean() {
     let calls = deploy(0, absent, &[]);
     assert_has(&calls, "--x86-64");
     assert_has(&calls, "MonitoringLevel=lean");
-    assert_has(deploy(0, absent, &["Monitoring=full"]), "MonitoringLevel=full");
+    assert_has(&calls, "WatchIncoming=true");
+    let unfinished = "echo 'Error: Outputs do not exist for the input stack' >&2; exit 1";
+    assert_has(deploy(0, unfinished, &["Monitoring=full"]), "MonitoringLevel=full");
     let on_arm = r#"printf '"OutputKey": "Architecture",\n"OutputValue": "arm64"\n'"#;
     let calls = deploy(0, on_arm, &[]);
-    assert!(calls.contains("--arm64") && !calls.contains("Monitoring"), "{calls}");
+    assert!(
+        calls.contains("--arm64") && !calls.contains("Monitoring") && !calls.contains("Watch"),
+        "{calls}"
+    );
 }

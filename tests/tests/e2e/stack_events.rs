@@ -11,7 +11,7 @@ fn wait_for_total(site: &Site, total: u64) {
 
 #[test]
 fn a_file_that_lands_in_the_stack_s_bucket_starts_its_feed_and_is_read_only_once() {
-    let site = Site::on_aws(&[]);
+    let site = Site::on_aws(&[("WatchIncoming", "true")]);
     site.configure_source(&format!("{}/all homes+.jsonl", site.incoming()), "every = '1d'");
     site.drop_file("other.jsonl", "");
     for total in [3, 4] {
@@ -96,7 +96,8 @@ fn a_new_stack_goes_on_with_the_bucket_and_the_table_that_were_kept() {
 }
 
 #[test]
-fn only_workers_and_ingest_are_capped() {
-    let caps = json!({"worker": "4", "ingest": 3, "coordinator": null, "finalizer": null, "deliver": null});
+fn only_the_queues_that_can_be_flooded_are_capped() {
+    let caps =
+        json!({"worker": "4", "ingest": 3, "coordinator": "4", "finalizer": null, "deliver": null});
     assert_eq!(Emulator::with_stack(&[("MaxWorkers", "4")]).concurrency_caps(), caps);
 }

@@ -63,6 +63,8 @@ impl Decider {
         // While there are rejects, an unchanged source must still be scanned: to count them, and to
         // end the grace period of the objects that they may hide.
         source.edition.take_if(|_| !rejects.all.is_empty());
+        // An object that an event has removed may still be listed, which only a scan shows.
+        source.edition.take_if(|_| run.lock.kind == RunKind::Events && tally.counts.deleted > 0);
         let edits: Vec<&Edit> = edits.iter().collect();
         let day_ago =
             Manifest::read(files, base.next_marks(now).first().map(|mark| &*mark.manifest)).await?;

@@ -76,9 +76,13 @@ impl Scheduler {
 
     /// Has the feed synced once `wait` has passed without another file landing.
     pub async fn note_landed_file(&self, feed: &str, wait: Duration) -> Result<()> {
-        let due = later(self.runtime.now(), wait);
+        let (due, slack) = (later(self.runtime.now(), wait), Duration::from_secs(1).max(wait / 10));
         let note = |state: &mut FeedState| {
-            state.file_due = Some(due);
+            // Many files at once must not each write the record that a live run depends on.
+            let is_noted = state.file_due.is_some_and(|noted| age(noted, due) <= slack);
+            if !is_noted {
+                state.file_due = Some(due);
+            }
             Ok(())
         };
         self.feeds.update(feed, note).await?;

@@ -337,7 +337,7 @@ impl FeedState {
         self.skipped += u64::from(ending.outcome == Outcome::Skipped);
         self.ended.push(report.clone());
         let sample = report.sample(ending.measured.into_iter().chain(share));
-        if ending.outcome.has_counts() {
+        if ending.outcome.has_counts() && report.kind != RunKind::Events {
             self.gauges = sample.values.clone();
             self.gauges.retain(|metric, _| GAUGES.contains(metric));
         }

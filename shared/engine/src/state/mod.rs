@@ -138,6 +138,8 @@ impl FeedState {
 
     pub fn clear_hold(&mut self, now: Timestamp) {
         self.held = None;
+        self.gauges
+            .retain(|metric, _| !matches!(metric, Metric::DropPercent | Metric::DayDropPercent));
         self.note(AlertKind::Held, Finding::Clear, now);
     }
 
