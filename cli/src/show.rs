@@ -267,19 +267,20 @@ pub fn step(step: &Step) -> Vec<String> {
 }
 
 pub fn tables_verified(feed: &str, verified: &TablesVerified) -> Vec<String> {
-    let TablesVerified { destination, version, problems, .. } = verified;
-    let state = match (version, problems.is_empty()) {
-        (Some(version), true) => {
-            return vec![format!("{feed} at {destination}: its tables equal version {version}")];
-        }
-        (Some(version), false) => format!("its tables differ from version {version}"),
-        (None, _) => "not checked".to_owned(),
+    let TablesVerified { destination, version, parked, problems, .. } = verified;
+    let command = format!("deliver {feed} --to {destination}");
+    let (state, advice) = match (version, problems.is_empty()) {
+        (Some(version), true) => (format!("its tables equal version {version}"), None),
+        (Some(version), false) => (
+            format!("its tables differ from version {version}"),
+            Some(format!("  `{command} --all` mends them.")),
+        ),
+        (None, _) => ("not checked".to_owned(), Some(format!("  Run `{command}` first."))),
     };
-    let mut lines = vec![format!("{feed} at {destination}: {state}")];
-    lines.extend(problems.iter().map(|problem| format!("  {problem}")));
-    lines.push(format!(
-        "  `deliver {feed} --to {destination} --all` makes its tables equal the feed."
-    ));
+    let exception =
+        if *parked > 0 { format!(", apart from {parked} parked") } else { String::new() };
+    let mut lines = vec![format!("{feed} at {destination}: {state}{exception}")];
+    lines.extend(problems.iter().map(|problem| format!("  {problem}")).chain(advice));
     lines
 }
 

@@ -128,7 +128,8 @@ impl Applier<'_> {
                 }
                 Err(reason) => {
                     let text = format!(
-                        "its tables refuse over {MAX_REFUSED} objects, such as with: {reason}"
+                        "its tables refuse over {MAX_REFUSED} objects, such as with: {reason}. Loosen \
+                         that constraint, or give the column a value or a default"
                     );
                     return Err(SqlError::new(Cause::Other, text));
                 }

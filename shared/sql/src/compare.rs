@@ -51,21 +51,8 @@ fn wrong_rows(
     let (name, ids, is_of_id) = (table.quoted(), merge.stage.ids(), table.has_key_of("i"));
     let mut queries = Vec::new();
     if table.keys.iter().all(|key| key.exists) {
-        // By way of the stage's ids, since a table that is still to be adopted may have no index.
-        let positions =
-            String::from_iter(table.keys[1..].iter().map(|key| format!(", t.{}", key.quoted)));
-        let is_at = String::from_iter(
-            table.keys[1..].iter().map(|key| format!(" AND t.{0} = s.{0}", key.quoted)),
-        );
-        let present = format!("{name} t JOIN {ids} i ON {is_of_id}");
-        let missing = format!(
-            "{staged} s LEFT JOIN (SELECT DISTINCT i.feedflip_n{positions} FROM {present}) t \
-             ON t.feedflip_n = s.feedflip_n{is_at} WHERE t.feedflip_n IS NULL"
-        );
-        let changed = format!(
-            "{present} JOIN {staged} s ON s.feedflip_n = i.feedflip_n{is_at} WHERE {}",
-            table.differs()
-        );
+        let (missing, present) = match_rows(merge, place);
+        let changed = format!("{present} WHERE {}", table.differs());
         queries.extend([
             (DifferenceKind::Missing, 's', missing),
             (DifferenceKind::Changed, 's', changed),
@@ -82,4 +69,25 @@ fn wrong_rows(
         queries.push((DifferenceKind::Surplus, 't', surplus));
     }
     queries
+}
+
+/// What follows `FROM` to select the staged rows `s` that the table lacks, and those that it has as `t`.
+fn match_rows(merge: &Merge<'_>, place: usize) -> (String, String) {
+    let (table, staged) = (&merge.tables[place], merge.stage.rows(place));
+    let (name, is_same, key) = (table.quoted(), table.is_same_row(), &table.key().quoted);
+    if !table.lacks_key_index {
+        let missing = format!("{staged} s LEFT JOIN {name} t ON {is_same} WHERE t.{key} IS NULL");
+        return (missing, format!("{staged} s JOIN {name} t ON {is_same}"));
+    }
+    // A table that is still to be adopted has to be matched by the index on the stage's ids.
+    let positions = table.keys[1..].iter().map(|key| &key.quoted);
+    let columns = String::from_iter(positions.clone().map(|position| format!(", t.{position}")));
+    let is_at =
+        String::from_iter(positions.map(|position| format!(" AND t.{position} = s.{position}")));
+    let with_ids = format!("{name} t JOIN {} i ON {}", merge.stage.ids(), table.has_key_of("i"));
+    let missing = format!(
+        "{staged} s LEFT JOIN (SELECT DISTINCT i.feedflip_n{columns} FROM {with_ids}) t \
+         ON t.feedflip_n = s.feedflip_n{is_at} WHERE t.feedflip_n IS NULL"
+    );
+    (missing, format!("{with_ids} JOIN {staged} s ON s.feedflip_n = i.feedflip_n{is_at}"))
 }

@@ -193,9 +193,9 @@ impl Wording {
     fn word(&self, error: &SqlError) -> SinkError {
         let (database, text) = (&self.database, clip(&self.redactor.redact(&error.text), 600));
         match error.cause {
-            Cause::Connection => {
-                SinkError::Interrupted(format!("{database} cannot be reached: {text}"))
-            }
+            Cause::Connection => SinkError::Interrupted(format!(
+                "{database} cannot be reached: {text}. Check that it runs, and the scheme, host and port in `url`"
+            )),
             Cause::Busy => SinkError::Interrupted(format!("{database} is busy: {text}")),
             Cause::Tls => SinkError::Interrupted(format!(
                 "{database} cannot be reached over TLS: {text}. Check `sslmode` and the CA file"

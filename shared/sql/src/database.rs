@@ -100,7 +100,7 @@ impl Loader {
         self.token = position.staging.map_or(0, |load| load.token);
         // MySQL commits after each of these steps. In this order no crash leaves a new position with
         // an old stage, or a new column without a position that says to fill it.
-        self.stage.remove(&mut self.session, position.tables.len()).await?;
+        self.stage.remove(&mut self.session, self.tables.len()).await?;
         self.write_position(position).await?;
         self.prepare_tables().await?;
         self.stage.create(&mut self.session, &self.tables).await?;
@@ -125,7 +125,9 @@ impl Loader {
             self.session.begin_writing().await?;
             self.check_position().await?;
             self.session.prepare_to_alter().await?;
-            self.session.run(&sql).await?;
+            let explain =
+                |error: SqlError| SqlError::new(error.cause, format!("{sql} fails: {error}"));
+            self.session.run(&sql).await.map_err(explain)?;
         }
         Ok(())
     }
@@ -170,7 +172,8 @@ impl Loader {
             return Ok(());
         };
         let text = format!(
-            "its table would be left empty, since it takes no object, such as {}: {reason}",
+            "its table would be left empty, since it takes no object, such as {}: {reason}. \
+             Check `key`, and the table's own columns",
             quote(id)
         );
         Err(SqlError::new(Cause::Other, text))

@@ -22,7 +22,7 @@ pub(crate) struct Table {
     /// In the order of the mapping.
     pub values: Vec<Column>,
     /// Whether it exists without a unique index on its keys.
-    lacks_key_index: bool,
+    pub lacks_key_index: bool,
     /// The columns of each index of the configuration that it lacks.
     missing_indexes: Vec<Vec<String>>,
 }

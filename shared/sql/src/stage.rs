@@ -130,11 +130,15 @@ impl Stage {
         session.run(&sql).await.map(drop)
     }
 
-    /// Drops a stage that is for at most this many `tables`.
+    /// Drops the stage. One from an earlier configuration may be for more than this many `tables`.
     pub async fn remove(&self, session: &mut Session, tables: usize) -> Result<()> {
-        for number in (0..=tables).filter(|_| !self.is_temporary) {
+        let mut number = 0;
+        while !self.is_temporary
+            && (number <= tables || !read_columns(session, &self.name(number)).await?.is_empty())
+        {
             let name = self.dialect.quote(&self.name(number));
             session.run(&format!("DROP TABLE IF EXISTS {name}")).await?;
+            number += 1;
         }
         Ok(())
     }

@@ -217,6 +217,8 @@ fn a_table_with_other_rows_waits_until_it_is_adopted(site: &Site, database: &Dat
     assert_eq!(database.tables(), ["homes"]);
     assert_eq!(database.run("SELECT * FROM homes ORDER BY id"), ["h00000|1|kept", "old|2|gone"]);
     site.ok("deliver homes --adopt");
+    assert_has(site.log(), "no object has anything for column");
+    assert_has(site.log().replace('\\', ""), r#""town" of "homes", table "photos""#);
     let rows = database.run("SELECT id, price, note FROM homes ORDER BY id");
     assert_eq!(rows, ["h00000|1000|kept", "h00001|1001|NULL"]);
     assert_has(site.ok("deliver homes --dry-run"), "it is up to date");
@@ -268,7 +270,9 @@ fn a_table_that_takes_no_object_keeps_its_rows_until_the_feed_is_mended(
     configure(site, &database.url(), PRICES);
     assert_has(site.fails(1, "deliver homes --adopt"), "would be left empty");
     assert_eq!(prices(database), "old|1");
-    deliver(site, &[home("a", 2, &[])]);
+    publish(site, &[home("a", 2, &[])]);
+    assert_has(site.fails(1, "deliver homes"), "--adopt");
+    site.ok("deliver homes --adopt");
     assert_eq!(prices(database), "a|2");
 }
 
@@ -345,7 +349,7 @@ fn a_misfit_is_parked_alone_and_its_old_row_stays(site: &Site, database: &Databa
         assert_has(reason.to_string().to_lowercase(), cause);
     }
     assert_like(&site.status()["destinations"], json!([{"up_to_date": true, "parked": 4}]));
-    site.ok("verify homes");
+    assert_has(site.ok("verify homes"), "equal version 2, apart from 4 parked");
 
     database.run("DELETE FROM likes");
     site.ok("deliver homes --retry-parked");

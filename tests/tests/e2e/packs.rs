@@ -182,10 +182,7 @@ fn on_lambda_a_report_counts_the_requests_that_aws_sees() {
     // A report cannot have what follows its own writing, such as `current.json`.
     assert_eq!(uncounted("s3:PutObject"), [1, site.read("feeds/homes/current.json").len() as u64]);
     // The 200 old objects are read together.
-    assert!(
-        seen["s3:GetObject"][0] < 25 && uncounted("s3:GetObject")[0] <= 3,
-        "{seen:?} {report}"
-    );
+    assert!(seen["s3:GetObject"][0] < 25 && uncounted("s3:GetObject")[0] <= 3, "{seen:?} {report}");
     for operation in ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query", "sqs:SendMessage"] {
         assert!((1..=12).contains(&uncounted(operation)[0]), "{seen:?} {report}");
     }

@@ -71,6 +71,8 @@ pub struct TablesVerified {
     pub destination: String,
     /// The version that they were compared with, if they could be.
     pub version: Option<u64>,
+    /// The objects that were left out of the comparison.
+    pub parked: u64,
     pub problems: Vec<String>,
 }
 
@@ -152,14 +154,16 @@ impl Inspector {
             Ok(Verdict::Compared { version, differences }) => {
                 (Some(version), differences.iter().map(describe_damage).collect())
             }
-            Ok(Verdict::Unrelated) => {
-                failure("they show no kept version, or not under this configuration".to_owned())
-            }
+            Ok(Verdict::Unrelated) => failure(
+                "no delivery with these columns has ended, or its version is no longer kept"
+                    .to_owned(),
+            ),
             Err(Stop::Database(error)) => failure(error.to_string()),
             Err(Stop::Own(error @ Error::Damaged { .. })) => failure(error.to_string()),
             Err(Stop::Own(error)) => return Err(error),
         };
-        Ok(TablesVerified { destination: target.name.to_owned(), version, problems })
+        let parked = self.delivery.destinations.state(target).await?.parked.count;
+        Ok(TablesVerified { destination: target.name.to_owned(), version, parked, problems })
     }
 
     async fn preview_database(
@@ -240,5 +244,9 @@ fn describe_write(difference: &RowDifference) -> String {
 
 fn list_ids(RowDifference { rows, ids, .. }: &RowDifference) -> String {
     let more = (*rows > ids.len() as u64).then(|| "…".to_owned());
-    ids.iter().dedup().map(|id| quote(id)).chain(more).join(", ")
+    ids.iter()
+        .dedup()
+        .map(|id| if id.is_empty() { "rows without an id".to_owned() } else { quote(id) })
+        .chain(more)
+        .join(", ")
 }

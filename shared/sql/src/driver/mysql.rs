@@ -122,6 +122,7 @@ impl From<mysql_async::Error> for SqlError {
             (_, "08") => Cause::Connection,
             _ => Cause::Other,
         };
-        Self::new(cause, reply.message)
+        let advice = if reply.code == 1044 { ". Or no database has that name" } else { "" };
+        Self::new(cause, reply.message + advice)
     }
 }

@@ -131,6 +131,12 @@ impl From<tokio_postgres::Error> for SqlError {
             (_, "25" | "40" | "53" | "55" | "57") => Cause::Busy,
             _ => Cause::Other,
         };
+        if code == "3F000" {
+            return Self::new(
+                cause,
+                format!("{message}: check that `schema` exists, and that the user may use it"),
+            );
+        }
         // Only its context says which column a value of a COPY was for.
         let context = reply.where_().and_then(|context| context.split_once(", column "));
         match context.and_then(|(_, rest)| rest.split(": ").next()) {

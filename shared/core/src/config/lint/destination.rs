@@ -55,6 +55,9 @@ fn lint_database(linter: &mut Linter, to: &Destination) {
             Ok(_) => {}
         }
     }
+    if to.table_names().any(|name| name.contains('.')) {
+        linter.warn("table", "or a child has a dot, which is taken as part of its name: give a schema in `url`, as ?schema=NAME");
+    }
     linter.paths("columns", to.columns.values().flat_map(|column| &column.path));
     for child in to.children.values() {
         let paths = child.columns.values().flat_map(|column| &column.path);

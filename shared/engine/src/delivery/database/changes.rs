@@ -1,5 +1,7 @@
 //! The changes that a load stages, in order of id and a batch at a time.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use feedflip_core::error::Result;
 use feedflip_core::record::Mapping;
@@ -9,8 +11,10 @@ use feedflip_store::sorted::{Keyed, filter_map, flatten, keep_newer, merge};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
+use tracing::warn;
 
 use super::Stop;
+use super::coverage::Coverage;
 use crate::delivery::Parked;
 use crate::delivery::parked::{ParkedFiles, ParkedLine};
 use crate::ports::{Database, RowChange};
@@ -56,6 +60,9 @@ pub(super) struct Changes<'a> {
     cases: BoxStream<'static, Result<(Case, Option<Bytes>)>>,
     mapping: &'a Mapping,
     runtime: &'a Runtime,
+    feed: Arc<str>,
+    /// Only when every object passes through here.
+    coverage: Option<Coverage>,
 }
 
 impl<'a> Changes<'a> {
@@ -77,6 +84,7 @@ impl<'a> Changes<'a> {
             Some(Case { id: parked.id.clone(), object: None, parked: Some(parked) })
         };
         let touched = |Touched { id, object, .. }| Some(Case { id, object, parked: None });
+        let is_whole = matches!(scope, Scope::All) && after.is_empty();
         // Of two lists that have an id, the later one decides.
         let lists = match scope {
             Scope::All => vec![published()],
@@ -90,7 +98,9 @@ impl<'a> Changes<'a> {
         };
         let cases = flatten(merge(lists, keep_newer));
         let cases = with_objects(snapshot.files(), cases, |case| case.object.as_ref());
-        Ok(Self { cases: cases.fuse().boxed(), mapping, runtime })
+        let (feed, coverage) =
+            (Arc::clone(&snapshot.files().feed), is_whole.then(|| Coverage::new(mapping)));
+        Ok(Self { cases: cases.fuse().boxed(), mapping, runtime, feed, coverage })
     }
 
     /// Stages the changes, `most` at a time, and maps each batch while the one before is on its way.
@@ -111,6 +121,9 @@ impl<'a> Changes<'a> {
                 return Ok(Staged::OutOfTime);
             }
         }
+        if let Some(gaps) = self.coverage.and_then(|coverage| coverage.gaps(self.mapping)) {
+            warn!(feed = &*self.feed, "{gaps}");
+        }
         Ok(Staged::All { count })
     }
 
@@ -122,6 +135,9 @@ impl<'a> Changes<'a> {
             && let Some((case, json)) = self.cases.try_next().await?
         {
             let change = self.change(case, json);
+            if let (RowChange::Write { rows, .. }, Some(coverage)) = (&change, &mut self.coverage) {
+                coverage.add(rows);
+            }
             bytes += size_of_change(&change);
             batch.push(change);
             if batch.len() % OBJECTS_PER_PAUSE == 0 {

@@ -6,6 +6,7 @@
 
 mod changes;
 mod checker;
+mod coverage;
 mod plan;
 mod position;
 mod sender;

@@ -93,9 +93,6 @@ impl Situation<'_> {
         }
         let mut position = self.position().cloned().unwrap_or_default();
         self.target.feed.clone_into(&mut position.feed);
-        for table in &self.mapping.tables {
-            position.tables.entry(table.name.clone()).or_default();
-        }
         position.staging = Some(load);
         Ok(Plan { load, snapshot: self.active.clone(), since, position, resumes_after: None })
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     pub feed: String,
-    /// Every table that this feed has taken over, and whether the last load left any row in it.
+    /// Every table that a load of this feed has ended in, and whether the last load left any row in it.
     pub tables: BTreeMap<String, bool>,
     /// The load that the tables show.
     pub shown: Option<Load>,
