@@ -163,9 +163,11 @@ fn condition((kind, condition): (&AlertKind, &Condition)) -> String {
 }
 
 fn destination(status: &DestinationStatus) -> Vec<String> {
-    let lag = HumanDuration(Duration::from_secs(status.lag_seconds));
-    let mut parts =
-        vec![if status.up_to_date { "up to date".to_owned() } else { format!("{lag} behind") }];
+    let mut parts = vec![match status.lag_seconds {
+        _ if status.up_to_date => "up to date".to_owned(),
+        0 => "behind".to_owned(),
+        lag => format!("{} behind", HumanDuration(Duration::from_secs(lag))),
+    }];
     let counts = [(status.waiting, "waiting"), (status.parked, "parked")].into_iter();
     parts.extend(
         counts
