@@ -1,9 +1,4 @@
-//! Parses, writes, fingerprints and compares a record's JSON.
-//!
-//! A fingerprint ignores key order, white space and escapes. Fingerprints are stored, so their
-//! canonical encoding must not change.
-
-use std::borrow::Cow;
+//! Parses, writes and compares a record's JSON.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,11 +7,13 @@ use super::json::Verbatim;
 use super::salvage::depth;
 use crate::config::Limits;
 use crate::format::{from_json, to_json};
-use crate::hash::Hash;
 use crate::text::clip;
 
 /// The most changed fields that are remembered for one update.
 const MAX_FIELDS: usize = 20;
+
+/// `serde_json` enforces this depth itself, so most records need no separate depth scan.
+pub(super) const PARSER_LEVELS: usize = 127;
 
 /// Parses a record or an object, which has to be a JSON object.
 pub fn parse(text: &[u8]) -> Result<Value, String> {
@@ -37,10 +34,8 @@ pub fn parse_json(text: &[u8]) -> Result<Value, String> {
 }
 
 fn parse_value(text: &[u8], most_levels: usize) -> Result<Value, String> {
-    // serde_json enforces this depth itself, so most records need no separate depth scan.
-    const OWN_LIMIT: usize = 127;
     match from_json(text) {
-        Ok(Verbatim(value)) if most_levels >= OWN_LIMIT => Ok(value),
+        Ok(Verbatim(value)) if most_levels >= PARSER_LEVELS => Ok(value),
         _ if depth(text) > most_levels => {
             Err(format!("it is nested more than {most_levels} levels deep"))
         }
@@ -117,51 +112,6 @@ fn write_string(text: &str, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-/// A hash of the content that ignores key order, white space and escapes. It is part of the stored
-/// format.
-pub(super) fn fingerprint(seed: Hash, value: &Value) -> Hash {
-    fingerprint_with(seed, value, |number| number.into())
-}
-
-/// Like [`fingerprint`], but normalises each number with `spell` first.
-pub(super) fn fingerprint_with(seed: Hash, value: &Value, spell: fn(&str) -> Cow<'_, str>) -> Hash {
-    let mut canonical = Vec::with_capacity(2048);
-    write_canonical(value, spell, &mut canonical);
-    seed.and(&canonical)
-}
-
-fn write_canonical(value: &Value, spell: fn(&str) -> Cow<'_, str>, out: &mut Vec<u8>) {
-    match value {
-        Value::Null => out.push(b'0'),
-        Value::Bool(true) => out.push(b't'),
-        Value::Bool(false) => out.push(b'f'),
-        Value::Number(number) => write_text(b'n', &spell(number.as_str()), out),
-        Value::String(text) => write_text(b's', text, out),
-        Value::Array(items) => {
-            out.push(b'[');
-            items.iter().for_each(|item| write_canonical(item, spell, out));
-            out.push(b']');
-        }
-        Value::Object(fields) => {
-            let mut fields: Vec<_> = fields.iter().collect();
-            fields.sort_unstable_by_key(|(name, _)| *name);
-            out.push(b'{');
-            for (name, value) in fields {
-                write_text(b'k', name, out);
-                write_canonical(value, spell, out);
-            }
-            out.push(b'}');
-        }
-    }
-}
-
-fn write_text(kind: u8, text: &str, out: &mut Vec<u8>) {
-    out.push(kind);
-    out.extend_from_slice(text.as_bytes());
-    // This byte never occurs in UTF-8, so it ends the text without escaping.
-    out.push(0xff);
-}
-
 /// The paths at which two objects differ. A list counts as one field.
 pub fn changed_fields(old: &Value, new: &Value) -> Vec<String> {
     let mut paths = Vec::new();
@@ -197,24 +147,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    fn print(text: &str) -> Hash {
-        fingerprint(Hash::default(), &parse(text.as_bytes()).unwrap())
-    }
-
-    #[test]
-    fn only_content_changes_a_fingerprint() {
-        assert_eq!(print(r#"{"a":"é","b":[1,2]}"#), print(r#"{ "b": [1, 2], "a": "\u00e9" }"#));
-        for (one, other) in [
-            (r#"{"a":[1,2]}"#, r#"{"a":[2,1]}"#),
-            (r#"{"a":1}"#, r#"{"a":"1"}"#),
-            (r#"{"a":["x","y"]}"#, r#"{"a":["xsy"]}"#),
-            (r#"{"a":9007199254740992}"#, r#"{"a":9007199254740993}"#),
-            (r#"{"a":null}"#, "{}"),
-        ] {
-            assert_ne!(print(one), print(other), "{one}");
-        }
-    }
 
     #[test]
     fn an_object_is_written_as_serde_json_would() {

@@ -10,7 +10,11 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Detail, Judgement, Path, Problem, Record, Rules, content, salvage};
+use super::content::PARSER_LEVELS;
+use super::fingerprint::fingerprint;
+use super::skim::{Skimmed, skim};
+use super::{Detail, Judgement, Path, Problem, Record, Rules, salvage};
+use crate::config::FeedConfig;
 use crate::format::to_json;
 use crate::hash::Hash;
 
@@ -62,6 +66,9 @@ impl Rules {
         if let Some(flaw) = &record.flaw {
             return broken(&flaw.readable, flaw.reason.clone(), flaw.may_hide_others);
         }
+        if let Some(identity) = self.read_quickly(&record.text) {
+            return (identity, None);
+        }
         let mut value = match self.parse(&record.text) {
             Ok(value) => value,
             // Broken text may be two records run together.
@@ -85,6 +92,24 @@ impl Rules {
             Err(problem) => Identity::Broken { id: None, problem, may_hide_others: true },
         };
         (identity, kept)
+    }
+
+    /// The identity of a readable record, unless the rules need all of it parsed.
+    fn read_quickly(&self, text: &[u8]) -> Option<Identity> {
+        let FeedConfig { id, modified, scope, omit, ignore, limits, .. } = &self.config;
+        if !omit.is_empty() || !ignore.is_empty() || limits.depth < PARSER_LEVELS {
+            return None;
+        }
+        let scope = scope.iter().flat_map(|scope| scope.paths());
+        let paths = id.paths().iter().chain(modified).chain(scope);
+        let is_wanted = |name: &str| paths.clone().any(|path| path.enters(name));
+        let Skimmed { fields, fingerprint } = skim(text, self.hash, &is_wanted)?;
+        Some(Identity::Readable {
+            id: self.id(|path| id_part(&fields, text, path)).ok()?,
+            modified: self.modified(&fields).unwrap_or_default(),
+            scope: self.scope_of(&fields),
+            fingerprint,
+        })
     }
 
     /// Wraps a bare id in an object: `7` becomes `{"id":7}`. A source with `http.detail` may list
@@ -124,7 +149,7 @@ impl Rules {
     /// it alters the judgement, the guard's group, the scope or a value from `set`.
     fn fingerprint(&self, record: Value) -> Hash {
         if self.config.ignore.is_empty() {
-            return content::fingerprint(self.hash, &record);
+            return fingerprint(self.hash, &record);
         }
         let judged =
             self.sort_out(record.clone()).and_then(|(judgement, record)| match judgement {
@@ -135,7 +160,7 @@ impl Rules {
             judged.map_or((None, None), |(judgement, form)| (Some(judgement), form));
         let form = published.unwrap_or(record);
         let verdict = to_json(&(judgement, self.group(&form), self.scope_of(&form)));
-        content::fingerprint(self.hash.and(verdict.as_bytes()), &self.without_ignored(form))
+        fingerprint(self.hash.and(verdict.as_bytes()), &self.without_ignored(form))
     }
 
     /// Builds the id from what `read` finds at each of its paths.
@@ -205,6 +230,8 @@ mod tests {
             ("'id'", r#"{"id": 1e3}"#, "1e3"),
             ("'id'", r#"{"id": 9007199254740993}"#, "9007199254740993"),
             ("'id'", r##"{"id": {"@kind": "k", "#text": "a:b"}}"##, "a:b"),
+            ("'a.b'", r#"{"ab": 1, "a.b": 2}"#, "2"),
+            ("'*.b'", r#"{"x": 1, "a": {"b": 3}}"#, "3"),
             ("['a', 'b']", r#"{"a": "x:y", "b": "z\\"}"#, r"x\:y:z\\"),
         ] {
             let identity = identify(key, text);

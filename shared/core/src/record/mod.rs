@@ -9,6 +9,7 @@ mod children;
 mod content;
 mod currency;
 mod expression;
+mod fingerprint;
 mod identity;
 mod input;
 mod json;
@@ -20,6 +21,7 @@ mod rows;
 mod rules;
 mod salvage;
 mod schema;
+mod skim;
 mod types;
 mod validate;
 

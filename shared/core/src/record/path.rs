@@ -114,6 +114,11 @@ impl Path {
         remove(record, &self.0, true, true);
     }
 
+    /// Whether the path can lead into a record's top-level field `name`.
+    pub(super) fn enters(&self, name: &str) -> bool {
+        first_step(&self.0).0 == "*" || Self::begins_with(&self.0, name)
+    }
+
     /// Whether `path` equals `start`, or is a path below it.
     pub fn begins_with(path: &str, start: &str) -> bool {
         path.strip_prefix(start).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))

@@ -11,7 +11,8 @@ use jsonschema::{Keyword, ValidationError, Validator};
 use serde_json::Value;
 
 use super::Problem;
-use super::content::{fingerprint_with, levels};
+use super::content::levels;
+use super::fingerprint::fingerprint_with;
 use crate::format::to_json;
 use crate::hash::Hash;
 use crate::text::clip;
