@@ -26,6 +26,8 @@ pub struct Contents {
     /// How often a file has been read, and how many bytes have been put, for tests of cost.
     pub reads: u64,
     pub written_bytes: u64,
+    /// The value of `reads` at which a read gives way once, for tests of what happens meanwhile.
+    pub gives_way_at: Option<u64>,
 }
 
 /// A stored dedup key. Its times are in seconds since 1970.
@@ -123,6 +125,10 @@ impl State for Memory {
 #[async_trait]
 impl Blobs for Memory {
     async fn get(&self, key: &str) -> StoreResult<Option<Bytes>> {
+        let reads = self.contents().reads;
+        if self.contents().gives_way_at.take_if(|at| *at == reads).is_some() {
+            tokio::task::yield_now().await;
+        }
         let mut contents = self.contents();
         contents.reads += 1;
         Ok(contents.files.get(key).cloned())

@@ -35,6 +35,7 @@ use feedflip_core::config::{Destination, DestinationKind, FeedConfig};
 use feedflip_core::error::{Error, Result};
 use feedflip_core::time::{MINUTE, age, later};
 use feedflip_store::configs::Configs;
+use feedflip_store::feed::Head;
 use feedflip_store::monitor::{Monitor, Sample};
 use feedflip_store::runtime::Runtime;
 use feedflip_store::state::StateStore;
@@ -222,19 +223,35 @@ impl Delivery {
             is_first = false;
             let (head, state) =
                 (self.feeds.state(target.feed).await?.head, self.destinations.state(target).await?);
-            if !head.is_some_and(|head| state.has_work(config, &head)) {
+            let Some(head) = head.filter(|head| state.has_work(config, head)) else {
                 return Ok(Delivered::Done);
-            }
+            };
             if !sender.take_lease(&state).await? {
                 return Ok(Delivered::Busy);
             }
-            let delivered = send_by_kind(&sender).await;
+            let delivered = self.unless_overtaken(send_by_kind(&sender).await, target, &head).await;
             match sender.let_go(delivered, state.sent).await {
                 Ok(Delivered::Done) => {}
                 Err(Error::LostLock) => return Ok(Delivered::Busy),
                 other => return other,
             }
         }
+    }
+
+    /// A sender that is slower than the collector's grace may lose the files of the `head` that it
+    /// began with. That is no damage: it counts as done, and its caller looks again.
+    async fn unless_overtaken(
+        &self,
+        delivered: Result<Delivered>,
+        target: Target<'_>,
+        head: &Head,
+    ) -> Result<Delivered> {
+        if matches!(delivered, Err(Error::Damaged { .. } | Error::NotKept(_)))
+            && self.feeds.state(target.feed).await?.head.as_ref() != Some(head)
+        {
+            return Ok(Delivered::Done);
+        }
+        delivered
     }
 
     /// Puts a database in doubt if it seems to need nothing, but does not show the active version.

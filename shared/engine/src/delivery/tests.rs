@@ -5,7 +5,7 @@ use std::ops::Range;
 use feedflip_core::hash::Hash;
 use feedflip_store::feed::BlobRange;
 use feedflip_store::upload::Upload;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::backlog::{Backlog, BacklogEditor};
@@ -13,7 +13,7 @@ use super::pending::PendingDelivery;
 use super::*;
 use crate::dependencies::Tuning;
 use crate::message::RunOptions;
-use crate::testing::{FEED, PORTAL, Rig};
+use crate::testing::{FEED, PORTAL, Rig, assert_has};
 
 /// A portal that gets ten requests from each call of [`send_some`].
 const SLOW_PORTAL: &str = "guard.action = 'warn'
@@ -194,4 +194,23 @@ async fn a_removal_that_fails_goes_behind_the_other_removals_but_before_any_obje
     let mut backlog = Backlog::open(blobs, &state).await.unwrap();
     backlog.load(&state).await.unwrap();
     assert_eq!([0, 1, 2].map(|line| backlog.line(line).id.as_str()), ["c", "b", "a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sender_whose_version_is_collected_at_any_of_its_reads_goes_on_with_the_new_one() {
+    for read in 0.. {
+        let rig = rig(&format!("keep = {{ versions = 1, age = '0s' }}\n{PORTAL}")).await;
+        publish(&rig, &records("a", 0..3, 1)).await;
+        let reads = rig.memory.contents().reads;
+        rig.memory.contents().gives_way_at = Some(reads + read);
+        let mut sending = Box::pin(rig.engine.delivery.deliver(FEED, "portal"));
+        if (&mut sending).now_or_never().is_some() {
+            return assert!(read > 3, "it has only {read} reads");
+        }
+        publish(&rig, &records("a", 0..3, 2)).await;
+        rig.engine.upkeep.collector.collect(FEED, Duration::ZERO).await.unwrap();
+        assert_eq!(sending.await.unwrap(), Delivered::Done, "at read {read}");
+        let last = rig.outside().requests.pop().unwrap();
+        assert_has(last.body, r#"\"price\":2"#);
+    }
 }
