@@ -11,7 +11,7 @@ use anyhow::Result;
 use feedflip_connectors::{Connectors, SystemClock, SystemRandom, Webhook};
 use feedflip_core::config::{Bundle, Config, ConfigError};
 use feedflip_engine::{Dependencies, Engine, Tuning};
-use feedflip_local::{Dispatcher, Folder, Sqlite, SqliteKeys, dispatcher};
+use feedflip_local::{Dispatcher, Folder, Sqlite, SqliteKeys, Threads, dispatcher};
 use feedflip_sql::SqlDatabases;
 use feedflip_store::configs::ConfigSource;
 use feedflip_store::ports::ConfigFile;
@@ -107,6 +107,7 @@ impl Site {
             blobs: Arc::new(Folder::new(&state_folder)),
             keys: Arc::new(SqliteKeys::new(&state_folder)),
             queue,
+            pool: Some(Arc::new(Threads)),
             sources: connectors.clone(),
             sinks: Some(connectors),
             databases: Some(Arc::new(SqlDatabases::new(Some(folder), cloud.clone()))),

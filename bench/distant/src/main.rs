@@ -80,6 +80,7 @@ fn engine(is_distant: bool) -> Result<Engine> {
         blobs: if is_distant { Arc::new(distant) } else { Arc::new(folder) },
         keys: Arc::new(SqliteKeys::new(state)),
         queue: Arc::new(QueueFile),
+        pool: None,
         sources: Arc::new(Connectors::new(".".into(), None)),
         sinks: None,
         databases: None,

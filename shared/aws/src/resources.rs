@@ -82,6 +82,7 @@ impl Resources {
             blobs: Arc::new(Bucket::new(aws, &self.bucket)),
             keys: Arc::new(TableKeys::new(aws, &self.table)),
             queue: queues.clone(),
+            pool: None,
             sources: connectors.clone(),
             sinks: Some(connectors),
             databases: None,

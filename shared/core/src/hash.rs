@@ -5,6 +5,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128, xxh3_128_with_seed};
 
@@ -67,13 +68,20 @@ impl FromStr for Hash {
 
 impl Serialize for Hash {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.digits().as_str())
+        match serializer.is_human_readable() {
+            true => serializer.serialize_str(self.digits().as_str()),
+            false => serializer.serialize_bytes(&u128::from(*self).to_be_bytes()),
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Hash {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        <&str>::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        if deserializer.is_human_readable() {
+            return <&str>::deserialize(deserializer)?.parse().map_err(D::Error::custom);
+        }
+        let bytes = <&[u8]>::deserialize(deserializer)?.try_into().map_err(D::Error::custom)?;
+        Ok(u128::from_be_bytes(bytes).into())
     }
 }
 

@@ -9,9 +9,12 @@ pub fn clip(text: &str, limit: usize) -> String {
     format!("{}…", &text[..text.floor_char_boundary(limit)])
 }
 
+/// How many ids [`sample`] needs: one more than it shows, to tell that there are others.
+pub const SAMPLE_IDS: usize = 6;
+
 /// The first few ids, quoted.
 pub fn sample<'a>(ids: impl IntoIterator<Item = &'a str>) -> String {
-    const SHOWN: usize = 5;
+    const SHOWN: usize = SAMPLE_IDS - 1;
     let mut ids = ids.into_iter();
     let mut shown: Vec<_> = ids.by_ref().take(SHOWN).map(quote).collect();
     if ids.next().is_some() {

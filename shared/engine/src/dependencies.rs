@@ -9,7 +9,7 @@ use feedflip_store::ports::{Alerts, Blobs, Clock, Keys, Metrics, Random, State};
 use feedflip_store::runtime::Runtime;
 use feedflip_store::state::StateStore;
 
-use crate::ports::{Announcer, Databases, Meter, Queue, Sinks, Sources};
+use crate::ports::{Announcer, Databases, Meter, Pool, Queue, Sinks, Sources};
 
 /// The ports and settings of an installation.
 #[derive(Clone)]
@@ -18,6 +18,8 @@ pub struct Dependencies {
     pub blobs: Arc<dyn Blobs>,
     pub keys: Arc<dyn Keys>,
     pub queue: Arc<dyn Queue>,
+    /// With a pool, a coordinator maps its batches itself, and neither stores nor queues them.
+    pub pool: Option<Arc<dyn Pool>>,
     pub sources: Arc<dyn Sources>,
     /// The connectors for destinations. Without them nothing is delivered.
     pub sinks: Option<Arc<dyn Sinks>>,
@@ -67,6 +69,12 @@ impl Dependencies {
 pub struct Tuning {
     pub batch_records: usize,
     pub batch_bytes: usize,
+    /// About what a segment, or a reduce task of a small run, takes in memory.
+    pub range_bytes: u64,
+    /// The least part of a segment that is read.
+    pub block_bytes: usize,
+    /// The most rows of an index that a scan recognises by their bytes, at 24 bytes of memory each.
+    pub sieve_rows: u32,
     pub shard_entries: usize,
     /// How many spans of versions make the next longer one. At least 2.
     pub span_parts: usize,
@@ -75,7 +83,7 @@ pub struct Tuning {
     /// The most objects that a database stages in one transaction.
     pub database_batch_objects: usize,
     pub checkpoint_every: Duration,
-    /// The most ids in one file of a checkpoint, which has to be written within one request's timeout.
+    /// The most rows in one file of a scan's hits.
     pub checkpoint_ids: usize,
     /// The most events in one batch when a file of events is ingested.
     pub batch_events: usize,
@@ -84,11 +92,21 @@ pub struct Tuning {
     pub burst: Duration,
 }
 
+impl Tuning {
+    /// The most records in a batch whose objects share a pack.
+    pub(crate) fn largest_batch(&self) -> usize {
+        32 * self.batch_records
+    }
+}
+
 impl Default for Tuning {
     fn default() -> Self {
         Self {
             batch_records: 1000,
             batch_bytes: 4 << 20,
+            range_bytes: 16 << 20,
+            block_bytes: 16 << 10,
+            sieve_rows: 36_000_000,
             shard_entries: 4096,
             span_parts: 8,
             delivery_piece_lines: 1024,

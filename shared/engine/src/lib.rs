@@ -4,12 +4,14 @@
 //! one process, passes each [`Message`] to [`Engine::handle`]. The engine spawns nothing, and takes
 //! time and randomness from its ports, so a seed can replay any interleaving.
 //!
-//! A changed record goes through three roles:
+//! A run has four steps, which three roles share:
 //!
-//! 1. `coordinator`: `scan` reads it, the `detector` finds it changed, and the `outbox` sends it in
-//!    a batch.
-//! 2. `worker`: the `processor` applies the feed's rules to it, and writes its object.
-//! 3. `finalizer`: `gather` collects the results, `decide` asks the guard, and `flip` publishes.
+//! 1. Scan: the `coordinator` reads the source, and stores the records that may have changed in
+//!    segments that are sorted by id.
+//! 2. `map`: in a first load, or where details are fetched, a `worker` judges them batch by batch.
+//! 3. `reduce`: for each range of ids, a `worker` joins the segments with the index, judges what is
+//!    left, and writes that part of the new version.
+//! 4. Publish: the `finalizer` joins the parts, asks the guard, and flips the pointer.
 //!
 //! The other roles start from a published version: `delivery`, `reading`, `operator` and `upkeep`.
 //! Each role is a type that holds only the ports it uses. All of them build on `feed_store` and on
@@ -26,11 +28,14 @@ mod engine;
 mod feed_store;
 mod finalizer;
 mod follow_up;
+mod map;
 mod message;
 mod operator;
 pub mod ports;
+mod process;
 mod rate;
 mod reading;
+mod reduce;
 mod report;
 mod run;
 mod scheduler;

@@ -3,11 +3,12 @@
 use feedflip_core::error::Result;
 use feedflip_core::format;
 use feedflip_core::format::Versioned;
-use feedflip_core::hash::Hash;
 use feedflip_store::feed::RunId;
 use feedflip_store::monitor::Sample;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use crate::run::batch::BatchName;
 
 /// The longest chain of messages, in place of Lambda's loop detection. A run counts its hops by its
 /// lock's epoch.
@@ -45,7 +46,7 @@ pub(crate) struct FencingToken {
 pub(crate) struct Work {
     pub feed: String,
     pub run: RunId,
-    pub batch: Hash,
+    pub batch: BatchName,
     /// How often workers have queued it again, because its source made them wait.
     #[serde(default)]
     pub hops: u64,

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use feedflip_core::config::FeedConfig;
 use feedflip_core::format::Versioned;
 use feedflip_core::record::ChildCounts;
-use feedflip_store::feed::RunId;
+use feedflip_store::feed::{Edit, Op, RunId};
 use feedflip_store::monitor::{Metric, Sample, Subject, percent_up};
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -112,6 +112,23 @@ pub struct Counts {
     pub total: u64,
 }
 
+impl Counts {
+    /// The sums of both, and the `total` of `next`.
+    fn followed_by(self, next: Self) -> Self {
+        Self {
+            seen: self.seen + next.seen,
+            inserted: self.inserted + next.inserted,
+            updated: self.updated + next.updated,
+            unchanged: self.unchanged + next.unchanged,
+            rejected: self.rejected + next.rejected,
+            duplicates: self.duplicates + next.duplicates,
+            filtered: self.filtered + next.filtered,
+            deleted: self.deleted + next.deleted,
+            total: next.total,
+        }
+    }
+}
+
 /// The counts of an entity and of each of its children.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tally {
@@ -129,6 +146,28 @@ impl Tally {
             children: children
                 .map(|child| (child.entity.to_string(), ChildCounts::default()))
                 .collect(),
+        }
+    }
+
+    /// Counts the change that readers see from `edit`, if any.
+    pub fn add_edit(&mut self, edit: &Edit) {
+        match edit.op() {
+            Some(Op::Insert) => self.counts.inserted += 1,
+            // Its record, if it has one, is counted as rejected.
+            Some(Op::Update) if edit.is_redaction => {}
+            Some(Op::Update) => self.counts.updated += 1,
+            Some(Op::Delete) => self.counts.deleted += 1,
+            None => {}
+        }
+        for (sum, counts) in self.children.values_mut().zip(&edit.children) {
+            *sum += *counts;
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.counts = self.counts.followed_by(other.counts);
+        for (sum, counts) in self.children.values_mut().zip(other.children.values()) {
+            *sum += *counts;
         }
     }
 
@@ -163,18 +202,7 @@ impl Report {
 
     /// One report for this run and the `next`, which has read the file after this one's.
     pub fn followed_by(mut self, next: Self) -> Self {
-        let (a, b) = (self.counts, next.counts);
-        let counts = Counts {
-            seen: a.seen + b.seen,
-            inserted: a.inserted + b.inserted,
-            updated: a.updated + b.updated,
-            unchanged: a.unchanged + b.unchanged,
-            rejected: a.rejected + b.rejected,
-            duplicates: a.duplicates + b.duplicates,
-            filtered: a.filtered + b.filtered,
-            deleted: a.deleted + b.deleted,
-            total: b.total,
-        };
+        let counts = self.counts.followed_by(next.counts);
         for (child, counts) in &next.children {
             *self.children.entry(child.clone()).or_default() += *counts;
         }

@@ -10,6 +10,7 @@ mod holder;
 mod keys;
 mod queue;
 mod sqlite;
+mod threads;
 mod turn;
 
 use feedflip_core::error::StoreError;
@@ -20,6 +21,7 @@ pub use self::folder::Folder;
 pub use self::keys::SqliteKeys;
 pub use self::queue::{Dispatcher, Failure, NO_FEED, dispatcher};
 pub use self::sqlite::Sqlite;
+pub use self::threads::Threads;
 
 /// Runs file or database work off the runtime's threads, which also have leases to renew.
 async fn blocking<T: Send + 'static>(

@@ -21,7 +21,7 @@ use tokio::time::{Instant, timeout};
 const SLOW_AFTER: Duration = Duration::from_secs(1);
 const FAST_BYTES: usize = 4 << 20;
 
-/// Permits for feeds that are being read at full speed. Each holds its index in memory.
+/// Permits for feeds that are being read at full speed. Each holds its sieve in memory.
 static COORDINATORS: Semaphore = Semaphore::const_new(4);
 /// Permits for all feeds that are being read, including those whose source is slow.
 static SCANS: Semaphore = Semaphore::const_new(64);

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use feedflip_core::config::AlertsConfig;
 use feedflip_core::error::{Error, StoreError};
-use feedflip_engine::ports::{Announcer, NewVersion, Queue};
+use feedflip_engine::ports::{Announcer, NewVersion, Pool, Queue};
 use feedflip_engine::{Dependencies, Engine, Message, Tuning};
 use feedflip_store::configs::ConfigSource;
 use feedflip_store::monitor::{Alert, Sample};
@@ -17,6 +17,7 @@ use feedflip_store::ports::{
     Alerts, Batches, Blobs, Claims, Clock, KeyPage, Keys, Metrics, Random, State, StateRecord,
     StoreResult, Tagged, Write,
 };
+use futures::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::{Notify, Semaphore};
 
@@ -76,6 +77,7 @@ impl Actor {
             blobs: self.clone(),
             keys: self.clone(),
             queue: self.clone(),
+            pool: self.world.one_in(3).then(|| self.clone() as _),
             sources: self.clone(),
             sinks: Some(self.clone()),
             databases: Some(Arc::new(Connector(self.clone()))),
@@ -91,6 +93,11 @@ impl Actor {
             tuning: Tuning {
                 batch_records: size(2..12),
                 checkpoint_ids: size(2..30),
+                batch_bytes: size(100..2000),
+                // From a few records in a range to all of them in one.
+                range_bytes: 1 << self.world.pick(11..17),
+                block_bytes: size(1..600),
+                sieve_rows: self.world.pick(0..150) as u32,
                 shard_entries: size(2..20),
                 span_parts: size(2..4),
                 delivery_piece_lines: size(2..8),
@@ -441,5 +448,15 @@ impl Clock for Actor {
 impl Random for Actor {
     fn next(&self) -> u64 {
         self.world.pick(0..u64::MAX)
+    }
+}
+
+impl Pool for Actor {
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        tokio::spawn(task);
+    }
+
+    fn size(&self) -> usize {
+        2
     }
 }

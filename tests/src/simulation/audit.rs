@@ -191,7 +191,7 @@ impl Audit {
 
         let (mut next, counts) = self.model.after(&lines, is_full, min_price.unwrap_or_default());
         assert_eq!(report["counts"], counts, "the counts are not the model's, in {report}");
-        self.note_sights(world, report, list(&seal["batches"]).len());
+        self.note_sights(world, report, &seal, &config, old);
         let keeps_hold = old["held"]["is_full"] == true && !is_full;
         if keeps_hold {
             world.see(CoveragePoint::DeltaWhileFullScanHeld);
@@ -217,15 +217,33 @@ impl Audit {
         next
     }
 
-    fn note_sights(&self, world: &World, report: &Value, sealed_batches: usize) {
+    fn note_sights(
+        &self,
+        world: &World,
+        report: &Value,
+        seal: &Value,
+        config: &Value,
+        old: &Value,
+    ) {
         let run = report["run"]
             .as_str()
             .and_then(|run| run.split('-').next()?.parse().ok())
             .unwrap_or_default();
-        let finished =
-            world.memory.contents().results.get(&(FEED.to_owned(), run)).map_or(0, BTreeMap::len);
-        if finished > sealed_batches {
+        let results = world.memory.contents().results.get(&(FEED.to_owned(), run)).cloned();
+        let mapped = results.unwrap_or_default().keys().filter(|name| !name.contains('-')).count();
+        if mapped > list(&seal["batches"]).len() {
             world.see(CoveragePoint::SuccessorCutBatchesDifferently);
+        }
+        if list(&seal["bounds"]).len() >= 3 {
+            world.see(CoveragePoint::ReducedInManyRanges);
+            if report["outcome"] == "held" && config["guard"]["action"] == "hold_deletes" {
+                world.see(CoveragePoint::DeletionsWithheldInManyRanges);
+            }
+        }
+        let sifted: usize =
+            list(&seal["hits"]["files"]).iter().map(|key| file(world, key).len()).sum();
+        if (1..number(&old["head"]["total"])).contains(&(sifted as u64 / 4)) {
+            world.see(CoveragePoint::SieveTooSmall);
         }
         if report["resumed"] == true && report["outcome"] == "published" {
             world.see(CoveragePoint::ResumedRunPublished);

@@ -55,7 +55,7 @@ fn todays_form_and_each_saved_one_open(site: &Site) {
     for sample in [vec![today], samples()].concat() {
         let site = if site.emulator.is_some() { Site::on_aws(&[]) } else { Site::embedded() };
         restore(&site, &sample);
-        read_and_go_on(&site);
+        read_and_go_on(&site, sample.ends_with("format-1"));
     }
 }
 
@@ -94,7 +94,8 @@ fn leave_work_unfinished(site: &Site) {
     ingest(site, &[("a", "11:30", "ann"), ("b", "11:40", "bob"), ("c", "08:00", "cas")]);
 }
 
-fn read_and_go_on(site: &Site) {
+/// With `starts_again`, its half scan has a form that this release does not resume.
+fn read_and_go_on(site: &Site, starts_again: bool) {
     site.secret(&site.source.url);
     serve(site, homes(1..3), homes(0..35), false);
     site.ok("verify homes");
@@ -113,8 +114,9 @@ fn read_and_go_on(site: &Site) {
     site.ok("approve homes");
     site.assert_published(&second_version()[..1]);
     site.sync("published", json!({"inserted": 1, "updated": 1}));
-    let resumed = json!([{"resumed": true, "counts": {"inserted": 30, "unchanged": 5}}]);
-    assert_like(&site.json("sync paged"), resumed);
+    let ended = json!([{"resumed": !starts_again, "counts": {"inserted": 30, "unchanged": 5}}]);
+    assert_like(&site.json("sync paged"), ended);
+    assert_eq!(site.ok("export paged"), jsonl(&homes(0..35)));
 
     assert_like(&site.json("events late views"), json!([{"id": "c"}]));
     let events = [("a", "11:30", "ann"), ("d", "11:50", "bob"), ("e", "11:55", "eve")];

@@ -1,6 +1,6 @@
 //! Scans that are short, stale or odd, and clocks that are wrong.
 
-use feedflip_engine::{Dependencies, Engine, Outcome, Role, RunOptions};
+use feedflip_engine::{Dependencies, Engine, Outcome, RunOptions, Tuning};
 use feedflip_store::feed::{Applied, AppliedFile};
 use feedflip_store::monitor::AlertKind;
 use serde_json::{Value, json};
@@ -131,16 +131,41 @@ async fn junk_is_counted_exactly_and_listed_up_to_a_limit() {
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_of_small_updates_is_bounded_by_the_objects_that_they_overlay() {
-    let rig = Rig::new("mode = 'delta'\nmerge_when = 'has(record.price)'").await;
+    let rig = Rig::new("mode = 'delta'\nmerge_when = 'has(record.price)'\nlayout = 'packed'").await;
     let large = |home: Value| json!({"id": home["id"], "text": "x".repeat(1 << 20)});
     rig.sync(&Vec::from_iter(homes(12, 1).into_iter().map(large))).await;
-    rig.feed(&homes(12, 2));
-    rig.engine.request_run(FEED, RunOptions::default()).await.unwrap();
-    rig.step().await;
-    assert_eq!(
-        Vec::from_iter(rig.outside().queue.iter().map(|work| work.role())),
-        [Role::Worker; 3]
-    );
+    let run = rig.sync(&homes(12, 2)).await.run.unwrap();
+    assert_eq!(rig.keys(&format!("{run}/objects/")).len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_was_only_reformatted_is_recognised_by_its_bytes_from_then_on() {
+    let rig = Rig::new("").await;
+    rig.sync(&homes(30, 1)).await;
+    rig.outside().lines.iter_mut().for_each(|line| *line = line.replace(',', ", "));
+    for is_recognised in [false, true] {
+        let request = rig.engine.request_run(FEED, RunOptions::default()).await.unwrap();
+        rig.step().await;
+        assert_eq!(rig.keys("/work/segment").is_empty(), is_recognised);
+        rig.drain().await;
+        let report = rig.report_of(request).await;
+        assert_eq!((report.outcome, report.counts.unchanged), (Outcome::Unchanged, 30));
+    }
+    rig.collect_and_verify().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_that_differ_only_in_an_ignored_field_are_hardly_stored() {
+    let rig =
+        Rig::tuned("ignore = ['at']", Tuning { batch_bytes: 9000, ..Tuning::default() }).await;
+    let feed = |at: u8| {
+        let stamp = |home: Value| json!({"id": home["id"], "at": at, "text": "x".repeat(1000)});
+        Vec::from_iter(homes(50, 1).into_iter().map(stamp))
+    };
+    rig.sync(&feed(1)).await;
+    let before = rig.memory.contents().written_bytes;
+    assert_eq!(rig.sync(&feed(2)).await.counts.unchanged, 50);
+    assert!(rig.memory.contents().written_bytes - before < 10_000);
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::SourceError;
 
+/// What separates a repair from its position, in a warning.
+const FIRST_IN: &str = ", first in ";
+
 /// One object's JSON text, or why the source did not give this one.
 pub type Detail = Result<Bytes, SourceError>;
 
@@ -43,10 +46,16 @@ impl Record {
     pub fn convert(&mut self, warnings: &mut Vec<String>) {
         let Some(converter) = self.converter.take() else { return };
         for repair in converter.convert(self) {
-            if !warnings.iter().any(|warning| warning.contains(&repair)) {
-                warnings.push(format!("{repair}, first in {}", self.position));
-            }
+            note_repair(warnings, format!("{repair}{FIRST_IN}{}", self.position));
         }
+    }
+}
+
+/// Adds a `warning` that [`Record::convert`] has given, unless `warnings` mention its kind of repair.
+pub fn note_repair(warnings: &mut Vec<String>, warning: String) {
+    let repair = warning.split_once(FIRST_IN).map_or(warning.as_str(), |(repair, _)| repair);
+    if !warnings.iter().any(|known| known.contains(repair)) {
+        warnings.push(warning);
     }
 }
 

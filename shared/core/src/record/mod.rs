@@ -30,7 +30,7 @@ pub use self::content::parse_json;
 pub use self::content::{changed_fields, parse, parse_within, to_text};
 pub use self::expression::Expression;
 pub use self::identity::{Identity, id_part};
-pub use self::input::{Converter, Detail, Flaw, Position, Record};
+pub use self::input::{Converter, Detail, Flaw, Position, Record, note_repair};
 pub use self::moment::is_usable_format as is_usable_time_format;
 pub use self::moment::parse_time;
 pub use self::object::Object;

@@ -61,11 +61,6 @@ impl Rules {
         Ok(Self { config, hash, schema })
     }
 
-    pub fn is_stub(&self, record: &Value) -> bool {
-        self.config.merge_when.is_some()
-            && matches!(self.sort_out(record.clone()), Ok((Judgement::Stub, _)))
-    }
-
     pub fn parse(&self, text: &[u8]) -> Result<Value, String> {
         parse_within(text, self.config.limits.depth)
     }

@@ -1,126 +1,170 @@
-//! A scan's checkpoints: a chain of files, each with what was read since the one before.
+//! A scan's checkpoints: a chain of files, each with what was added since the one before.
 //!
-//! The run's lock names the newest file. A [`Journal`] holds what the scan has accumulated outside
-//! the change detector: the source's bookmark, the batches sent, and the warnings.
+//! The run's lock names the newest file. The sieve's hits are in binary files beside the chain.
+
+use std::collections::BTreeSet;
+use std::mem;
 
 use feedflip_core::error::Result;
 use feedflip_core::format;
 use feedflip_core::format::Versioned;
 use feedflip_core::hash::Hash;
 use feedflip_core::text::clip;
-use feedflip_store::feed::{FeedFiles, RunId};
+use feedflip_store::concurrent;
+use feedflip_store::feed::FeedFiles;
+use feedflip_store::upload::Upload;
+use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::detector::ScanProgress;
+use super::outbox::Sent;
+use super::ranges::Sample;
+use super::sieve::Sieve;
+use crate::run::anomalies::Anomalies;
 
 const MAX_WARNINGS: usize = 10;
+const FILES_AT_ONCE: usize = 16;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Segment {
+#[derive(Debug, Serialize, Deserialize)]
+struct Checkpoint {
     previous: Option<String>,
-    #[serde(rename = "sightings")]
-    progress: ScanProgress,
-    batches: Vec<Hash>,
-    // The fields below describe the whole scan so far, not just this segment.
-    #[serde(default)]
-    edition: Option<String>,
-    #[serde(default)]
-    is_full: Option<bool>,
-    may_skip_records: bool,
-    #[serde(default)]
-    total: Option<u64>,
-    bookmark: Option<String>,
-    warnings: Vec<String>,
+    progress: Progress,
+    added: Lists,
 }
 
-impl Versioned for Segment {
-    const FORMAT: u32 = 1;
+impl Versioned for Checkpoint {
+    const FORMAT: u32 = 2;
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Journal {
+/// The state of the whole scan so far.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Progress {
     /// The position at which to resume reading the source.
     pub bookmark: Option<String>,
     pub edition: Option<String>,
     /// Whether every section so far has met `full_when`. `None` until one has been tested.
     pub is_full: Option<bool>,
     pub may_skip_records: bool,
-    /// How many records the source says that it has.
+    /// How many records have been read, and how many the source says that it has.
+    pub seen: u64,
     pub total: Option<u64>,
+    /// How many entries the candidates may change.
+    pub changes: u64,
+    pub anomalies: Anomalies,
     pub warnings: Vec<String>,
-    /// All the run's batches so far.
-    pub batches: Vec<Hash>,
-    saved_batches: usize,
-    last: Option<String>,
 }
 
-impl Journal {
-    /// Reads the chain that ends at `last`. The next checkpoint starts a new chain and must repeat
-    /// the returned progress, so that no chain spans more than one invocation.
-    pub async fn read(files: &FeedFiles, last: Option<&str>) -> Result<(Self, ScanProgress)> {
-        let mut segments = Vec::new();
-        let mut next = last.map(str::to_owned);
-        while let Some(key) = next {
-            let mut segment: Segment = files.read_document(&key).await?;
-            next = segment.previous.take();
-            segments.push(segment);
-        }
-        let (mut journal, mut progress) = (Self::default(), ScanProgress::default());
-        for segment in segments.into_iter().rev() {
-            progress.append(segment.progress);
-            journal.batches.extend(segment.batches);
-            (journal.edition, journal.is_full) = (segment.edition, segment.is_full);
-            journal.may_skip_records = segment.may_skip_records;
-            journal.total = segment.total;
-            (journal.bookmark, journal.warnings) = (segment.bookmark, segment.warnings);
-        }
-        Ok((journal, progress))
-    }
-
-    pub async fn bookmark_at(files: &FeedFiles, checkpoint: &str) -> Result<Option<String>> {
-        Ok(files.read_document::<Segment>(checkpoint).await?.bookmark)
-    }
-
-    /// Writes a checkpoint, in files of up to `most` ids each, and returns the key of the last.
-    pub async fn write(
-        &mut self,
-        files: &FeedFiles,
-        run: &RunId,
-        mut progress: ScanProgress,
-        most: usize,
-    ) -> Result<String> {
-        while let Some(front) = progress.take_front(most) {
-            self.write_segment(files, run, front).await?;
-        }
-        self.write_segment(files, run, progress).await
-    }
-
-    async fn write_segment(
-        &mut self,
-        files: &FeedFiles,
-        run: &RunId,
-        progress: ScanProgress,
-    ) -> Result<String> {
-        let segment = Segment {
-            previous: self.last.take(),
-            progress,
-            batches: self.batches[self.saved_batches..].to_vec(),
-            bookmark: self.bookmark.clone(),
-            edition: self.edition.clone(),
-            is_full: self.is_full,
-            may_skip_records: self.may_skip_records,
-            total: self.total,
-            warnings: self.warnings.clone(),
-        };
-        let key = files.write(run, "work/checkpoint.json", format::encode(&segment)).await?;
-        self.saved_batches = self.batches.len();
-        Ok(self.last.insert(key).clone())
-    }
-
+impl Progress {
     pub fn warn(&mut self, warning: &str) {
         let warning = clip(warning, 500);
         if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
+    }
+}
+
+/// What grows with the scan.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Lists {
+    pub sent: Vec<Sent>,
+    pub samples: Vec<Sample>,
+    /// The hashes of unparsable records, whose text may contain other records.
+    pub unparsed: BTreeSet<Hash>,
+    /// The `scope` values of the sections and the candidates.
+    pub scopes: BTreeSet<String>,
+    /// Files of hits, each a row's number and a record's, as little-endian `u32`s.
+    hit_files: Vec<String>,
+}
+
+impl Lists {
+    fn append(&mut self, later: Self) {
+        self.sent.extend(later.sent);
+        self.samples.extend(later.samples);
+        self.unparsed.extend(later.unparsed);
+        self.scopes.extend(later.scopes);
+        self.hit_files.extend(later.hit_files);
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Journal {
+    pub progress: Progress,
+    /// What the next checkpoint has to add.
+    pub unsaved: Lists,
+    saved: Lists,
+    /// The number of records up to which the hits are stored.
+    hits_saved: u64,
+    last: Option<String>,
+}
+
+impl Journal {
+    /// Reads the chain that ends at `last`. The next checkpoint starts a new chain, so that none
+    /// spans more than one invocation.
+    pub async fn read(files: &FeedFiles, last: Option<&str>) -> Result<Self> {
+        let mut checkpoints = Vec::new();
+        let mut next = last.map(str::to_owned);
+        while let Some(key) = next {
+            let mut checkpoint: Checkpoint = files.read_document(&key).await?;
+            next = checkpoint.previous.take();
+            checkpoints.push(checkpoint);
+        }
+        let mut journal = Self::default();
+        for Checkpoint { progress, added, .. } in checkpoints.into_iter().rev() {
+            journal.unsaved.append(added);
+            (journal.hits_saved, journal.progress) = (progress.seen, progress);
+        }
+        Ok(journal)
+    }
+
+    pub async fn bookmark_at(files: &FeedFiles, checkpoint: &str) -> Result<Option<String>> {
+        Ok(files.read_document::<Checkpoint>(checkpoint).await?.progress.bookmark)
+    }
+
+    /// Gives a new `sieve` the hits of earlier invocations.
+    pub async fn restore_hits(&self, files: &FeedFiles, sieve: &mut Sieve) -> Result<()> {
+        let keys = self.unsaved.hit_files.clone();
+        if !keys.is_empty() {
+            sieve.load().await?;
+        }
+        let read = |key: String| async move { files.read(&key).await };
+        let mut hit_files = concurrent::in_groups(keys.into_iter().map(read), FILES_AT_ONCE);
+        while let Some(file) = hit_files.try_next().await? {
+            for hit in file.as_chunks().0.as_chunks().0 {
+                sieve.restore(hit.map(u32::from_le_bytes));
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes a checkpoint, and returns its key.
+    pub async fn write(
+        &mut self,
+        mut upload: Upload,
+        sieve: &Sieve,
+        hits_per_file: usize,
+    ) -> Result<String> {
+        let mut hits = sieve.hits_after(self.hits_saved);
+        loop {
+            let file = hits.by_ref().take(hits_per_file).flatten().flat_map(u32::to_le_bytes);
+            let file = Vec::from_iter(file);
+            if file.is_empty() {
+                break;
+            }
+            self.unsaved.hit_files.push(upload.add("work/checkpoint.bin", file).await?);
+        }
+        let checkpoint = Checkpoint {
+            previous: self.last.take(),
+            progress: self.progress.clone(),
+            added: mem::take(&mut self.unsaved),
+        };
+        let key = upload.add("work/checkpoint.json", format::encode(&checkpoint)).await?;
+        upload.flush().await?;
+        self.saved.append(checkpoint.added);
+        self.hits_saved = self.progress.seen;
+        Ok(self.last.insert(key).clone())
+    }
+
+    pub fn finish(mut self) -> (Progress, Lists) {
+        self.saved.append(self.unsaved);
+        (self.progress, self.saved)
     }
 }

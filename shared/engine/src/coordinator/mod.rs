@@ -1,21 +1,26 @@
-//! The coordinator: takes the lock, reads the source, and sends what has changed to the workers.
+//! The coordinator: takes the lock, reads the source, and stores the records that may have changed.
 //!
 //! A scan may take several invocations. Each claims the run, resumes from the last checkpoint, and
 //! ends with a [`Stop`]: it seals the run, hands it over, defers it or restarts it. `scan` drives
-//! the reading, `detector` finds the changes, `outbox` sends them, and `seal` handles absent ids.
+//! the reading, `intake` takes each record through the `sieve` and on to the `outbox`, and `seal`
+//! prepares the reduce step.
 
-mod anomalies;
-mod base_index;
-mod detector;
+mod hash_index;
+mod identifier;
+mod intake;
 mod journal;
 mod outbox;
 mod plan;
+mod ranges;
 mod requested_ids;
 mod scan;
 mod seal;
+mod sieve;
 mod source;
 #[cfg(test)]
 mod tests;
+
+use std::sync::Arc;
 
 use feedflip_core::error::{Error, Result, SourceError};
 use feedflip_core::record::Rules;
@@ -29,8 +34,9 @@ pub(crate) use self::source::SourceReader;
 use crate::dependencies::{Dependencies, Tuning};
 use crate::feed_store::FeedStore;
 use crate::message::{FencingToken, Job};
+use crate::ports::Pool;
 use crate::run::pinned::{pin_config, read_pinned_rules};
-use crate::run::{Run, Runs};
+use crate::run::{Run, RunContext, Runs};
 use crate::state::{Admission, Ending, Lock, Phase, Trigger};
 
 /// How many restarts in a row a changing source may cause. One more change fails the run.
@@ -56,6 +62,8 @@ enum Stop {
     SourceChanged,
     /// The configuration was replaced before the run had the lock.
     ConfigChanged,
+    /// Its work files are those of another release.
+    Upgraded,
     /// The source has failed, or asks for a wait. `can_queue` is true under a deadline, where a
     /// short wait becomes a delayed message.
     SourceError {
@@ -71,6 +79,7 @@ pub(crate) struct Coordinator {
     runs: Runs,
     source: SourceReader,
     configs: Configs,
+    pool: Option<Arc<dyn Pool>>,
     runtime: Runtime,
     tuning: Tuning,
 }
@@ -82,6 +91,7 @@ impl Coordinator {
             runs: Runs::new(dependencies),
             source: SourceReader::new(dependencies),
             configs: dependencies.configs(),
+            pool: dependencies.pool.clone(),
             runtime: dependencies.runtime(),
             tuning: dependencies.tuning,
         }
@@ -109,7 +119,7 @@ impl Coordinator {
         if cause != Cause::Begun {
             info!(feed, run = %run.token.run, "taking over an interrupted run");
         }
-        self.coordinate(run, Rules::new(config.clone())?, cause, hand_over_at).await
+        self.coordinate(run, Arc::new(Rules::new(config.clone())?), cause, hand_over_at).await
     }
 
     pub async fn resume(
@@ -122,7 +132,7 @@ impl Coordinator {
         };
         let cause = if run.lock.failures > 0 { Cause::Recovering } else { Cause::HandedOver };
         match self.pinned_rules(&run).await {
-            Ok(rules) => self.coordinate(run, rules, cause, hand_over_at).await,
+            Ok(rules) => self.coordinate(run, Arc::new(rules), cause, hand_over_at).await,
             Err(error) => self.runs.retry_or_fail(&run.token, error).await,
         }
     }
@@ -149,7 +159,7 @@ impl Coordinator {
     async fn coordinate(
         &self,
         mut run: Run,
-        mut rules: Rules,
+        mut rules: Arc<Rules>,
         mut cause: Cause,
         hand_over_at: Option<Timestamp>,
     ) -> Result<()> {
@@ -169,8 +179,8 @@ impl Coordinator {
                 self.act_on_stop(stop, &run.token).await
             };
             match step.await {
-                Ok(Some(next)) => {
-                    (run, rules) = next;
+                Ok(Some((next, next_rules))) => {
+                    (run, rules) = (next, Arc::new(next_rules));
                     cause = Cause::Begun;
                 }
                 Ok(None) => return Ok(()),
@@ -183,11 +193,14 @@ impl Coordinator {
     async fn scan_or_resend(
         &self,
         run: &Run,
-        rules: &Rules,
+        rules: &Arc<Rules>,
         cause: Cause,
         hand_over_at: Option<Timestamp>,
     ) -> Result<Stop> {
         let FencingToken { feed, run: id, .. } = &run.token;
+        if run.lock.is_of_another_release() {
+            return Ok(Stop::Upgraded);
+        }
         if cause == Cause::Begun && self.is_outdated(run).await? {
             return Ok(Stop::ConfigChanged);
         }
@@ -195,19 +208,22 @@ impl Coordinator {
             self.feeds.check_state_matches_files(feed).await?;
             pin_config(&self.feeds.files(feed), id, &rules.config).await?;
         }
+        let context =
+            RunContext::with_rules(self.feeds.files(feed), run, Arc::clone(rules)).await?;
         // A scan detects a changed source when it opens it. Check here if it will not open it,
         // because it reads a spooled copy or has already ended.
         let opens_source = matches!(run.lock.phase, Phase::Scanning { .. })
             && (hand_over_at.is_none() || rules.config.http.is_paged());
         if cause == Cause::Requested
             && !opens_source
-            && self.source.has_changed(run, rules, hand_over_at).await?
+            && self.source.has_changed(run, &context, hand_over_at).await?
         {
             return Ok(Stop::SourceChanged);
         }
         let stop = match &run.lock.phase {
             Phase::Scanning { checkpoint } => {
-                Scanner::scan(self, run, rules, checkpoint.as_deref(), hand_over_at).await?
+                let context = Arc::new(context);
+                Scanner::scan(self, run, &context, checkpoint.as_deref(), hand_over_at).await?
             }
             Phase::Sealed { .. } | Phase::Finalizing { .. } => Stop::AlreadySealed,
         };
@@ -234,6 +250,9 @@ impl Coordinator {
             }
             Stop::ConfigChanged => {
                 return self.start_over(token, "its configuration was replaced as it began").await;
+            }
+            Stop::Upgraded => {
+                return self.start_over(token, "another release of feedflip had begun it").await;
             }
             Stop::SourceError { error, can_queue } => {
                 let again = can_queue.then(|| Job::Resume(token.clone()));

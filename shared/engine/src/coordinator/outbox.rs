@@ -1,83 +1,137 @@
-//! Gathers tasks into batches and sends them.
+//! Gathers candidates, and sends them on in sorted batches.
 //!
-//! The [`Outbox`] sends while the scan continues, but spawns nothing: its sends advance only while
-//! they are polled. Any other call to storage must therefore go through [`Outbox::alongside`], or
-//! it could wait forever for a connection that a send holds.
+//! A batch is stored as a segment, unless it needs the map step. Then the pool maps it, or else it
+//! goes to a worker. Details are always left to workers, who can wait for their source.
+//!
+//! The [`Outbox`] sends while the scan continues. Without a pool its sends advance only while they
+//! are polled. Any other call to storage must therefore go through [`Outbox::alongside`], or it could
+//! wait forever for a connection that a send holds.
 
 use std::mem;
 use std::pin::pin;
+use std::sync::Arc;
 
-use feedflip_core::config::{FeedConfig, Layout};
+use feedflip_core::config::Layout;
 use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
-use feedflip_store::feed::FeedFiles;
-use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use serde::{Deserialize, Serialize};
 
 use crate::dependencies::Tuning;
+use crate::map;
 use crate::message::FencingToken;
+use crate::ports::Pool;
 use crate::rate::limiter::details_per_batch;
-use crate::run::Runs;
-use crate::run::batch::{BATCH_FILE, Task};
+use crate::run::batch::{BATCH_FILE, BatchName};
+use crate::run::candidate::{Candidate, encode_block};
+use crate::run::segment::Segment;
+use crate::run::{RunContext, Runs};
 
-/// The most batches in flight while the scan continues.
+/// The most batches in flight while the scan continues, if there is no pool.
 const MAX_SENDING: usize = 3;
 
-#[derive(Default)]
-pub(super) struct Outbox<'a> {
-    batch: Vec<u8>,
-    tasks: usize,
-    /// About what the worker will hold in memory for these tasks.
-    weight: usize,
-    sending: FuturesUnordered<BoxFuture<'a, Result<()>>>,
+/// In the packed layout batches grow with every so many, which keeps a huge run's lists short.
+const BATCHES_PER_GROWTH: usize = 4;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Sent {
+    Segment(Segment),
+    /// A map task for a worker.
+    Batch(Hash),
 }
 
-impl<'a> Outbox<'a> {
-    pub fn push(&mut self, task: &Task, input: &[u8]) {
-        task.append(input, &mut self.batch);
-        self.tasks += 1;
-        // A small record can stand for a large object, as a partial update does.
-        self.weight += input.len().max(task.kept_bytes());
+/// All that sending a batch needs.
+pub(super) struct Route {
+    pub context: Arc<RunContext>,
+    pub runs: Runs,
+    pub token: FencingToken,
+    pub pool: Option<Arc<dyn Pool>>,
+    pub tuning: Tuning,
+}
+
+pub(super) struct Outbox {
+    route: Arc<Route>,
+    is_mapped: bool,
+    batch: Batch,
+    /// The number of batches that the run has begun to send.
+    begun: usize,
+    sending: FuturesUnordered<BoxFuture<'static, Result<Sent>>>,
+    sent: Vec<Sent>,
+}
+
+#[derive(Default)]
+struct Batch {
+    candidates: Vec<Candidate>,
+    unjudged: usize,
+    text_bytes: usize,
+    weight: u64,
+}
+
+impl Outbox {
+    pub fn new(route: Route, begun: usize) -> Self {
+        Self {
+            is_mapped: map::is_needed(&route.context),
+            route: Arc::new(route),
+            batch: Batch::default(),
+            begun,
+            sending: FuturesUnordered::new(),
+            sent: Vec::new(),
+        }
     }
 
-    /// Whether the batch should be sent now. In the packed layout the limit grows with the number
-    /// of batches `sent`, which keeps a huge run's lists short.
-    pub fn is_full(&self, tuning: &Tuning, config: &FeedConfig, sent: usize) -> bool {
+    pub async fn push(&mut self, candidate: Candidate) -> Result<()> {
+        self.batch.unjudged += usize::from(candidate.unjudged().is_some());
+        self.batch.text_bytes += candidate.text.len();
+        self.batch.weight += candidate.weight();
+        self.batch.candidates.push(candidate);
+        if self.is_full() {
+            self.send().await?;
+        }
+        Ok(())
+    }
+
+    fn is_full(&self) -> bool {
+        let (config, tuning) = (&self.route.context.rules.config, &self.route.tuning);
+        let Batch { unjudged, text_bytes, weight, .. } = self.batch;
+        if weight >= tuning.range_bytes || !self.is_mapped {
+            return weight >= tuning.range_bytes;
+        }
+        let grown = tuning.batch_records * (1 + self.begun / BATCHES_PER_GROWTH);
         let most = match (&config.http.detail, config.layout) {
             (Some(_), _) => details_per_batch(&config.http.rate),
             (None, Layout::Objects) => tuning.batch_records,
-            (None, Layout::Packed) => tuning.batch_records * (1 + sent / 16).min(8),
+            (None, Layout::Packed) => grown.min(tuning.largest_batch()),
         };
-        self.tasks >= most || self.weight.max(self.batch.len()) >= tuning.batch_bytes
+        unjudged >= most || text_bytes >= tuning.batch_bytes
     }
 
-    /// Begins to send what has been gathered, if anything, and returns the batch's name.
-    pub async fn send(
-        &mut self,
-        runs: &'a Runs,
-        files: &FeedFiles,
-        token: &'a FencingToken,
-    ) -> Result<Option<Hash>> {
-        if mem::take(&mut self.tasks) == 0 {
-            return Ok(None);
+    /// Sends the partial batch, and waits for all. Returns what was sent since the last flush.
+    pub async fn flush(&mut self) -> Result<Vec<Sent>> {
+        self.send().await?;
+        while self.next_sent().await.transpose()?.is_some() {}
+        Ok(mem::take(&mut self.sent))
+    }
+
+    /// Begins to send what has been gathered, if anything.
+    async fn send(&mut self) -> Result<()> {
+        let Batch { candidates, unjudged, .. } = mem::take(&mut self.batch);
+        if candidates.is_empty() {
+            return Ok(());
         }
-        self.weight = 0;
-        // The next batch will be about the same size.
-        let room = Vec::with_capacity(self.batch.len() + self.batch.len() / 16);
-        let batch = mem::replace(&mut self.batch, room);
-        let name = Hash::of(&batch);
-        let files = files.clone();
-        let key = files.key(&token.run, BATCH_FILE, name);
-        if self.sending.len() == MAX_SENDING {
+        if self.sending.len() >= self.route.pool.as_ref().map_or(MAX_SENDING, |pool| pool.size()) {
             self.next_sent().await.transpose()?;
         }
-        self.sending.push(Box::pin(async move {
-            // Stored before it is marked pending, so that a pending batch can always be read.
-            files.put(vec![(key, batch.into())]).await?;
-            runs.dispatch(token, &[name]).await
-        }));
-        Ok(Some(name))
+        let (route, needs_map) = (Arc::clone(&self.route), self.is_mapped && unjudged > 0);
+        let sending = async move { route.send(candidates, needs_map).await };
+        self.sending.push(match &self.route.pool {
+            Some(pool) => pool.start(sending),
+            None => sending.boxed(),
+        });
+        self.begun += 1;
+        Ok(())
     }
 
     /// Runs `work` while polling the sends in flight, which may hold connections that it needs.
@@ -87,13 +141,36 @@ impl<'a> Outbox<'a> {
             tokio::select! {
                 biased;
                 result = &mut work => return result,
-                Some(sent) = self.sending.next() => sent?,
+                Some(sent) = self.next_sent() => sent?,
             }
         }
     }
 
     /// Drives the sends until one finishes. `None` if none is in flight.
     pub async fn next_sent(&mut self) -> Option<Result<()>> {
-        self.sending.next().await
+        Some(self.sending.next().await?.map(|sent| self.sent.push(sent)))
+    }
+}
+
+impl Route {
+    async fn send(&self, mut candidates: Vec<Candidate>, needs_map: bool) -> Result<Sent> {
+        let (RunContext { files, run, .. }, block_bytes) =
+            (&*self.context, self.tuning.block_bytes);
+        Candidate::sort(&mut candidates);
+        if !needs_map {
+            let (segment, file) = Segment::encode(files, run, candidates, block_bytes);
+            files.put(vec![file]).await?;
+            return Ok(Sent::Segment(segment));
+        }
+        if self.pool.is_some() && !self.context.has_details() {
+            return map::map(&self.context, candidates, None, block_bytes).await.map(Sent::Segment);
+        }
+        let mut file = Vec::new();
+        encode_block(&mut candidates.into_iter(), &mut file, usize::MAX);
+        let name = Hash::of(&file);
+        // Stored before it is marked pending, so that a pending batch can always be read.
+        files.put(vec![(files.key(run, BATCH_FILE, name), file.into())]).await?;
+        self.runs.dispatch(&self.token, &[BatchName::Map(name)]).await?;
+        Ok(Sent::Batch(name))
     }
 }

@@ -3,13 +3,11 @@
 
 use feedflip_core::config::Mode;
 use feedflip_core::error::{Error, Result};
-use feedflip_core::record::Rules;
 use feedflip_core::time::{age, is_ahead};
-use feedflip_store::feed::{Applied, FeedFiles, Manifest, SourceState, SourceVersion};
+use feedflip_store::feed::{Applied, SourceState, SourceVersion};
 use jiff::Timestamp;
 
-use crate::report::RunKind;
-use crate::run::Run;
+use crate::run::{Run, RunContext};
 
 /// What a run requests from its source. It depends only on the run and its base, so every
 /// invocation computes the same plan.
@@ -26,11 +24,10 @@ pub(super) struct ScanPlan {
 }
 
 impl ScanPlan {
-    pub async fn of(files: &FeedFiles, run: &Run, rules: &Rules, base: &Manifest) -> Result<Self> {
-        let (config, lock) = (&rules.config, &run.lock);
-        let is_routine = !lock.options.is_thorough() && base.rules == rules.hash;
-        // A feed that is new or has new rules needs a scan first, which fetches every object.
-        if lock.kind == RunKind::Events && is_routine {
+    pub async fn of(context: &RunContext, run: &Run) -> Result<Self> {
+        let RunContext { files, base, rules, .. } = context;
+        let (config, lock, is_routine) = (&rules.config, &run.lock, context.is_routine());
+        if context.is_for_requested_ids() {
             return Ok(Self {
                 is_full: false,
                 is_for_requested_ids: true,
@@ -68,33 +65,22 @@ impl ScanPlan {
         })
     }
 
-    /// The source state after a scan whose highest `modified` was `newest`. The caller updates the
-    /// list of applied files.
-    pub fn after(
-        &self,
-        run: &Run,
-        rules: &Rules,
-        base: &SourceState,
-        newest: Option<Timestamp>,
-        tag: Option<String>,
-    ) -> SourceState {
-        let mut state = base.clone();
+    /// The source state after a scan of the edition `tag`. The caller updates the list of applied
+    /// files, and the finalizer moves the cursor.
+    pub fn after(&self, context: &RunContext, run: &Run, tag: Option<String>) -> SourceState {
+        let mut state = context.base.source.clone();
         if self.is_for_requested_ids {
             return state;
         }
         state.is_cursor_held = false;
-        if rules.config.incremental.is_none() {
+        if context.rules.config.incremental.is_none() {
             state.edition = tag.map(|tag| SourceVersion { config: run.lock.config, tag });
             (state.cursor, state.swept) = (None, None);
             return state;
         }
         state.edition = None;
-        // Cap the cursor at the run's start: a change during the scan may be on a page already
-        // read.
-        state.cursor = newest.map(|newest| newest.min(run.lock.started));
-        match self.since {
-            Some(_) => state.cursor = state.cursor.max(base.cursor),
-            None => state.swept = Some(run.lock.started),
+        if self.since.is_none() {
+            (state.cursor, state.swept) = (None, Some(run.lock.started));
         }
         state
     }

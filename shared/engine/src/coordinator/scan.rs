@@ -1,29 +1,24 @@
 //! One invocation's part of a scan: from the last checkpoint to the seal, or until time is up.
 //!
-//! The [`Scanner`] passes each record to the change detector, and each resulting task to the
-//! outbox. A checkpoint first flushes the outbox, so every record before its bookmark is either
-//! settled or in a batch that has been sent.
+//! The [`Scanner`] passes the source's chunks to the intake, and decides when to checkpoint. A
+//! checkpoint first flushes the intake, so no record before its bookmark is needed again.
 
 use std::sync::Arc;
 
 use feedflip_core::error::{Result, SourceError};
-use feedflip_core::hash::Hash;
-use feedflip_core::record::{Record, Rules};
 use feedflip_core::time::{age, later};
-use feedflip_store::feed::{Applied, FeedFiles, Manifest};
+use feedflip_store::feed::Applied;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::base_index::BaseIndex;
-use super::detector::ChangeDetector;
+use super::intake::Intake;
 use super::journal::Journal;
-use super::outbox::Outbox;
+use super::outbox::Route;
 use super::plan::ScanPlan;
+use super::seal::Sealer;
 use super::{Coordinator, Stop};
-use crate::message::RunOptions;
 use crate::ports::{Chunk, Dropped, Scan};
-use crate::run::Run;
-use crate::run::batch::Task;
+use crate::run::{Run, RunContext};
 use crate::state::Phase;
 
 /// Paging counts as endless after this many empty pages in a row. A page with only ids that were
@@ -38,79 +33,68 @@ const MAX_LEFT_OUT: u32 = 10;
 
 pub(super) struct Scanner<'a> {
     coordinator: &'a Coordinator,
-    pub files: FeedFiles,
-    pub run: &'a Run,
-    pub rules: &'a Rules,
-    pub journal: Journal,
-    pub outbox: Outbox<'a>,
+    run: &'a Run,
+    context: &'a RunContext,
+    plan: ScanPlan,
+    intake: Intake,
     percent: Option<u8>,
-    pub plan: ScanPlan,
     idle_pages: u32,
-    pub dropped: Option<Dropped>,
-    pub applied: Option<Applied>,
+    dropped: Option<Dropped>,
+    applied: Option<Applied>,
 }
 
 impl<'a> Scanner<'a> {
     pub async fn scan(
         coordinator: &'a Coordinator,
         run: &'a Run,
-        rules: &'a Rules,
+        context: &'a Arc<RunContext>,
         checkpoint: Option<&str>,
         hand_over_at: Option<Timestamp>,
     ) -> Result<Stop> {
-        let files = &coordinator.feeds.files(&run.token.feed);
-        let (journal, progress) = Journal::read(files, checkpoint).await?;
-        let base = Manifest::read(files, run.base.as_deref()).await?;
-        let plan = ScanPlan::of(files, run, rules, &base).await?;
-        let opening =
-            coordinator.source.open(run, rules, &plan, journal.bookmark.as_deref(), hand_over_at);
+        let Coordinator { source, runs, pool, tuning, runtime, .. } = coordinator;
+        let journal = Journal::read(&context.files, checkpoint).await?;
+        let plan = ScanPlan::of(context, run).await?;
+        let bookmark = journal.progress.bookmark.as_deref();
+        let opening = source.open(run, &context.rules, &plan, bookmark, hand_over_at);
         let Some(source) = opening.await? else { return Ok(Stop::SourceChanged) };
 
-        // A detail can change without its list entry changing, so `--full` fetches every detail.
-        let RunOptions { full, repair, .. } = run.lock.options;
-        let judges_all =
-            repair || plan.is_for_requested_ids || (full && rules.config.http.detail.is_some());
-        let mut detector = ChangeDetector::new(
-            run,
-            rules,
-            &base,
-            BaseIndex::new(files, &base.index),
-            plan.is_full || journal.is_full == Some(true),
-            !judges_all,
-        );
-        detector.replay(progress).await?;
-
-        let (outbox, percent) = (Outbox::default(), run.lock.percent);
+        let route = Route {
+            context: Arc::clone(context),
+            runs: runs.clone(),
+            token: run.token.clone(),
+            pool: pool.clone(),
+            tuning: *tuning,
+        };
         let mut scanner = Self {
             coordinator,
-            files: files.clone(),
             run,
-            rules,
+            context,
             plan,
-            journal,
-            outbox,
-            percent,
+            intake: Intake::new(route, journal).await?,
+            percent: run.lock.percent,
             idle_pages: 0,
             dropped: None,
             applied: None,
         };
         let feed = &run.token.feed;
-        let reading = scanner.read_on(source, &mut detector, hand_over_at);
-        if !coordinator.runtime.phase("scan", feed, reading).await? {
+        if !runtime.phase("scan", feed, scanner.read_on(source, hand_over_at)).await? {
             return Ok(Stop::OutOfTime);
         }
-        coordinator
-            .runtime
-            .phase("seal", feed, scanner.seal(detector, &base))
-            .await
-            .map(Stop::Scanned)
+        let is_full = scanner.is_full();
+        let Self { plan, intake, dropped, applied, .. } = scanner;
+        let sealer = Sealer { context, run, tuning, plan, is_full, dropped, applied };
+        runtime.phase("seal", feed, sealer.seal(intake)).await.map(Stop::Scanned)
+    }
+
+    /// Whether the source is asked for all objects, or says that it has them.
+    fn is_full(&self) -> bool {
+        self.plan.is_full || self.intake.journal.progress.is_full == Some(true)
     }
 
     /// Returns whether the source has ended. If not, all that was read is checkpointed.
     async fn read_on(
         &mut self,
         mut source: Box<dyn Scan>,
-        detector: &mut ChangeDetector<'_>,
         hand_over_at: Option<Timestamp>,
     ) -> Result<bool> {
         let every = self.coordinator.tuning.checkpoint_every;
@@ -125,20 +109,21 @@ impl<'a> Scanner<'a> {
                 wake_at.map(|at| age(self.coordinator.runtime.now(), at)).unwrap_or_default();
             tokio::select! {
                 biased;
-                Some(sent) = self.outbox.next_sent() => sent?,
+                Some(sent) = self.intake.outbox.next_sent() => sent?,
                 chunk = source.next() => {
                     if has_unsaved && matches!(chunk, Err(SourceError::Interrupted(_) | SourceError::Deferred { .. })) {
-                        self.checkpoint(detector).await?;
+                        self.checkpoint().await?;
                     }
                     let Some(chunk) = chunk? else { return Ok(true) };
                     if chunk.is_unchanged {
-                        chunk.warnings.iter().for_each(|warning| self.journal.warn(warning));
-                        (self.plan.is_full, self.journal.edition) = (false, chunk.edition);
+                        let progress = &mut self.intake.journal.progress;
+                        chunk.warnings.iter().for_each(|warning| progress.warn(warning));
+                        (self.plan.is_full, progress.edition) = (false, chunk.edition);
                         self.applied = chunk.applied;
                         return Ok(true);
                     }
                     bytes += chunk.records.iter().map(|record| record.text.len()).sum::<usize>();
-                    self.take_in(chunk, detector).await?;
+                    self.take_in(chunk).await?;
                     (leave_at, has_unsaved) = (hand_over_at, true);
                 }
                 () = self.coordinator.runtime.sleep(wait), if wake_at.is_some() => bytes = 0,
@@ -149,7 +134,7 @@ impl<'a> Scanner<'a> {
                 if bytes >= FAST_BYTES && left_out < MAX_LEFT_OUT && !is_out_of_time {
                     left_out += 1;
                 } else {
-                    self.checkpoint(detector).await?;
+                    self.checkpoint().await?;
                     (has_unsaved, left_out) = (false, 0);
                 }
                 (considered_at, bytes) = (self.coordinator.runtime.now(), 0);
@@ -160,59 +145,47 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    async fn take_in(&mut self, chunk: Chunk, detector: &mut ChangeDetector<'_>) -> Result<()> {
-        let (known_ids, weight) =
-            (detector.ids, if chunk.records.is_empty() { 1 } else { REPEATED_PAGE });
+    async fn take_in(&mut self, chunk: Chunk) -> Result<()> {
+        let (known_ids, is_empty) = (self.intake.ids, chunk.records.is_empty());
         for section in chunk.sections {
-            self.enter_section(section, detector)?;
+            self.enter_section(section)?;
         }
-        self.outbox.alongside(detector.fetch_index_if_worthwhile()).await?;
-        for record in chunk.records {
-            let record = self.rules.with_bare_id_wrapped(record);
-            let raw = self.rules.raw_hash(&record);
-            if record.flaw.is_some() || !detector.recognise(raw) {
-                self.look_into(record, raw, detector).await?;
-            }
-        }
-        self.idle_pages =
-            if detector.ids > known_ids { 0 } else { self.idle_pages.saturating_add(weight) };
-        if self.rules.config.http.paging.is_some() && self.idle_pages >= MAX_IDLE_PAGES {
-            let problem = format!(
-                "its pages go on without bringing a new id, after {known_ids} ids: check `id` and `paging`"
-            );
-            return Err(SourceError::Failed(format!(
-                "cannot read {}: {problem}",
-                self.rules.config.source.shown()
-            ))
-            .into());
-        }
-        chunk.warnings.iter().for_each(|warning| self.journal.warn(warning));
-        (self.journal.bookmark, self.journal.edition) = (Some(chunk.bookmark), chunk.edition);
-        self.journal.may_skip_records |= chunk.may_skip_records;
-        self.journal.total = chunk.total;
+        self.intake.take(chunk.records, self.is_full()).await?;
+        self.check_paging(known_ids, is_empty)?;
+
+        let progress = &mut self.intake.journal.progress;
+        chunk.warnings.iter().for_each(|warning| progress.warn(warning));
+        (progress.bookmark, progress.edition) = (Some(chunk.bookmark), chunk.edition);
+        progress.may_skip_records |= chunk.may_skip_records;
+        progress.total = chunk.total;
         self.percent = chunk.percent;
         (self.dropped, self.applied) = (chunk.dropped, chunk.applied);
         Ok(())
     }
 
-    pub async fn look_into(
-        &mut self,
-        mut record: Record,
-        raw: Hash,
-        detector: &mut ChangeDetector<'_>,
-    ) -> Result<()> {
-        record.convert(&mut self.journal.warnings);
-        match self.outbox.alongside(detector.observe(&mut record, raw)).await? {
-            Some(task) => self.stage(&task, &record.text).await,
-            None => Ok(()),
+    /// Fails if the pages seem to be endless. `known_ids` were read before the last one.
+    fn check_paging(&mut self, known_ids: u64, was_empty: bool) -> Result<(), SourceError> {
+        self.idle_pages = match self.intake.ids > known_ids {
+            true => 0,
+            false => self.idle_pages.saturating_add(if was_empty { 1 } else { REPEATED_PAGE }),
+        };
+        let config = &self.context.rules.config;
+        if config.http.paging.is_none() || self.idle_pages < MAX_IDLE_PAGES {
+            return Ok(());
         }
+        Err(SourceError::Failed(format!(
+            "cannot read {}: its pages go on without bringing a new id, after {known_ids} ids: \
+             check `id` and `paging`",
+            config.source.shown()
+        )))
     }
 
     /// Notes a section's scope, and tests it against `full_when`. A section describes a list of
     /// records, so it applies even if that list is empty.
-    fn enter_section(&mut self, section: Value, detector: &mut ChangeDetector<'_>) -> Result<()> {
-        detector.note_scope(self.rules.scope_in(&section).as_deref());
-        let Some(full_when) = &self.rules.config.full_when else {
+    fn enter_section(&mut self, section: Value) -> Result<()> {
+        let Journal { progress, unsaved, .. } = &mut self.intake.journal;
+        unsaved.scopes.extend(self.context.rules.scope_in(&section));
+        let Some(full_when) = &self.context.rules.config.full_when else {
             return Ok(());
         };
         let holds = full_when.holds(&Arc::new(section)).map_err(|problem| {
@@ -221,47 +194,23 @@ impl<'a> Scanner<'a> {
                 problem.reason
             ))
         })?;
-        let is_full = *self.journal.is_full.insert(holds && self.journal.is_full != Some(false));
-        detector.is_full = self.plan.is_full || is_full;
+        progress.is_full = Some(holds && progress.is_full != Some(false));
         Ok(())
     }
 
-    pub async fn stage(&mut self, task: &Task, input: &[u8]) -> Result<()> {
-        self.outbox.push(task, input);
-        if self.outbox.is_full(
-            &self.coordinator.tuning,
-            &self.rules.config,
-            self.journal.batches.len(),
-        ) {
-            self.journal.batches.extend(
-                self.outbox.send(&self.coordinator.runs, &self.files, &self.run.token).await?,
-            );
-        }
-        Ok(())
-    }
-
-    /// Sends the partial batch, and waits until every batch has been sent.
-    pub async fn flush(&mut self) -> Result<()> {
-        self.journal
-            .batches
-            .extend(self.outbox.send(&self.coordinator.runs, &self.files, &self.run.token).await?);
-        while self.outbox.next_sent().await.transpose()?.is_some() {}
-        Ok(())
-    }
-
-    async fn checkpoint(&mut self, detector: &mut ChangeDetector<'_>) -> Result<()> {
-        self.flush().await?;
-        let token = &self.run.token;
-        let (progress, most) = (detector.take_unsaved(), self.coordinator.tuning.checkpoint_ids);
-        let checkpoint = Some(self.journal.write(&self.files, &token.run, progress, most).await?);
-        let (now, usage) = (self.coordinator.runtime.now(), self.coordinator.runs.take_usage());
-        self.coordinator
-            .feeds
+    async fn checkpoint(&mut self) -> Result<()> {
+        self.intake.flush().await?;
+        let Coordinator { feeds, runs, runtime, tuning, .. } = self.coordinator;
+        let (token, Intake { journal, sieve, .. }) = (&self.run.token, &mut self.intake);
+        let upload = self.context.files.upload(&token.run);
+        let checkpoint = Some(journal.write(upload, sieve, tuning.checkpoint_ids).await?);
+        let (now, usage) = (runtime.now(), runs.take_usage());
+        let (seen, percent) = (journal.progress.seen, self.percent);
+        feeds
             .update(&token.feed, |state| {
                 let lock = state.locked(token)?;
                 lock.advance(Phase::Scanning { checkpoint: checkpoint.clone() }, now);
-                lock.seen = detector.counts.seen;
-                lock.percent = self.percent;
+                (lock.seen, lock.percent) = (seen, percent);
                 lock.usage.add(&usage);
                 Ok(())
             })

@@ -7,7 +7,7 @@ use feedflip_core::config::FeedConfig;
 use feedflip_core::error::{Result, SourceError};
 use feedflip_core::record::Rules;
 use feedflip_events::read_requested_ids;
-use feedflip_store::feed::{Applied, Manifest};
+use feedflip_store::feed::Applied;
 use feedflip_store::ports::{Blobs, State};
 use feedflip_store::runtime::Runtime;
 use jiff::Timestamp;
@@ -19,8 +19,8 @@ use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
 use crate::ports::{Scan, ScanRequest, Sources, Spool};
 use crate::rate::limiter::RateLimiter;
-use crate::run::Run;
-use crate::run::batch::Seal;
+use crate::run::seal::Seal;
+use crate::run::{Run, RunContext};
 use crate::state::Phase;
 
 /// Opens a feed's source for a run.
@@ -49,10 +49,10 @@ impl SourceReader {
     pub(super) async fn has_changed(
         &self,
         run: &Run,
-        rules: &Rules,
+        context: &RunContext,
         deadline: Option<Timestamp>,
     ) -> Result<bool> {
-        let files = &self.feeds.files(&run.token.feed);
+        let RunContext { files, rules, .. } = context;
         let bookmark = match &run.lock.phase {
             Phase::Scanning { checkpoint: None } => return Ok(false),
             Phase::Scanning { checkpoint: Some(key) } => Journal::bookmark_at(files, key).await?,
@@ -63,8 +63,7 @@ impl SourceReader {
         let Some(bookmark) = bookmark else {
             return Ok(true);
         };
-        let base = Manifest::read(files, run.base.as_deref()).await?;
-        let plan = ScanPlan::of(files, run, rules, &base).await?;
+        let plan = ScanPlan::of(context, run).await?;
         let request = self.scan_request(run, rules, &plan, Some(&bookmark), deadline);
         Ok(matches!(self.sources.open(request).await, Ok(None) | Err(SourceError::Changed)))
     }

@@ -3,173 +3,176 @@
 //! A run writes up to two manifests: one to publish now, and one on top of it with the withheld
 //! edits, which waits for approval. Neither is visible until the [`Decision`] is committed.
 
+use std::mem;
+
 use feedflip_core::config::{FeedConfig, Files, GuardAction, Layout};
 use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
-use feedflip_core::record::Rules;
-use feedflip_store::feed::{Draft, Edit, Manifest, RejectsFile, SourceState};
+use feedflip_store::feed::{Draft, Manifest, Patch, RejectsFile, SourceState};
 use feedflip_store::monitor::{AlertKind, Finding};
-use feedflip_store::runtime::Runtime;
-use feedflip_store::sorted::pages_of;
+use jiff::Timestamp;
 
 use super::flip::Decision;
-use super::gather::Results;
 use super::guard::{self, Inspection};
 use super::rejects::StandingRejects;
-use crate::dependencies::{Dependencies, Tuning};
-use crate::feed_store::FeedStore;
-use crate::message::FencingToken;
-use crate::report::{Counts, Outcome, RunKind, Tally};
-use crate::run::{Run, Runs};
+use super::results::Results;
+use crate::dependencies::Tuning;
+use crate::reduce::Reduced;
+use crate::report::{Counts, Outcome};
+use crate::run::{Run, RunContext};
 use crate::state::{Ending, Held};
 
 /// Builds the version that a run publishes.
-#[derive(Clone)]
-pub(super) struct Decider {
-    feeds: FeedStore,
-    runs: Runs,
-    runtime: Runtime,
-    command: String,
-    is_dry_run: bool,
-    tuning: Tuning,
+pub(super) struct Decider<'a> {
+    pub context: &'a RunContext,
+    pub run: &'a Run,
+    pub inspection: &'a Inspection<'a>,
+    /// The command that invokes this installation.
+    pub command: &'a str,
+    pub is_dry_run: bool,
+    pub tuning: &'a Tuning,
+    pub now: Timestamp,
 }
 
-impl Decider {
-    pub fn new(dependencies: &Dependencies) -> Self {
-        Self {
-            feeds: FeedStore::new(dependencies),
-            runs: Runs::new(dependencies),
-            runtime: dependencies.runtime(),
-            command: dependencies.command.clone(),
-            is_dry_run: dependencies.is_dry_run,
-            tuning: dependencies.tuning,
-        }
+impl Decider<'_> {
+    pub async fn decide(&self, mut results: Results, reduced: Reduced) -> Result<Decision> {
+        let RunContext { files, base, rules, is_for_events, .. } = self.context;
+        let outdated = Some(&reduced.outdated_rejects[..]).filter(|_| !results.is_full);
+        let own = mem::take(&mut results.rejects);
+        let rejects = StandingRejects::after_run(base.read_rejects(files).await?, own, outdated);
+        // While there are rejects, an unchanged source must still be scanned: to count them, and to
+        // end the grace period of the objects that they may hide.
+        results.source.edition.take_if(|_| !rejects.all.is_empty());
+        // An object that an event has removed may still be listed, which only a scan shows.
+        results.source.edition.take_if(|_| *is_for_events && results.tally.counts.deleted > 0);
+        results.tally.counts.total = self.inspection.after.total;
+
+        let (live, held) = self.write_manifests(&results, reduced, &rejects).await?;
+        let findings = self.findings(&mut results, &rejects, held.is_some());
+        let outcome = match &held {
+            Some(_) => Outcome::Held,
+            None if live.version > base.version => Outcome::Published,
+            None => Outcome::Unchanged,
+        };
+        let ending = Ending {
+            warnings: results.warnings,
+            reason: held.as_ref().map(|held| held.reason.clone()),
+            file: results.file,
+            measured: self.inspection.drops(),
+            ..Ending::counted(outcome, results.tally)
+        };
+        Ok(Decision {
+            head: live.head(),
+            has_cursor: rules.config.incremental.is_some() || rules.config.files == Files::Each,
+            held,
+            is_full: results.is_full,
+            ending,
+            findings,
+        })
     }
 
     /// Writes the manifest to publish now and, on top of it, one with what the guard holds back.
-    pub(super) async fn decide(
+    async fn write_manifests(
         &self,
-        run: &Run,
-        rules: &Rules,
-        base: &Manifest,
-        results: Results,
+        results: &Results,
+        reduced: Reduced,
         rejects: &StandingRejects,
-    ) -> Result<Decision> {
-        let (FencingToken { feed, run: id, .. }, now) = (&run.token, self.runtime.now());
-        let (files, guard) = (&self.feeds.files(feed), &rules.config.guard);
-        let Results {
-            is_full, file, mut source, edits, mut tally, mut warnings, mut usage, ..
-        } = results;
-        // While there are rejects, an unchanged source must still be scanned: to count them, and to
-        // end the grace period of the objects that they may hide.
-        source.edition.take_if(|_| !rejects.all.is_empty());
-        // An object that an event has removed may still be listed, which only a scan shows.
-        source.edition.take_if(|_| run.lock.kind == RunKind::Events && tally.counts.deleted > 0);
-        let edits: Vec<&Edit> = edits.iter().collect();
-        let day_ago =
-            Manifest::read(files, base.next_marks(now).first().map(|mark| &*mark.manifest)).await?;
-        let inspection = Inspection::new(guard, base, &day_ago, &edits)?;
-        tally.counts.total = inspection.after.total;
+    ) -> Result<(Manifest, Option<Held>)> {
+        let RunContext { files, base, run, .. } = self.context;
+        let rejects = RejectsFile::write(files, run, &rejects.all, base.rejects.as_ref()).await?;
+        let complete = self.draft(&results.source, results.is_full, rejects.clone());
+        let (live, withheld, mut tally): (_, Patch, _) = match self.inspection.action() {
+            None | Some(GuardAction::Warn) => {
+                return Ok((complete.write_manifest(files, base, reduced.patch).await?, None));
+            }
+            Some(GuardAction::Hold) => (base.clone(), reduced.patch, results.tally.clone()),
+            Some(GuardAction::HoldDeletes) => {
+                // While anything is held the source has to be read again, from the old cursor.
+                let partial = self.draft(&base.source, false, rejects);
+                let live = partial.write_manifest(files, base, reduced.patch).await?;
+                (live, reduced.withheld, reduced.withheld_tally)
+            }
+        };
+        tally.counts.total = results.tally.counts.total;
+        let advice = match self.is_dry_run {
+            true => "A real run would wait for approval".to_owned(),
+            false => {
+                format!(
+                    "If that is right, run: {} approve {} --run {run}",
+                    self.command, files.feed
+                )
+            }
+        };
+        let held = Held {
+            run: run.clone(),
+            base: live.key.clone(),
+            manifest: complete
+                .write_manifest(files, &live, withheld)
+                .await?
+                .key
+                .unwrap_or_default(),
+            is_full: results.is_full,
+            wanted: self.run.lock.wanted.clone(),
+            reason: format!("{}. {advice}", self.inspection.suspicion().unwrap_or_default()),
+            tally,
+        };
+        Ok((live, Some(held)))
+    }
 
-        let rejects_file =
-            RejectsFile::write(files, id, &rejects.all, base.rejects.as_ref()).await?;
-        let was_shaped = base.is_shaped_by(rules.hash, rules.config.shaping_hash());
-        let draft = |source: &SourceState, is_complete: bool| Draft {
-            shaping: Some(if was_shaped || is_complete {
-                rules.config.shaping_hash()
-            } else {
-                Hash::default()
-            }),
-            oldest_kept: run.oldest_kept,
+    /// With `has_all_objects`, the run's rules have shaped every object of the version.
+    fn draft(
+        &self,
+        source: &SourceState,
+        has_all_objects: bool,
+        rejects: Option<RejectsFile>,
+    ) -> Draft<'_> {
+        let RunContext { rules, run, .. } = self.context;
+        let is_shaped = has_all_objects || !self.context.is_reshaping();
+        Draft {
+            shaping: Some(if is_shaped { rules.config.shaping_hash() } else { Hash::default() }),
+            oldest_kept: self.run.oldest_kept,
             source: source.clone(),
-            run: id,
-            now,
-            rejects: rejects_file.clone(),
+            run,
+            now: self.now,
+            rejects,
             rules: rules.hash,
-            grouped_by: guard.by.as_ref().map(ToString::to_string),
+            grouped_by: rules.config.guard.by.as_ref().map(ToString::to_string),
             resets_baseline: false,
             shard_entries: self.tuning.shard_entries,
             span_parts: self.tuning.span_parts,
-        };
-        let suspicion = inspection.suspicion();
-        let holds_all = suspicion.is_some() && guard.action == GuardAction::Hold;
-        let (withheld, released): (Vec<&Edit>, Vec<&Edit>) = edits.iter().partition(|edit| {
-            holds_all || (guard.action == GuardAction::HoldDeletes && inspection.is_suspect(edit))
-        });
-        // While anything is held the source has to be read again, from the old cursor.
-        let reached = if withheld.is_empty() { &source } else { &base.source };
-        let live = if holds_all {
-            base.clone()
-        } else {
-            draft(reached, is_full && withheld.is_empty())
-                .write(files, base, || pages_of(released.iter().copied()))
-                .await?
-        };
-
-        let mut held = None;
-        if let Some(suspicion) = suspicion.as_ref().filter(|_| !withheld.is_empty()) {
-            let manifest = draft(&source, is_full)
-                .write(files, &live, || pages_of(withheld.iter().copied()))
-                .await?;
-            let advice = if self.is_dry_run {
-                "A real run would wait for approval".to_owned()
-            } else {
-                format!("If that is right, run: {} approve {feed} --run {id}", self.command)
-            };
-            held = Some(Held {
-                run: id.clone(),
-                base: live.key.clone(),
-                manifest: manifest.key.unwrap_or_default(),
-                is_full,
-                wanted: run.lock.wanted.clone(),
-                reason: format!("{suspicion}. {advice}"),
-                tally: if holds_all { tally.clone() } else { tally_of(rules, &withheld, &tally) },
-            });
         }
+    }
 
-        let dropped = suspicion.filter(|_| held.is_none());
-        let growth = inspection.growth();
+    /// What the run means for the alerts. Their texts are added to its warnings.
+    fn findings(
+        &self,
+        results: &mut Results,
+        rejects: &StandingRejects,
+        is_held: bool,
+    ) -> Vec<(AlertKind, Finding)> {
+        let RunContext { files, base, rules, is_for_events, .. } = self.context;
+        let Results { warnings, tally, is_full, .. } = results;
+        let dropped = self.inspection.suspicion().filter(|_| !is_held);
+        let growth = self.inspection.growth();
         // An event-triggered run has too few objects for its share of rejects to mean anything.
-        let is_sample = run.lock.kind != RunKind::Events;
-        let reject_share = guard::reject_share(guard, &tally.counts).filter(|_| is_sample);
+        let reject_share =
+            guard::reject_share(&rules.config.guard, &tally.counts).filter(|_| !is_for_events);
         warnings.extend([&dropped, &growth, &reject_share].into_iter().flatten().cloned());
         warnings.extend(advice_to_pack(&rules.config, &tally.counts));
-        if !is_full && base.rules != rules.hash {
+        if !*is_full && base.rules != rules.hash {
             warnings.extend(base.unreached_by_omit(rules));
         }
         let mut findings = vec![
             (AlertKind::Drop, dropped.map_or(Finding::Clear, Finding::New)),
             (AlertKind::Growth, growth.into()),
         ];
-        if is_sample {
+        if !is_for_events {
             findings.push((AlertKind::RejectShare, reject_share.into()));
         }
-        if !holds_all {
-            findings.push((AlertKind::Rejects, rejects.finding(&self.command, feed)));
+        if self.inspection.action() != Some(GuardAction::Hold) {
+            findings.push((AlertKind::Rejects, rejects.finding(self.command, &files.feed)));
         }
-        let outcome = match &held {
-            Some(_) => Outcome::Held,
-            None if live.version > base.version => Outcome::Published,
-            None => Outcome::Unchanged,
-        };
-        let reason = held.as_ref().map(|held| held.reason.clone());
-        let ending = Ending {
-            warnings,
-            reason,
-            file,
-            measured: inspection.drops(),
-            ..Ending::counted(outcome, tally)
-        };
-        usage.add(&self.runs.take_usage());
-        Ok(Decision {
-            head: live.head(),
-            has_cursor: rules.config.incremental.is_some() || rules.config.files == Files::Each,
-            held,
-            is_full,
-            ending,
-            findings,
-            usage,
-        })
+        findings
     }
 }
 
@@ -184,13 +187,4 @@ fn advice_to_pack(config: &FeedConfig, counts: &Counts) -> Option<String> {
             files as f64 * DOLLARS_PER_PUT
         )
     })
-}
-
-/// The tally that approving `withheld` would report, once the rest of the run is live. `whole` is
-/// the tally of the entire run.
-fn tally_of(rules: &Rules, withheld: &[&Edit], whole: &Tally) -> Tally {
-    let mut tally = Tally::zero(&rules.config);
-    withheld.iter().for_each(|edit| tally.add_edit(edit));
-    tally.counts.total = whole.counts.total;
-    tally
 }

@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use crate::message::FencingToken;
 use crate::report::Outcome;
 use crate::state::{Ending, FeedState, Held};
-use crate::usage::Usage;
 
 /// All that the last write of a run has to change.
 pub(super) struct Decision {
@@ -21,7 +20,6 @@ pub(super) struct Decision {
     pub has_cursor: bool,
     pub ending: Ending,
     pub findings: Vec<(AlertKind, Finding)>,
-    pub usage: Usage,
 }
 
 /// The one write that moves the pointer, frees the lock, and queues the report and the alerts.
@@ -32,9 +30,7 @@ pub(super) fn flip(
     now: Timestamp,
 ) -> Result<()> {
     // The lock has been this run's since it began, so the pointer is still on the run's base.
-    let lock = state.locked(token)?;
-    lock.usage.add(&decision.usage);
-    let options = lock.options;
+    let options = state.locked(token)?.options;
     if options.repair {
         state.mirrored = 0;
     }

@@ -4,12 +4,13 @@
 //! with the version of a day ago, which catches a gradual loss. It does so for the whole feed and
 //! for each `guard.by` group. Growth and a high share of rejects only cause warnings and alerts.
 
-use feedflip_core::config::Guard;
+use feedflip_core::config::{Guard, GuardAction};
 use feedflip_core::error::{Error, Result};
-use feedflip_core::text::{percent, quote, sample, share};
-use feedflip_store::feed::{Census, Edit, Manifest, Op};
+use feedflip_core::text::{percent, quote, share};
+use feedflip_store::feed::{Census, Manifest};
 use feedflip_store::monitor::{Metric, percent_up};
 
+use crate::reduce::{Deletions, Reduced, Suspects};
 use crate::report::Counts;
 
 /// The most groups that a feed may have, since every manifest stores a count for each.
@@ -28,10 +29,11 @@ pub(super) struct Inspection<'a> {
     guard: &'a Guard,
     active: &'a Manifest,
     day_ago: &'a Manifest,
-    edits: &'a [&'a Edit],
     pub after: Census,
     /// In order of group.
     trips: Vec<Trip>,
+    /// The first few of the deletions that have tripped it, quoted.
+    examples: String,
 }
 
 impl<'a> Inspection<'a> {
@@ -39,20 +41,18 @@ impl<'a> Inspection<'a> {
         guard: &'a Guard,
         active: &'a Manifest,
         day_ago: &'a Manifest,
-        edits: &'a [&'a Edit],
+        reduced: &Reduced,
     ) -> Result<Self> {
-        let after = active.counts.after(edits);
+        let after = reduced.patch.applied_to(&active.counts);
         if guard.by.is_some() && after.groups.len() > MAX_GROUPS {
             return Err(Error::Invalid(format!(
                 "`guard.by` has more than {MAX_GROUPS} different values: name a field that groups \
                  objects, such as an office"
             )));
         }
-        let mut deleted = Census::default();
-        let deletions = edits.iter().filter(|edit| edit.op() == Some(Op::Delete));
-        deletions.filter_map(|edit| edit.published_before()).for_each(|entry| deleted.add(entry));
-
-        let mut inspection = Self { guard, active, day_ago, edits, after, trips: Vec::new() };
+        let Deletions { counts: deleted, .. } = &reduced.deletions;
+        let mut inspection =
+            Self { guard, active, day_ago, after, trips: Vec::new(), examples: String::new() };
         let groups =
             deleted.groups.keys().filter(|_| guard.by.is_some()).map(|group| Some(group.as_str()));
         inspection.trips = [None]
@@ -60,6 +60,7 @@ impl<'a> Inspection<'a> {
             .chain(groups)
             .filter_map(|group| inspection.trip(group, deleted.of(group)))
             .collect();
+        inspection.examples = reduced.deletions.sample(&inspection.suspects());
         Ok(inspection)
     }
 
@@ -99,15 +100,14 @@ impl<'a> Inspection<'a> {
         share(lost, of) > self.guard.max_drop.0 && (lost >= self.guard.min_lost || lost == of)
     }
 
-    /// Whether `edit` is one of the deletions that tripped the guard.
-    pub fn is_suspect(&self, edit: &Edit) -> bool {
-        let Some(entry) = edit.published_before().filter(|_| edit.op() == Some(Op::Delete)) else {
-            return false;
-        };
-        let has_tripped = |group: &Option<String>| {
-            self.trips.binary_search_by(|trip| trip.group.cmp(group)).is_ok()
-        };
-        has_tripped(&None) || has_tripped(&entry.group)
+    /// The deletions that have tripped the guard.
+    pub fn suspects(&self) -> Suspects {
+        Suspects(self.trips.iter().map(|trip| trip.group.clone()).collect())
+    }
+
+    /// What the guard does about this run. `None` if it has not tripped.
+    pub fn action(&self) -> Option<GuardAction> {
+        self.trips.first().map(|_| self.guard.action)
     }
 
     /// A description of the suspicious drop, if the guard has tripped.
@@ -119,9 +119,7 @@ impl<'a> Inspection<'a> {
         if first.group.is_some() && self.trips.len() > NAMED {
             texts.push(format!("likewise in {} more groups", self.trips.len() - NAMED));
         }
-        let suspects = self.edits.iter().filter(|edit| self.is_suspect(edit));
-        let ids = sample(suspects.map(|edit| edit.after.id.as_str()));
-        Some(format!("{}, such as {ids}", texts.join("; ")))
+        Some(format!("{}, such as {}", texts.join("; "), self.examples))
     }
 
     /// How far the count has fallen, whether or not that trips the guard.

@@ -1,42 +1,51 @@
-//! The finalizer: builds the new version, asks the guard, and flips the pointer.
+//! The finalizer: has the ranges reduced, asks the guard, and flips the pointer.
 //!
-//! It runs once the run is sealed and no batch is pending. `gather` reads the results, `rejects`
-//! updates the list of rejects, `decide` writes the manifests, and `flip` commits. Nothing is
-//! visible before the flip, so a finalizer that dies can simply be repeated.
+//! It runs whenever the run is sealed and no batch is pending. `gather` collects the ranges,
+//! `results` counts them, `decide` writes the manifests, and `flip` commits. Nothing is visible
+//! before the flip, so a finalizer that dies can simply be repeated.
 
 mod decide;
 mod flip;
 mod gather;
 mod guard;
 mod rejects;
+mod results;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
+use feedflip_core::config::GuardAction;
 use feedflip_core::error::{Error, Result};
-use feedflip_core::hash::Hash;
 use feedflip_store::feed::{MAX_LISTED_REJECTS, Manifest, RejectsFile};
 use feedflip_store::ports::State;
 use feedflip_store::runtime::Runtime;
-use tracing::warn;
+use tracing::{info, warn};
 
 use self::decide::Decider;
 use self::flip::{Decision, flip};
-use self::gather::{Gathered, gather};
-use self::rejects::StandingRejects;
-use crate::dependencies::Dependencies;
+use self::gather::Gatherer;
+use self::guard::Inspection;
+use self::results::Results;
+use crate::dependencies::{Dependencies, Tuning};
 use crate::feed_store::FeedStore;
 use crate::message::FencingToken;
-use crate::run::pinned::read_pinned_rules;
-use crate::run::{Run, Runs};
+use crate::run::batch::BatchName;
+use crate::run::seal::Seal;
+use crate::run::{Run, RunContext, Runs};
 use crate::state::{Ending, Lock, Phase};
+use crate::usage::Usage;
 
 enum Built {
-    Decision(Box<Decision>),
-    /// Batches that are neither pending nor finished, because their results have expired in the
-    /// store. They are sent again.
-    Lacking(Vec<Hash>),
+    Decision {
+        decision: Box<Decision>,
+        /// The requests that the workers made.
+        usage: Usage,
+        /// The log's line about a range that the finalizer has reduced itself.
+        summary: Option<String>,
+    },
+    /// The tasks that workers have to do first.
+    Lacking(Vec<BatchName>),
     /// The reason why the run fails, and its rejects, which are kept for inspection.
     AllRejected(String, Option<RejectsFile>),
 }
@@ -47,8 +56,10 @@ pub(crate) struct Finalizer {
     feeds: FeedStore,
     runs: Runs,
     records: Arc<dyn State>,
-    decider: Decider,
     runtime: Runtime,
+    command: String,
+    is_dry_run: bool,
+    tuning: Tuning,
 }
 
 impl Finalizer {
@@ -57,8 +68,10 @@ impl Finalizer {
             feeds: FeedStore::new(dependencies),
             runs: Runs::new(dependencies),
             records: Arc::clone(&dependencies.state),
-            decider: Decider::new(dependencies),
             runtime: dependencies.runtime(),
+            command: dependencies.command.clone(),
+            is_dry_run: dependencies.is_dry_run,
+            tuning: dependencies.tuning,
         }
     }
 
@@ -71,6 +84,10 @@ impl Finalizer {
         let Some(run) = self.runs.claim(token, begin).await? else {
             return Ok(());
         };
+        if run.lock.is_of_another_release() {
+            // Only a coordinator can begin it anew.
+            return self.runs.hand_over(&run.token).await;
+        }
         match self.conclude(&run).await {
             Err(Error::LostLock) => Err(Error::LostLock),
             Err(error) => self.runs.retry_or_fail(&run.token, error).await,
@@ -79,16 +96,27 @@ impl Finalizer {
     }
 
     async fn conclude(&self, run: &Run) -> Result<()> {
-        let token = &run.token;
-        match self.runs.holding(run, self.build(run)).await? {
-            Built::Decision(decision) => {
-                let now = self.runtime.now();
-                self.feeds.update(&token.feed, |state| flip(state, token, &decision, now)).await
+        let (token, feed) = (&run.token, run.token.feed.as_str());
+        let built = self.runs.holding(run, Box::pin(self.build(run))).await?;
+        let (now, own_usage) = (self.runtime.now(), self.runs.take_usage());
+        match built {
+            Built::Decision { decision, mut usage, summary } => {
+                usage.add(&own_usage);
+                self.feeds
+                    .update(feed, |state| {
+                        state.locked(token)?.usage.add(&usage);
+                        flip(state, token, &decision, now)
+                    })
+                    .await?;
+                // Only now, since an attempt that fails is repeated.
+                if let Some(summary) = summary {
+                    info!(feed, run = %token.run, batch = %"all", "{summary}");
+                }
+                Ok(())
             }
             Built::AllRejected(reason, rejects) => {
-                let now = self.runtime.now();
                 self.feeds
-                    .update(&token.feed, |state| {
+                    .update(feed, |state| {
                         state.locked(token)?;
                         state.failed_rejects.clone_from(&rejects);
                         state.end(Ending::failed(&reason), now);
@@ -98,7 +126,12 @@ impl Finalizer {
             }
             Built::Lacking(batches) => {
                 self.feeds
-                    .update(&token.feed, |state| state.locked(token).map(Lock::await_batches))
+                    .update(feed, |state| {
+                        let lock = state.locked(token)?;
+                        lock.usage.add(&own_usage);
+                        lock.await_batches();
+                        Ok(())
+                    })
                     .await?;
                 self.runs.dispatch(token, &batches).await
             }
@@ -106,34 +139,47 @@ impl Finalizer {
     }
 
     async fn build(&self, run: &Run) -> Result<Built> {
-        let FencingToken { feed, run: id, .. } = &run.token;
-        let Phase::Finalizing { seal } = &run.lock.phase else {
+        let feed = &run.token.feed;
+        let Phase::Finalizing { seal: key } = &run.lock.phase else {
             return Err(Error::damaged(
                 "a message",
                 "it asks to finalize a run that is not sealed",
             ));
         };
-        let files = &self.feeds.files(feed);
-        let rules = read_pinned_rules(files, id, run.lock.config).await?;
-        let gathering = gather(files, &*self.records, run, &rules.config, seal);
-        let mut results = match self.runtime.phase("gather", feed, gathering).await? {
-            Gathered::Results(results) => *results,
-            Gathered::Lacking(batches) => return Ok(Built::Lacking(batches)),
+        let context = &RunContext::read(self.feeds.files(feed), run).await?;
+        let RunContext { files, base, rules, .. } = context;
+        let seal: Seal = files.read_document(key).await?;
+        let mut gatherer =
+            Gatherer::new(context, &*self.records, (key, &seal), &self.tuning).await?;
+        let Some(mut reduced) = self.runtime.phase("gather", feed, gatherer.gather()).await? else {
+            return Ok(Built::Lacking(gatherer.lacking));
         };
-        let is_full = results.is_full;
-        if let Some(reason) = results.all_rejected().filter(|_| is_full) {
+        let summary = reduced.summary().filter(|_| seal.bounds.is_empty());
+        let mut results = Results::of(context, &seal, &gatherer.plan, &mut reduced);
+        if let Some(reason) = results.all_rejected().filter(|_| results.is_full) {
             results.rejects.truncate(MAX_LISTED_REJECTS);
-            let rejects = RejectsFile::write(files, id, &results.rejects, None).await?;
+            let rejects = RejectsFile::write(files, &context.run, &results.rejects, None).await?;
             return Ok(Built::AllRejected(reason, rejects));
         }
-        let base = Manifest::read(files, run.base.as_deref()).await?;
-        let old_rejects = base.read_rejects(files).await?;
-        let rejects = StandingRejects::after_run(old_rejects, &mut results, is_full);
-        let deciding = self.decider.decide(run, &rules, &base, results, &rejects);
-        let decision = self.runtime.phase("write version", feed, deciding).await?;
-        for warning in &decision.ending.warnings {
-            warn!(feed, run = %id, "{warning}");
+
+        let now = self.runtime.now();
+        let marks = base.next_marks(now);
+        let day_ago = Manifest::read(files, marks.first().map(|mark| &*mark.manifest)).await?;
+        let inspection = &Inspection::new(&rules.config.guard, base, &day_ago, &reduced)?;
+        if inspection.action() == Some(GuardAction::HoldDeletes) {
+            let withholding = gatherer.withhold(inspection.suspects());
+            match self.runtime.phase("gather", feed, withholding).await? {
+                Some(split) => reduced = split,
+                None => return Ok(Built::Lacking(gatherer.lacking)),
+            }
         }
-        Ok(Built::Decision(Box::new(decision)))
+        let (command, is_dry_run, tuning) = (&self.command, self.is_dry_run, &self.tuning);
+        let decider = Decider { context, run, inspection, command, is_dry_run, tuning, now };
+        let decision =
+            self.runtime.phase("write version", feed, decider.decide(results, reduced)).await?;
+        for warning in &decision.ending.warnings {
+            warn!(feed, run = %context.run, "{warning}");
+        }
+        Ok(Built::Decision { decision: Box::new(decision), usage: gatherer.usage, summary })
     }
 }

@@ -2,15 +2,12 @@
 //!
 //! A full scan replaces the list. A delta keeps the earlier rejects whose ids it did not touch.
 
-use std::collections::HashMap;
-use std::mem;
+use std::collections::{HashMap, HashSet};
 
 use feedflip_core::hash::Hash;
 use feedflip_core::text::count;
 use feedflip_store::feed::Reject;
 use feedflip_store::monitor::Finding;
-
-use super::gather::Results;
 
 /// How many new rejects an alert names.
 const NAMED: usize = 3;
@@ -22,16 +19,19 @@ pub(super) struct StandingRejects {
 }
 
 impl StandingRejects {
-    /// Takes the rejects out of `results`, and merges them with the `old` list.
-    pub fn after_run(old: Vec<Reject>, results: &mut Results, is_full: bool) -> Self {
-        let is_untouched =
-            |id: &String| results.edits.binary_search_by(|edit| edit.after.id.cmp(id)).is_err();
-        let stays = |reject: &&Reject| !is_full && reject.id.as_ref().is_some_and(is_untouched);
-        let mut all: Vec<_> = old.iter().filter(stays).cloned().collect();
+    /// Merges the run's `own` rejects with the `old` list. A delta gives the ids in that list which
+    /// are `outdated`, and a full scan `None`.
+    pub fn after_run(old: Vec<Reject>, own: Vec<Reject>, outdated: Option<&[String]>) -> Self {
+        let mut all = Vec::new();
+        if let Some(outdated) = outdated {
+            let outdated: HashSet<_> = outdated.iter().collect();
+            let stays = |id: &String| !outdated.contains(id);
+            all.extend(old.iter().filter(|reject| reject.id.as_ref().is_some_and(stays)).cloned());
+        }
 
         let by_id: HashMap<_, _> = old.iter().map(|reject| (identity(reject), reject)).collect();
         let mut new = Vec::new();
-        for mut reject in mem::take(&mut results.rejects) {
+        for mut reject in own {
             match by_id.get(&identity(&reject)).filter(|old| old.problem == reject.problem) {
                 // Keeping the old copy of the input lets an unchanged list stay the same file.
                 Some(old) if old.input.hash == reject.input.hash => {

@@ -2,11 +2,13 @@
 //! implement these traits.
 
 mod database;
+mod pool;
 mod runtime;
 mod sink;
 mod source;
 
 pub use self::database::*;
+pub use self::pool::*;
 pub use self::runtime::*;
 pub use self::sink::*;
 pub use self::source::*;

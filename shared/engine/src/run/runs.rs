@@ -10,8 +10,8 @@ use std::time::Duration;
 use feedflip_core::backoff::Backoff;
 use feedflip_core::config::FeedConfig;
 use feedflip_core::error::{Error, Result, SourceError, StoreError};
-use feedflip_core::hash::Hash;
 use feedflip_core::time::{age, show};
+use feedflip_store::concurrent;
 use feedflip_store::feed::RunId;
 use feedflip_store::lease::keep_alive;
 use feedflip_store::ports::State;
@@ -19,6 +19,7 @@ use feedflip_store::runtime::Runtime;
 use feedflip_store::state::StateStore;
 use tracing::{info, warn};
 
+use super::batch::BatchName;
 use super::defer::{Handled, MAX_DELAY, pause_for};
 use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
@@ -30,10 +31,13 @@ use crate::usage::Usage;
 /// How many storage failures without progress are retried. The next one fails the run.
 const MAX_FAILURES: u32 = 3;
 
+const MARKS_AT_ONCE: usize = 16;
+
 const BACKOFF: Backoff =
     Backoff { base: Duration::from_millis(50), max_doublings: MAX_FAILURES, jitter_percent: 25 };
 
 /// A run, as the invocation that has just claimed it sees it.
+#[derive(Clone)]
 pub(crate) struct Run {
     pub token: FencingToken,
     pub lock: Lock,
@@ -140,10 +144,12 @@ impl Runs {
     }
 
     /// Marks stored batches as pending and sends them.
-    pub async fn dispatch(&self, token: &FencingToken, batches: &[Hash]) -> Result<()> {
-        for batch in batches {
-            self.records.add_pending(&token.feed, token.run.number(), &batch.to_string()).await?;
-        }
+    pub async fn dispatch(&self, token: &FencingToken, batches: &[BatchName]) -> Result<()> {
+        let mark = |batch: String| async move {
+            Ok(self.records.add_pending(&token.feed, token.run.number(), &batch).await?)
+        };
+        let names = Vec::from_iter(batches.iter().map(BatchName::to_string));
+        concurrent::collect(names.into_iter().map(mark), MARKS_AT_ONCE).await?;
         self.send_batches(token, batches.iter().copied()).await
     }
 
@@ -161,7 +167,7 @@ impl Runs {
     async fn send_batches(
         &self,
         token: &FencingToken,
-        batches: impl Iterator<Item = Hash>,
+        batches: impl Iterator<Item = BatchName>,
     ) -> Result<()> {
         let work = |batch| {
             let (feed, run) = (token.feed.clone(), token.run.clone());

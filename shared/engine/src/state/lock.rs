@@ -28,6 +28,9 @@ use crate::usage::Usage;
 /// While announcing fails, only this many of the newest versions wait for it.
 const MAX_NEW_VERSIONS: usize = 50;
 
+/// The only form of work files that this release reads. A run with another begins anew.
+const WORK_FORMAT: u32 = 2;
+
 /// Each tick repeats these values of a run. Their alarms would otherwise end between two runs, and
 /// send another mail after each.
 const GAUGES: [Metric; 4] =
@@ -41,6 +44,9 @@ pub(crate) struct Lock {
     pub options: RunOptions,
     /// The hash of the pinned configuration.
     pub config: Hash,
+    /// The form of the run's work files. It is 0 in a lock of the first release.
+    #[serde(default)]
+    work_format: u32,
     /// Raised by each invocation that acts for the run, which shuts out the one before.
     pub epoch: u64,
     #[serde(flatten)]
@@ -87,6 +93,10 @@ pub(crate) enum Phase {
 impl Lock {
     pub fn token(&self, feed: &str) -> FencingToken {
         FencingToken { feed: feed.to_owned(), run: self.run.clone(), epoch: self.epoch }
+    }
+
+    pub fn is_of_another_release(&self) -> bool {
+        self.work_format != WORK_FORMAT
     }
 
     pub fn renew_every(&self) -> Duration {
@@ -262,6 +272,7 @@ impl FeedState {
             started: now,
             options,
             config: applicant.pinned,
+            work_format: WORK_FORMAT,
             epoch: 1,
             lease: Lease::new(applicant.holder.clone(), now, config.lease.0),
             phase: Phase::Scanning { checkpoint: None },

@@ -94,6 +94,7 @@ impl Rig {
             blobs: memory.clone(),
             keys: memory.clone(),
             queue: ports.clone(),
+            pool: None,
             sources: ports.clone(),
             sinks: Some(ports.clone()),
             databases: Some(Arc::new(database.clone())),

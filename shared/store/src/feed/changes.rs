@@ -31,8 +31,7 @@ impl Op {
 /// An id's entry in the base index, and its new entry. All counts are derived from edits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Edit {
-    /// The old entry. It is boxed because a first load has none, and the finalizer holds all edits
-    /// in memory.
+    /// The old entry. It is boxed because a first load has none.
     pub before: Option<Box<Entry>>,
     pub after: Entry,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

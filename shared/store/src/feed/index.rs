@@ -3,16 +3,19 @@
 //! It is a stack of *layers*: a base, and smaller patches on top of it. A run adds a patch with
 //! only the entries that it has changed, and shares the rest with the version before. Each layer is
 //! sorted by id and cut into *shards*, so one id costs one shard of each layer.
+//!
+//! Rows are numbered through all layers, newest first. A run uses these numbers to say which rows
+//! its scan has seen.
 
 use feedflip_core::error::Result;
 use feedflip_core::format::{Versioned, encode_lines};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
-use super::{BlobRange, Entry, EntryState, FeedFiles, Table};
+use super::{BlobRange, CurrentRows, Entry, EntryState, FeedFiles, Lookup, Table};
 use crate::concurrent;
-use crate::sorted::{Pages, filter_map, keep_newer, merge, pages_of};
+use crate::sorted::{IdRange, Pages, filter_map, keep_newer, merge, pages_of};
 use crate::upload::Upload;
 
 /// Past this many patches some are merged, which bounds the reads for one id.
@@ -23,6 +26,9 @@ const MAX_PATCHES: usize = 16;
 const BASE_LINES_PER_PATCH_LINE: u64 = 8;
 
 const SHARDS_AT_ONCE: usize = 16;
+
+/// The tables of one layer, each with the number of its first row.
+pub(super) type Tables = BoxStream<'static, Result<(u64, Table)>>;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -87,14 +93,37 @@ impl Index {
         self.layers.iter().rev().map(Vec::as_slice)
     }
 
+    /// The number of rows in all layers together.
+    pub fn rows(&self) -> u64 {
+        self.layers().map(size_of_layer).sum()
+    }
+
+    pub fn lookup<'a>(&'a self, files: &'a FeedFiles) -> Lookup<'a> {
+        Lookup::new(files, self)
+    }
+
+    /// The rows in `ids` that are neither overridden nor tombstones.
+    pub fn current_rows(&self, files: &FeedFiles, ids: &IdRange) -> CurrentRows {
+        CurrentRows::new(self.read_tables(files, self.layers.len(), ids), ids)
+    }
+
     /// The entries whose ids sort after `after`.
     pub(super) fn entries(&self, files: &FeedFiles, after: &str) -> Pages<'static, Entry> {
-        let merged = merge(read_layers(files, &self.layers, after), keep_newer);
+        let layers = self.read_entries(files, self.layers.len(), &IdRange::after(after));
+        let merged = merge(layers, keep_newer);
         filter_map(merged, |entry: Entry| (entry.state != EntryState::Gone).then_some(entry))
     }
 
-    /// Writes the index that has the `changed` entries laid over this one. `count` is about how
-    /// many they are, which decides how many layers are rewritten along with them.
+    /// How many of the newest layers are rewritten along with about `count` changed entries.
+    pub fn layers_to_rewrite(&self, count: u64) -> usize {
+        if count == 0 {
+            return 0;
+        }
+        let sizes = Vec::from_iter(self.layers.iter().map(|layer| size_of_layer(layer)));
+        sizes.len() - layers_to_keep(&sizes, count)
+    }
+
+    /// Writes the index that has about `count` `changed` entries laid over this one.
     pub async fn with(
         &self,
         files: &FeedFiles,
@@ -106,31 +135,73 @@ impl Index {
         if count == 0 {
             return Ok(self.clone());
         }
-        let kept = layers_to_keep(
-            &Vec::from_iter(self.layers.iter().map(|layer| size_of_layer(layer))),
-            count,
-        );
-        let mut layers: Vec<Pages<'_, Entry>> = read_layers(files, &self.layers[kept..], "");
+        let rewritten = self.layers_to_rewrite(count);
+        let entries = self.merged_with(files, rewritten, &IdRange::default(), changed);
+        Ok(self.with_layer(rewritten, write_shards(upload, entries, shard_entries).await?))
+    }
+
+    /// The index in which `layer` takes the place of the `rewritten` newest ones.
+    pub(super) fn with_layer(&self, rewritten: usize, layer: Vec<Shard>) -> Self {
+        let kept = self.layers.len().saturating_sub(rewritten);
+        Self { layers: [&self.layers[..kept], &[layer]].concat() }
+    }
+
+    /// The entries in `ids` of the `rewritten` newest layers, with `changed` laid over them.
+    pub(super) fn merged_with<'a>(
+        &self,
+        files: &FeedFiles,
+        rewritten: usize,
+        ids: &IdRange,
+        changed: Pages<'a, Entry>,
+    ) -> Pages<'a, Entry> {
+        let mut layers: Vec<Pages<'a, Entry>> = self.read_entries(files, rewritten, ids);
         layers.push(changed);
-        let mut pages = merge(layers, keep_newer);
-        let (mut layer, mut waiting) = (Vec::new(), Vec::new());
-        while let Some(page) = pages.try_next().await? {
-            for entry in page {
-                // The base needs no tombstones, since no older layer is left.
-                if kept == 0 && entry.state == EntryState::Gone {
-                    continue;
+        // The base needs no tombstones, since no older layer is left.
+        let is_base = rewritten == self.layers.len();
+        let is_needed = move |entry: &Entry| !is_base || entry.state != EntryState::Gone;
+        filter_map(merge(layers, keep_newer), move |entry| Some(entry).filter(is_needed))
+    }
+
+    /// The entries in `ids` of each of the `newest` layers, oldest first.
+    fn read_entries(
+        &self,
+        files: &FeedFiles,
+        newest: usize,
+        ids: &IdRange,
+    ) -> Vec<Pages<'static, Entry>> {
+        let entries_of = |tables: Tables| {
+            let ids = ids.clone();
+            tables
+                .map_ok(move |(_, table)| pages_of(table.into_entries(&ids)))
+                .try_flatten()
+                .boxed()
+        };
+        self.read_tables(files, newest, ids).into_iter().rev().map(entries_of).collect()
+    }
+
+    /// The tables that overlap `ids`, for each of the `newest` layers, newest first. Each layer
+    /// fetches ahead in proportion to its size, so that together they hold about [`SHARDS_AT_ONCE`]
+    /// shards, and one more for each layer.
+    fn read_tables(&self, files: &FeedFiles, newest: usize, ids: &IdRange) -> Vec<Tables> {
+        let all_shards: usize = self.layers().take(newest).map(<[Shard]>::len).sum();
+        let (mut streams, mut next_row) = (Vec::new(), 0);
+        for layer in self.layers().take(newest) {
+            let first = Shard::holding(layer, ids.after.as_bytes()).unwrap_or_default();
+            let mut shards = Vec::new();
+            for (position, shard) in layer.iter().enumerate() {
+                if position >= first && !ids.ends_before(&shard.first) {
+                    shards.push((next_row, shard.clone()));
                 }
-                waiting.push(entry);
-                if waiting.len() == shard_entries {
-                    layer.push(write_shard(upload, &waiting).await?);
-                    waiting.clear();
-                }
+                next_row += shard.lines;
             }
+            let files = files.clone();
+            let read = move |(first_row, shard): (u64, Shard)| {
+                shard.read_owned(files.clone()).map_ok(move |table| (first_row, table))
+            };
+            let at_once = (SHARDS_AT_ONCE * layer.len() / all_shards.max(1)).max(1);
+            streams.push(concurrent::in_growing_groups(shards.into_iter().map(read), at_once));
         }
-        if !waiting.is_empty() {
-            layer.push(write_shard(upload, &waiting).await?);
-        }
-        Ok(Self { layers: [&self.layers[..kept], &[layer]].concat() })
+        streams
     }
 }
 
@@ -151,25 +222,25 @@ fn size_of_layer(layer: &[Shard]) -> u64 {
     layer.iter().map(|shard| shard.lines).sum()
 }
 
-/// A stream for each layer. Each fetches ahead in proportion to its size, so that together they
-/// hold about [`SHARDS_AT_ONCE`] shards, and one more for each layer.
-fn read_layers(
-    files: &FeedFiles,
-    layers: &[Vec<Shard>],
-    after: &str,
-) -> Vec<Pages<'static, Entry>> {
-    let all_shards: usize = layers.iter().map(Vec::len).sum();
-    let mut streams = Vec::new();
-    for layer in layers {
-        let at_once = (SHARDS_AT_ONCE * layer.len() / all_shards.max(1)).max(1);
-        let shards = layer[Shard::holding(layer, after.as_bytes()).unwrap_or_default()..].to_vec();
-        let (files, after) = (files.clone(), after.to_owned());
-        let read = move |shard: Shard| shard.read_owned(files.clone());
-        let tables = concurrent::in_growing_groups(shards.into_iter().map(read), at_once);
-        let entries = tables.map_ok(move |table| pages_of(table.into_entries_after(&after)));
-        streams.push(entries.try_flatten().boxed());
+pub(super) async fn write_shards(
+    upload: &mut Upload,
+    mut entries: Pages<'_, Entry>,
+    shard_entries: usize,
+) -> Result<Vec<Shard>> {
+    let (mut shards, mut waiting) = (Vec::new(), Vec::new());
+    while let Some(page) = entries.try_next().await? {
+        for entry in page {
+            waiting.push(entry);
+            if waiting.len() == shard_entries {
+                shards.push(write_shard(upload, &waiting).await?);
+                waiting.clear();
+            }
+        }
     }
-    streams
+    if !waiting.is_empty() {
+        shards.push(write_shard(upload, &waiting).await?);
+    }
+    Ok(shards)
 }
 
 async fn write_shard(upload: &mut Upload, entries: &[Entry]) -> Result<Shard> {

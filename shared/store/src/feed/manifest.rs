@@ -16,9 +16,7 @@ use feedflip_core::time::{DAY, HOUR, age};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Changed, Edit, Entry, FeedFiles, Index, Reject, RejectsFile, RunId, SourceState, Span,
-};
+use super::{Changed, Entry, FeedFiles, Index, Reject, RejectsFile, RunId, SourceState, Span};
 use crate::sorted::{Pages, Piece, READ_BUDGET, find_line, read_pieces};
 use crate::upload::Upload;
 
@@ -100,28 +98,20 @@ impl Census {
         group.map_or(self.total, |group| self.groups.get(group).copied().unwrap_or_default())
     }
 
-    /// The counts after `edits`.
-    pub fn after(&self, edits: &[&Edit]) -> Self {
-        let mut census = self.clone();
-        edits.iter().for_each(|edit| census.apply(edit));
-        census
-    }
-
-    pub(super) fn apply(&mut self, edit: &Edit) {
-        if let Some(before) = edit.published_before() {
-            self.remove(before);
-        }
-        if edit.after.object.is_some() {
-            self.add(&edit.after);
+    pub fn add_all(&mut self, other: &Self) {
+        self.total += other.total;
+        for (group, count) in &other.groups {
+            *self.groups.entry(group.clone()).or_default() += count;
         }
     }
 
-    fn remove(&mut self, entry: &Entry) {
-        self.total = self.total.saturating_sub(1);
-        let Some(group) = &entry.group else { return };
-        match self.groups.get_mut(group) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => drop(self.groups.remove(group)),
+    pub(super) fn remove_all(&mut self, other: &Self) {
+        self.total = self.total.saturating_sub(other.total);
+        for (group, removed) in &other.groups {
+            match self.groups.get_mut(group) {
+                Some(count) if *count > *removed => *count -= removed,
+                _ => drop(self.groups.remove(group)),
+            }
         }
     }
 }

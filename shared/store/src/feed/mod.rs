@@ -6,6 +6,7 @@
 
 mod cache;
 mod changes;
+mod current_rows;
 mod entry;
 mod files;
 mod history;
@@ -13,6 +14,7 @@ mod index;
 mod lookup;
 mod manifest;
 mod objects;
+mod patch;
 mod portions;
 mod publish;
 mod rejects;
@@ -26,6 +28,7 @@ mod tests;
 
 pub use self::cache::IndexCache;
 pub use self::changes::{Changed, Edit, Op};
+pub use self::current_rows::{CurrentRows, Stretch};
 pub use self::entry::{Entry, EntryState};
 pub use self::files::{FeedFiles, holds_objects};
 pub use self::history::{ChangeEvent, History, Touched};
@@ -33,6 +36,7 @@ pub use self::index::{Index, Shard};
 pub use self::lookup::Lookup;
 pub use self::manifest::{Census, Head, Manifest};
 pub use self::objects::{BlobRange, Pack, READ_AHEAD};
+pub use self::patch::{Patch, PatchWriter};
 pub use self::portions::{in_portions, with_objects};
 pub use self::publish::Draft;
 pub use self::rejects::{MAX_LISTED_REJECTS, Reject, RejectsFile};

@@ -61,7 +61,7 @@ impl BlobRange {
         }
     }
 
-    fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         self.offset.saturating_add(self.length)
     }
 }

@@ -2,20 +2,14 @@
 //! is visible until the feed's pointer flips to it.
 
 use std::borrow::Borrow;
-use std::sync::Arc;
 
 use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
-use futures::TryStreamExt;
-use indexmap::IndexSet;
 use jiff::Timestamp;
 
 use super::span::SpanWriter;
-use super::{
-    BlobRange, Census, Edit, Entry, FeedFiles, Manifest, Pack, RejectsFile, RunId, SourceState,
-};
-use crate::sorted::{Pages, Piece, PieceWriter, filter_map};
-use crate::upload::Upload;
+use super::{Edit, FeedFiles, Manifest, Patch, PatchWriter, RejectsFile, RunId, SourceState};
+use crate::sorted::{IdRange, Pages};
 
 /// The fields of a new manifest that replace those of its base.
 pub struct Draft<'a> {
@@ -35,42 +29,45 @@ pub struct Draft<'a> {
     pub oldest_kept: u64,
 }
 
-/// What the first pass over the edits has found and written.
-struct Summary {
-    counts: Census,
-    changed_entries: u64,
-    changes: Vec<Piece>,
-    has_new_files: bool,
-    new_packs: IndexSet<Arc<str>>,
-}
-
 impl Draft<'_> {
-    /// Writes the new manifest, or returns `base` itself if nothing differs from it.
-    ///
-    /// `edits` gives the edits in order of id. They are read twice, because their number decides
-    /// how the index is written.
+    /// Writes the patch for `edits`, which gives them in order of id, and then the manifest.
     pub async fn write<'e, E: Borrow<Edit> + Send + Sync + 'e>(
         self,
         files: &FeedFiles,
         base: &Manifest,
         edits: impl Fn() -> Pages<'e, E>,
     ) -> Result<Manifest> {
+        let writer = PatchWriter {
+            files,
+            base: &base.index,
+            ids: &IdRange::default(),
+            rewritten: None,
+            shard_entries: self.shard_entries,
+        };
         let mut upload = files.upload(self.run);
-        let summary = self.write_changes(&mut upload, base, edits()).await?;
-        if summary.changed_entries == 0 && self.has_metadata_of(base) {
+        let patch = writer.write(&mut upload, edits).await?;
+        upload.flush().await?;
+        self.write_manifest(files, base, patch).await
+    }
+
+    /// Writes the manifest for a `patch` that is stored, or returns `base` itself if nothing differs
+    /// from it.
+    pub async fn write_manifest(
+        self,
+        files: &FeedFiles,
+        base: &Manifest,
+        patch: Patch,
+    ) -> Result<Manifest> {
+        if patch.changed_entries == 0 && self.has_metadata_of(base) {
             return Ok(base.clone());
         }
-        let entries = filter_map(edits(), changed_entry);
-        let index = base.index.with(
-            files,
-            &mut upload,
-            entries,
-            summary.changed_entries,
-            self.shard_entries,
-        );
+        let mut upload = files.upload(self.run);
         let mut manifest = Manifest {
-            index: index.await?,
-            counts: summary.counts,
+            counts: patch.applied_to(&base.counts),
+            index: match patch.changed_entries {
+                0 => base.index.clone(),
+                _ => base.index.with_layer(patch.rewritten, patch.layer),
+            },
             grouped_by: self.grouped_by,
             rules: self.rules,
             shaping: self.shaping,
@@ -78,7 +75,7 @@ impl Draft<'_> {
             rejects: self.rejects,
             ..base.successor(self.now)
         };
-        if !summary.changes.is_empty() {
+        if !patch.changes.is_empty() {
             let mut spans = SpanWriter {
                 files,
                 upload: &mut upload,
@@ -91,9 +88,9 @@ impl Draft<'_> {
             manifest.published = self.now;
             manifest.run = Some(self.run.clone());
             manifest.parent = base.key.clone().filter(|_| base.version > 0);
-            manifest.changes = summary.changes;
-            manifest.has_new_files = summary.has_new_files;
-            manifest.new_packs = summary.new_packs.iter().map(ToString::to_string).collect();
+            manifest.changes = patch.changes;
+            manifest.has_new_files = patch.has_new_files;
+            manifest.new_packs = patch.new_packs.iter().map(ToString::to_string).collect();
             manifest.marks = base.next_marks(self.now);
         }
         if self.resets_baseline {
@@ -108,42 +105,4 @@ impl Draft<'_> {
             && self.source == base.source
             && (self.shaping == base.shaping || base.shaping.is_none())
     }
-
-    async fn write_changes<E: Borrow<Edit> + Send + Sync>(
-        &self,
-        upload: &mut Upload,
-        base: &Manifest,
-        mut edits: Pages<'_, E>,
-    ) -> Result<Summary> {
-        let mut summary = Summary {
-            counts: base.counts.clone(),
-            changed_entries: 0,
-            changes: Vec::new(),
-            has_new_files: false,
-            new_packs: IndexSet::new(),
-        };
-        let mut writer = PieceWriter::new("changes/list.jsonl", self.shard_entries);
-        while let Some(page) = edits.try_next().await? {
-            for edit in &page {
-                let edit: &Edit = edit.borrow();
-                summary.counts.apply(edit);
-                summary.changed_entries += u64::from(edit.changes_entry());
-                let Some(change) = edit.change() else { continue };
-                writer.push(upload, &change, None).await?;
-                let Some(BlobRange { key, .. }) = change.object else { continue };
-                if Pack::size_in(&key).is_some() {
-                    summary.new_packs.insert(key);
-                } else {
-                    summary.has_new_files = true;
-                }
-            }
-        }
-        summary.changes = writer.finish(upload).await?;
-        Ok(summary)
-    }
-}
-
-fn changed_entry(edit: impl Borrow<Edit>) -> Option<Entry> {
-    let edit = edit.borrow();
-    edit.changes_entry().then(|| edit.after.clone())
 }

@@ -76,7 +76,7 @@ impl Snapshot {
 
     /// A cursor for looking up the entries of many ids.
     pub fn lookup(&self) -> Lookup<'_> {
-        Lookup::new(&self.files, &self.manifest.index)
+        self.manifest.index.lookup(&self.files)
     }
 
     /// The published object with this `id`.

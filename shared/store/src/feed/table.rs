@@ -10,6 +10,8 @@
 //! Value N is the id of row N. The values after the ids, such as file keys and scopes, are shared
 //! between rows, which refer to them by number.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use feedflip_core::error::{Error, Result};
 use feedflip_core::format;
@@ -22,6 +24,7 @@ use zerocopy::little_endian::{I32, I64, U32, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{BlobRange, Entry, EntryState};
+use crate::sorted::IdRange;
 
 /// The value number that stands for `None`.
 const ABSENT: U32 = U32::MAX_VALUE;
@@ -160,31 +163,44 @@ impl Table {
         (0..).map_while(|number| self.row(number))
     }
 
-    /// The entries whose ids sort after `id`, decoded as they are read.
-    pub fn into_entries_after(self, id: &str) -> impl Iterator<Item = Entry> + use<> {
-        let first = self.first_after(id.as_bytes()).map(Row::number);
-        let numbers = first.into_iter().flat_map(|first| first..);
-        numbers.map_while(move |number| self.row(number).map(Row::entry))
+    /// The entries in `ids`, decoded as they are read.
+    pub(super) fn into_entries(self, ids: &IdRange) -> impl Iterator<Item = Entry> + use<> {
+        self.numbers_in(ids).map_while(move |number| self.row(number).map(Row::entry))
     }
 
     pub fn find(&self, id: &str) -> Option<Row<'_>> {
-        self.first_where(|other| other >= id.as_bytes()).filter(|row| row.id() == id.as_bytes())
+        self.row(self.count_before(id.as_bytes())).filter(|row| row.id() == id.as_bytes())
     }
 
-    pub fn first_after(&self, id: &[u8]) -> Option<Row<'_>> {
-        self.first_where(|other| other > id)
+    /// The numbers of the rows in `ids`.
+    pub(super) fn numbers_in(&self, ids: &IdRange) -> Range<usize> {
+        let through = |id: &str| self.partition_point(|other| other <= id.as_bytes());
+        through(&ids.after)..ids.through.as_deref().map_or(self.len(), through)
     }
 
-    fn first_where(&self, is_past: impl Fn(&[u8]) -> bool) -> Option<Row<'_>> {
-        let (mut low, mut high) = (0, self.rows.len() / size_of::<Cells>());
+    /// The number of rows whose ids sort before `id`.
+    pub(super) fn count_before(&self, id: &[u8]) -> usize {
+        self.partition_point(|other| other < id)
+    }
+
+    pub(super) fn id(&self, number: usize) -> &[u8] {
+        self.value(number).unwrap_or_default()
+    }
+
+    fn len(&self) -> usize {
+        self.rows.len() / size_of::<Cells>()
+    }
+
+    fn partition_point(&self, is_before: impl Fn(&[u8]) -> bool) -> usize {
+        let (mut low, mut high) = (0, self.len());
         while low < high {
             let middle = low.midpoint(high);
-            match is_past(self.value(middle)?) {
-                true => high = middle,
-                false => low = middle + 1,
+            match is_before(self.id(middle)) {
+                true => low = middle + 1,
+                false => high = middle,
             }
         }
-        self.row(low)
+        low
     }
 
     fn value(&self, number: usize) -> Option<&[u8]> {
@@ -202,7 +218,7 @@ impl<'a> Row<'a> {
     }
 
     pub fn id(self) -> &'a [u8] {
-        self.table.value(self.number).unwrap_or_default()
+        self.table.id(self.number)
     }
 
     pub fn state(self) -> EntryState {
@@ -296,7 +312,7 @@ mod tests {
         assert_eq!(Vec::from_iter(table.rows().map(Row::entry)), entries);
         for (number, entry) in entries.iter().enumerate() {
             assert_eq!(table.find(&entry.id).map(Row::number), Some(number));
-            let next = table.first_after(entry.id.as_bytes()).map(Row::entry);
+            let next = table.clone().into_entries(&IdRange::after(&entry.id)).next();
             assert_eq!(next.as_ref(), entries.get(number + 1));
         }
         assert!(["", "é3", "ü"].iter().all(|id| table.find(id).is_none()));

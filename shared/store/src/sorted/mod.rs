@@ -7,6 +7,7 @@ mod editor;
 mod lines;
 mod merge;
 mod piece;
+mod range;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,7 @@ pub use self::editor::PieceEditor;
 pub use self::lines::read_lines;
 pub use self::merge::{keep_newer, merge};
 pub use self::piece::{Piece, PieceWriter, READ_BUDGET, find_line, read_pieces};
+pub use self::range::IdRange;
 
 /// A long list, a few hundred items at a time. Any page may be empty.
 pub type Pages<'a, T> = BoxStream<'a, Result<Vec<T>>>;

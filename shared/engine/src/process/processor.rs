@@ -1,9 +1,9 @@
 //! Turns a batch's tasks into index entries, object files and rejects.
 //!
 //! The [`BatchProcessor`] applies the feed's rules to each record, and compares the result with the
-//! published object. An unchanged object keeps its [`BlobRange`], which is how the finalizer knows
+//! published object. An unchanged object keeps its [`BlobRange`], which is how its edit shows
 //! that it is unchanged. A new object's range has no key until all tasks are done and its file is
-//! known. The processor writes nothing: it returns the files in [`Worked`].
+//! known. The processor writes nothing: it returns the files in [`Processed`].
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,38 +17,34 @@ use feedflip_core::text::quote;
 use feedflip_core::time::{if_credible, later};
 use feedflip_core::{format, record};
 use feedflip_store::concurrent;
-use feedflip_store::feed::{BlobRange, Edit, Entry, EntryState, FeedFiles, Pack, Reject, RunId};
+use feedflip_store::feed::{BlobRange, Edit, Entry, EntryState, Pack, Reject};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::details;
 use super::old_objects::OldObjects;
-use crate::ports::Sources;
-use crate::rate::limiter::RateLimiter;
-use crate::report::Tally;
-use crate::run::batch::{Occurrence, RecordHashes, Task, TaskResult};
+use super::{Occurrence, RecordHashes, Task, Verdict, details};
+use crate::run::RunContext;
 
 /// Tasks under way at once. Most wait for the old version of their object.
 const CONCURRENCY: usize = 16;
 
-/// A processed batch, with the files that must be written before its result is recorded.
-pub(super) struct Worked {
+pub(crate) struct Processed {
+    /// In the order of the tasks.
+    pub verdicts: Vec<Verdict>,
+    /// They must be written before anything refers to a verdict.
     pub files: Vec<(String, Bytes)>,
-    pub result_key: String,
-    pub tally: Tally,
-    pub uncounted: Option<String>,
 }
 
 /// The result of a task, and the bytes that are not assigned to a file yet.
 struct Judged {
-    done: TaskResult,
+    verdict: Verdict,
     object: Option<Bytes>,
     refused_input: Option<Bytes>,
 }
 
-impl From<TaskResult> for Judged {
-    fn from(done: TaskResult) -> Self {
-        Self { done, object: None, refused_input: None }
+impl From<Verdict> for Judged {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, object: None, refused_input: None }
     }
 }
 
@@ -68,56 +64,36 @@ impl Old {
     }
 }
 
-pub(super) struct BatchProcessor<'a> {
-    pub files: &'a FeedFiles,
-    pub old_objects: OldObjects<'a>,
-    pub rules: &'a Rules,
-    pub run: &'a RunId,
-    pub batch: Hash,
-    /// The start of the run, so that every attempt at a batch writes the same files.
-    pub now: Timestamp,
-    pub is_for_events: bool,
-    pub is_repair: bool,
+pub(crate) struct BatchProcessor<'a> {
+    context: &'a RunContext,
+    rules: &'a Rules,
+    old_objects: OldObjects<'a>,
+    now: Timestamp,
+    is_reshaping: bool,
 }
 
-impl BatchProcessor<'_> {
-    pub async fn batch(
-        &self,
-        tasks: Vec<(Task, Bytes)>,
-        sources: &dyn Sources,
-        limiter: RateLimiter,
-    ) -> Result<Worked> {
-        let repeats: Vec<_> = tasks
-            .iter()
-            .map(|(task, _)| task.occurrence().is_some_and(|occurrence| occurrence.is_repeat))
-            .collect();
-        let details = details::fetch(&tasks, self.rules, sources, limiter).await?;
-        // In an event-triggered run one failure counts as an outage: it often has a single object,
-        // and no later run would fetch that again.
-        details::check_for_outage(&tasks, &details, if self.is_for_events { 1 } else { 3 })?;
-        let judging = tasks
-            .into_iter()
-            .zip(details)
-            .map(|((task, input), detail)| self.task(task, input, detail));
+impl<'a> BatchProcessor<'a> {
+    /// `tasks` should be in order of id, so that the objects in their pack are.
+    pub async fn process(context: &'a RunContext, tasks: Vec<Task>) -> Result<Processed> {
+        let processor = Self {
+            context,
+            rules: &context.rules,
+            old_objects: OldObjects::fetch(&context.files, &tasks).await?,
+            now: context.started,
+            is_reshaping: context.is_reshaping(),
+        };
+        let judging = tasks.into_iter().map(|task| processor.task(task));
         let mut judged = concurrent::collect(judging, CONCURRENCY).await?;
-
-        let mut files = self.place(&mut judged);
-        let mut tally = Tally::zero(&self.rules.config);
-        let counted = judged.iter().zip(repeats).filter(|(_, is_repeat)| !is_repeat);
-        counted.flat_map(|(judged, _)| &judged.done.edit).for_each(|edit| tally.add_edit(edit));
-        let result = format::encode_lines(judged.iter().map(|judged| &judged.done));
-        let result_key = self.files.key(self.run, "work/result.jsonl", Hash::of(&result));
-        files.push((result_key.clone(), result));
-        let uncounted = judged.into_iter().find_map(|judged| judged.done.uncounted);
-        Ok(Worked { files, result_key, tally, uncounted })
+        let files = processor.place(&mut judged);
+        Ok(Processed { verdicts: judged.into_iter().map(|one| one.verdict).collect(), files })
     }
 
     /// Builds the files for the new objects and the rejected inputs, and fills in their ranges.
     fn place(&self, judged: &mut [Judged]) -> Vec<(String, Bytes)> {
+        let RunContext { files: feed, run, .. } = self.context;
+        let batch = Hash::of(judged.iter().find_map(|one| one.verdict.id()).unwrap_or_default());
         let (mut files, mut objects, mut inputs) = (Vec::new(), Pack::default(), Pack::default());
-        let mut by_id = Vec::from_iter(judged);
-        by_id.sort_by(|a, b| a.done.id().cmp(&b.done.id()));
-        for Judged { done: TaskResult { edit, reject, .. }, object, refused_input } in by_id {
+        for Judged { verdict: Verdict { edit, reject, .. }, object, refused_input } in judged {
             if let (Some(reject), Some(input)) = (reject, refused_input.take()) {
                 inputs.push(&mut reject.input, input);
             }
@@ -129,28 +105,33 @@ impl BatchProcessor<'_> {
             match self.rules.config.layout {
                 Layout::Packed => objects.push(place, bytes),
                 Layout::Objects => {
-                    let key = self.files.object_key(self.run, self.batch, id, place.hash);
+                    let key = feed.object_key(run, batch, id, place.hash);
                     place.key = key.as_str().into();
                     files.push((key, bytes));
                 }
             }
         }
-        files.extend(objects.finish(self.files, self.run));
-        files.extend(inputs.finish_as(self.files, self.run, "rejects/inputs.txt"));
+        files.extend(objects.finish(feed, run));
+        files.extend(inputs.finish_as(feed, run, "rejects/inputs.txt"));
         files
     }
 
-    async fn task(&self, task: Task, input: Bytes, detail: Option<Detail>) -> Result<Judged> {
+    async fn task(&self, task: Task) -> Result<Judged> {
         match task {
-            Task::Process { occurrence, id, hashes, modified } => {
-                self.record(occurrence, id, hashes, modified, input, detail).await
+            Task::Process { occurrence, id, hashes, modified, detail } => {
+                self.record(occurrence, id, hashes, modified, detail).await
             }
-            Task::Refuse { occurrence, id, problem } => {
-                self.refuse(occurrence, id, problem, input, false).await
+            Task::Refuse { occurrence, id, problem, decides_entry } => {
+                let reject = self.reject(&occurrence, id, problem, false);
+                if decides_entry {
+                    return self.refuse(occurrence, reject).await;
+                }
+                let verdict = Verdict { reject: Some(reject), ..Verdict::default() };
+                Ok(Judged { refused_input: Some(occurrence.text), ..verdict.into() })
             }
             Task::Remove(entry) => {
                 let after = Entry::bare(&entry.id, EntryState::Gone, self.now);
-                self.take_down(None, Edit::new(Some(entry), after)).await
+                self.take_down(Edit::new(Some(entry), after)).await
             }
             Task::Spare(entry) => Ok(self.spare(entry)),
             Task::SpareAndRedact(entry) => self.redact(self.spare(entry)).await,
@@ -160,12 +141,13 @@ impl BatchProcessor<'_> {
     fn spare(&self, entry: Entry) -> Judged {
         let state = EntryState::Missing;
         let after = Entry { state, since: self.since(Some(&entry), state), ..entry.clone() };
-        TaskResult { edit: Some(Edit::new(Some(entry), after)), ..TaskResult::default() }.into()
+        Verdict::from(Edit::new(Some(entry), after)).into()
     }
 
     /// Removes the fields in `omit` from the last good object that `judged` keeps.
     async fn redact(&self, mut judged: Judged) -> Result<Judged> {
-        let Some(edit) = judged.done.edit.as_mut().filter(|_| !self.rules.config.omit.is_empty())
+        let Some(edit) =
+            judged.verdict.edit.as_mut().filter(|_| !self.rules.config.omit.is_empty())
         else {
             return Ok(judged);
         };
@@ -188,16 +170,14 @@ impl BatchProcessor<'_> {
         id: String,
         mut hashes: RecordHashes,
         mut modified: Option<Timestamp>,
-        input: Bytes,
         detail: Option<Detail>,
     ) -> Result<Judged> {
+        let input = &occurrence.text;
         let listed = modified.filter(|_| detail.is_some());
         let text = detail.map_or(Ok(input.clone()), |detail| self.rules.check_detail(&id, detail));
         let parsed = text
             .and_then(|text| self.rules.parse(&text).map_err(|reason| Problem::new(None, reason)));
         let scope = parsed.as_ref().ok().and_then(|record| self.rules.scope_of(record));
-        let hides_record =
-            occurrence.is_repeat && parsed.as_ref().is_ok_and(|record| self.rules.is_stub(record));
         let lags_behind = listed.filter(|listed| {
             let own = parsed.as_ref().ok().and_then(|record| self.rules.modified(record).ok()?);
             own.is_some_and(|own| details::lags(own, *listed, self.now))
@@ -207,16 +187,15 @@ impl BatchProcessor<'_> {
             hashes = RecordHashes::default();
         }
         let sorted = parsed.and_then(|record| self.rules.sort_out(record));
-        let published = match &sorted {
-            Ok((Judgement::Stub, _)) => self.published(occurrence.before.as_ref()).await?,
-            _ => None,
-        };
+        let is_stub = matches!(sorted, Ok((Judgement::Stub, _)));
+        let published = self.published(occurrence.before.as_ref().filter(|_| is_stub)).await?;
         let (state, record) = match sorted.and_then(|sorted| self.shape(sorted, published)) {
             Ok(shaped) => shaped,
             Err(problem) => {
-                let mut refused = self.refuse(occurrence, Some(id), problem, input, true).await?;
+                let reject = self.reject(&occurrence, Some(id), problem, true);
+                let mut refused = self.refuse(occurrence, reject).await?;
                 // Give the entry a scope, or no scoped scan would ever remove it.
-                if let Some(edit) = &mut refused.done.edit {
+                if let Some(edit) = &mut refused.verdict.edit {
                     edit.after.scope = edit.after.scope.take().or(scope);
                 }
                 return Ok(refused);
@@ -225,13 +204,11 @@ impl BatchProcessor<'_> {
         let before = occurrence.before.as_ref();
         // An event has only the id, so compare the detail's own `modified` to keep a stale copy
         // out.
-        if self.is_for_events && modified.is_none() {
+        if self.context.is_for_events && modified.is_none() {
             let known = if_credible(self.modified_of(before).await?, self.now);
             modified = if_credible(self.rules.modified(&record).unwrap_or_default(), self.now);
             if modified.is_some() && modified < known {
-                return Ok(
-                    TaskResult { number: Some(occurrence.number), ..TaskResult::default() }.into()
-                );
+                return Ok(Verdict::default().into());
             }
         }
         // A withdrawal without a time of its own must still keep out the record that it withdraws.
@@ -246,17 +223,15 @@ impl BatchProcessor<'_> {
             ..Entry::bare(&id, state, self.since(before, state))
         };
         // An equal fingerprint proves that the same rules shaped the object.
-        let is_reshaped = occurrence.is_reshaped
-            && before.is_some_and(|entry| entry.fingerprint != after.fingerprint);
+        let is_reshaped =
+            self.is_reshaping && before.is_some_and(|entry| entry.fingerprint != after.fingerprint);
         let edit = Edit::new(occurrence.before, after);
         let mut judged = match state {
-            EntryState::Published => {
-                self.publish(occurrence.number, edit, record, input.len(), is_reshaped).await?
-            }
-            _ => self.take_down(Some(occurrence.number), edit).await?,
+            EntryState::Published => self.publish(edit, record, input.len(), is_reshaped).await?,
+            _ => self.take_down(edit).await?,
         };
-        judged.done.hides_record = hides_record;
-        judged.done.lags_behind = lags_behind;
+        judged.verdict.is_stub = is_stub;
+        judged.verdict.lags_behind = lags_behind;
         Ok(judged)
     }
 
@@ -294,7 +269,6 @@ impl BatchProcessor<'_> {
     /// compared too, since new rules may have changed them.
     async fn publish(
         &self,
-        number: u64,
         mut edit: Edit,
         record: Value,
         size: usize,
@@ -318,58 +292,45 @@ impl BatchProcessor<'_> {
         if let Old::Object(old) = &old {
             if *old == record {
                 edit.after.object = old_place;
-                return Ok(TaskResult {
-                    number: Some(number),
-                    edit: Some(edit),
-                    ..TaskResult::default()
-                }
-                .into());
+                return Ok(Verdict::from(edit).into());
             }
             edit.fields = record::changed_fields(old, &record);
         }
         edit.after.object = Some(BlobRange::of(Arc::default(), 0, &bytes));
         edit.after.since = self.now;
-        let done = self.count_children(Some(number), edit, &old, Some(&record));
-        Ok(Judged { object: Some(bytes), ..done.into() })
+        let verdict = self.count_children(edit, &old, Some(&record));
+        Ok(Judged { object: Some(bytes), ..verdict.into() })
     }
 
-    async fn take_down(&self, number: Option<u64>, edit: Edit) -> Result<Judged> {
+    async fn take_down(&self, edit: Edit) -> Result<Judged> {
         let old =
             if self.rules.config.children.is_empty() { Old::None } else { self.old(&edit).await? };
-        Ok(self.count_children(number, edit, &old.without_ignored(self.rules), None).into())
+        Ok(self.count_children(edit, &old.without_ignored(self.rules), None).into())
+    }
+
+    fn reject(
+        &self,
+        occurrence: &Occurrence,
+        id: Option<String>,
+        problem: Problem,
+        is_readable: bool,
+    ) -> Reject {
+        let (position, input) =
+            (occurrence.position.clone(), BlobRange::of(Arc::default(), 0, &occurrence.text));
+        Reject { id, problem, position, since: self.now, input, is_readable }
     }
 
     /// Rejects a record. Its entry changes only in state, so the last good object stays published.
-    async fn refuse(
-        &self,
-        occurrence: Occurrence,
-        id: Option<String>,
-        problem: Problem,
-        input: Bytes,
-        is_readable: bool,
-    ) -> Result<Judged> {
-        let state = EntryState::Rejected;
-        let since = self.since(occurrence.before.as_ref(), state);
-        let edit = id.as_deref().filter(|_| is_readable || !occurrence.is_repeat).map(|id| {
-            let kept = occurrence.before.clone().unwrap_or_else(|| Entry::bare(id, state, since));
-            Edit::new(occurrence.before, Entry { state, since, ..kept })
+    async fn refuse(&self, occurrence: Occurrence, reject: Reject) -> Result<Judged> {
+        let (Occurrence { text, before, .. }, state) = (occurrence, EntryState::Rejected);
+        let since = self.since(before.as_ref(), state);
+        let edit = reject.id.as_deref().map(|id| {
+            let kept = before.clone().unwrap_or_else(|| Entry::bare(id, state, since));
+            Edit::new(before, Entry { state, since, ..kept })
         });
-        let reject = Reject {
-            id,
-            problem,
-            position: occurrence.position,
-            since: self.now,
-            input: BlobRange::of(Arc::default(), 0, &input),
-            is_readable,
-        };
-        let done = TaskResult {
-            number: Some(occurrence.number),
-            edit,
-            reject: Some(reject),
-            ..TaskResult::default()
-        };
-        let judged = Judged { refused_input: Some(input), ..done.into() };
-        if occurrence.is_reshaped || self.is_repair {
+        let verdict = Verdict { edit, reject: Some(reject), ..Verdict::default() };
+        let judged = Judged { refused_input: Some(text), ..verdict.into() };
+        if self.is_reshaping || self.context.options.repair {
             return self.redact(judged).await;
         }
         Ok(judged)
@@ -401,13 +362,7 @@ impl BatchProcessor<'_> {
         }
     }
 
-    fn count_children(
-        &self,
-        number: Option<u64>,
-        mut edit: Edit,
-        old: &Old,
-        new: Option<&Value>,
-    ) -> TaskResult {
+    fn count_children(&self, mut edit: Edit, old: &Old, new: Option<&Value>) -> Verdict {
         let children = &self.rules.config.children;
         let counted = match old {
             Old::Damaged(cause) if !children.is_empty() => Err(cause.clone()),
@@ -416,6 +371,6 @@ impl BatchProcessor<'_> {
         };
         let uncounted = counted.map(|counts| edit.children = counts).err();
         let uncounted = uncounted.map(|cause| format!("in {}, {cause}", quote(&edit.after.id)));
-        TaskResult { number, edit: Some(edit), uncounted, ..TaskResult::default() }
+        Verdict { uncounted, ..edit.into() }
     }
 }

@@ -7,7 +7,7 @@ use feedflip_core::error::{Result, unless_damaged};
 use feedflip_core::hash::Hash;
 use feedflip_store::feed::{BlobRange, FeedFiles, Pack};
 
-use crate::run::batch::Task;
+use super::Task;
 
 /// Those in packs are fetched together beforehand, since neighbours can share a request.
 pub(super) struct OldObjects<'a> {
@@ -16,9 +16,9 @@ pub(super) struct OldObjects<'a> {
 }
 
 impl<'a> OldObjects<'a> {
-    pub async fn fetch(files: &'a FeedFiles, tasks: &[(Task, Bytes)]) -> Result<Self> {
-        let processed = tasks.iter().filter(|(task, _)| matches!(task, Task::Process { .. }));
-        let places = processed.filter_map(|(task, _)| task.kept_object());
+    pub async fn fetch(files: &'a FeedFiles, tasks: &[Task]) -> Result<Self> {
+        let processed = tasks.iter().filter(|task| matches!(task, Task::Process { .. }));
+        let places = processed.filter_map(Task::kept_object);
         let places =
             Vec::from_iter(places.filter(|place| Pack::size_in(&place.key).is_some()).cloned());
         let hashes = Vec::from_iter(places.iter().map(|place| place.hash));

@@ -1,0 +1,109 @@
+//! A run's counts, warnings and cursor, which follow from its seal and all its ranges together.
+
+use std::mem;
+
+use feedflip_core::config::{Child, FeedConfig};
+use feedflip_store::feed::{Reject, SourceState};
+
+use crate::reduce::{Plan, Reduced};
+use crate::report::{Counts, Tally};
+use crate::run::RunContext;
+use crate::run::seal::Seal;
+
+pub(super) struct Results {
+    pub is_full: bool,
+    pub file: Option<(String, bool)>,
+    pub source: SourceState,
+    /// In the order of the source.
+    pub rejects: Vec<Reject>,
+    /// Complete, except for `total`.
+    pub tally: Tally,
+    pub warnings: Vec<String>,
+}
+
+impl Results {
+    /// Takes the rejects and the anomalies out of `reduced`.
+    pub fn of(context: &RunContext, seal: &Seal, plan: &Plan, reduced: &mut Reduced) -> Self {
+        let config = &context.rules.config;
+        let mut tally = reduced.tally.clone();
+        tally.counts.seen += seal.seen;
+        tally.counts.rejected += seal.anomalies.unlisted();
+        let shortfall = seal.shortfall(tally.counts.duplicates);
+        let source = source_state(context, seal, reduced, shortfall.is_some());
+
+        let mut anomalies = seal.anomalies.clone();
+        anomalies.append(mem::take(&mut reduced.anomalies));
+        let mut warnings = seal.warnings.clone();
+        warnings.extend(anomalies.of_records(seal.absence.is_some()));
+        warnings.extend(shortfall);
+        let has_parsed_all = seal.absence.is_some() && context.base.rules != context.rules.hash;
+        if has_parsed_all && seal.seen > seal.anomalies.nameless {
+            warnings.extend(anomalies.unmatched_omit(config));
+        }
+        warnings.extend(anomalies.of_objects(&why_spared(config, seal)));
+        match &reduced.uncounted {
+            Some(cause) => warnings.push(format!("[collect stats] skipped: {cause}")),
+            None => warnings.extend(absent_children(config, &tally)),
+        }
+        let (is_full, rejects) = (plan.is_full(seal), reduced.take_rejects());
+        Self { is_full, file: seal.file.clone(), source, rejects, tally, warnings }
+    }
+
+    /// The reason to fail the run if every record was rejected. The rules or the source are then at
+    /// fault, not the objects.
+    pub fn all_rejected(&self) -> Option<String> {
+        let Counts { seen, rejected, duplicates, .. } = self.tally.counts;
+        let first = self.rejects.first().filter(|_| rejected + duplicates == seen)?;
+        Some(format!("every record was rejected ({rejected}). The first: {}", first.describe()))
+    }
+}
+
+/// The seal's source state, with the cursor moved.
+fn source_state(
+    context: &RunContext,
+    seal: &Seal,
+    reduced: &Reduced,
+    is_short: bool,
+) -> SourceState {
+    let mut source = seal.source.clone();
+    if context.rules.config.incremental.is_some() && !context.is_for_requested_ids() {
+        // No further than the run's start: a change during the scan may be on a page already read.
+        let cursor = source.cursor.max(reduced.newest.map(|newest| newest.min(context.started)));
+        // After a short scan the next run requests the same range. Only once, since a source may
+        // always repeat records.
+        source.is_cursor_held = is_short && cursor.is_some() && !context.base.source.is_cursor_held;
+        if !source.is_cursor_held {
+            source.cursor = cursor;
+        }
+    }
+    // The next run has to list the objects again whose detail was older than their list entry.
+    if let Some(oldest) = reduced.oldest_lagging {
+        (source.cursor, source.edition) = (source.cursor.min(Some(oldest)), None);
+    }
+    source
+}
+
+fn why_spared(config: &FeedConfig, seal: &Seal) -> String {
+    if seal.absence.as_ref().is_some_and(|absence| absence.has_unparsed) {
+        let grace = config.unidentified_grace;
+        return format!("for up to {grace}, since a record that could not be read may be to blame");
+    }
+    "until the next scan, since paging may have skipped them".to_owned()
+}
+
+/// Warnings for the `children` paths that matched nothing, and may be misspelt. They are given only
+/// when a run has many objects, all of them new.
+fn absent_children(config: &FeedConfig, tally: &Tally) -> Vec<String> {
+    const MANY: u64 = 10;
+    let Counts { inserted, updated, unchanged, .. } = tally.counts;
+    if inserted < MANY || updated + unchanged > 0 {
+        return Vec::new();
+    }
+    let children = config.children.iter().zip(tally.children.values());
+    children
+        .filter(|(_, counts)| counts.inserted == 0)
+        .map(|(Child { entity, path, .. }, _)| {
+            format!("no new object has a {entity} at `{path}`: check that path under `children`")
+        })
+        .collect()
+}

@@ -1,0 +1,91 @@
+//! One thing for the processor to do.
+
+use bytes::Bytes;
+use feedflip_core::hash::Hash;
+use feedflip_core::record::{Detail, Position, Problem};
+use feedflip_store::feed::{BlobRange, Entry};
+use jiff::Timestamp;
+
+use crate::run::candidate::{Candidate, Readable};
+
+pub(crate) enum Task {
+    Process {
+        occurrence: Occurrence,
+        id: String,
+        hashes: RecordHashes,
+        modified: Option<Timestamp>,
+        /// What takes the record's place, if the source only lists ids.
+        detail: Option<Detail>,
+    },
+    Refuse {
+        occurrence: Occurrence,
+        id: Option<String>,
+        problem: Problem,
+        /// False if another record with its id does.
+        decides_entry: bool,
+    },
+    /// Delete an object that was absent from a complete scan.
+    Remove(Entry),
+    /// Keep an absent object as missing, since an unreadable record or paging may explain its
+    /// absence.
+    Spare(Entry),
+    /// Like `Spare`, and also remove the fields that are now in `omit`.
+    SpareAndRedact(Entry),
+}
+
+/// One appearance of a record in a scan.
+pub(crate) struct Occurrence {
+    pub position: Position,
+    pub text: Bytes,
+    /// Its id's entry in the base index.
+    pub before: Option<Entry>,
+}
+
+impl Occurrence {
+    pub fn of(candidate: &Candidate, before: Option<Entry>) -> Self {
+        Self { position: candidate.position.clone(), text: candidate.text.clone(), before }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct RecordHashes {
+    pub raw: Hash,
+    pub fingerprint: Hash,
+}
+
+impl Task {
+    /// The task for a `candidate` that is the readable `record`.
+    pub fn process(candidate: &Candidate, record: &Readable, before: Option<Entry>) -> Self {
+        Self::Process {
+            occurrence: Occurrence::of(candidate, before),
+            id: candidate.id.clone(),
+            hashes: RecordHashes { raw: record.raw, fingerprint: record.fingerprint },
+            modified: record.modified,
+            detail: None,
+        }
+    }
+
+    /// About what the processor holds in memory for it. A small record can stand for a large object,
+    /// as a partial update does.
+    pub fn weight(&self) -> usize {
+        let input = match self {
+            Self::Process { occurrence, .. } | Self::Refuse { occurrence, .. } => {
+                occurrence.text.len()
+            }
+            Self::Remove(_) | Self::Spare(_) | Self::SpareAndRedact(_) => 0,
+        };
+        input.max(self.kept_object().map_or(0, |place| place.length as usize))
+    }
+
+    /// The published object that it replaces or keeps.
+    pub fn kept_object(&self) -> Option<&BlobRange> {
+        let entry = match self {
+            Self::Process { occurrence, .. } | Self::Refuse { occurrence, .. } => {
+                occurrence.before.as_ref()
+            }
+            Self::SpareAndRedact(entry) => Some(entry),
+            Self::Remove(_) | Self::Spare(_) => None,
+        };
+        entry?.object.as_ref()
+    }
+}

@@ -1,0 +1,117 @@
+//! What a sorted list of edits adds to a version: shards of the index, changes, and counts.
+//!
+//! The [`Patch`]es of consecutive ranges of ids can be written side by side, and then joined.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use feedflip_core::error::Result;
+use futures::TryStreamExt;
+use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
+
+use super::index::write_shards;
+use super::{BlobRange, Census, Edit, Entry, FeedFiles, Index, Pack, Shard};
+use crate::sorted::{IdRange, Pages, Piece, PieceWriter, filter_map};
+use crate::upload::Upload;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Patch {
+    /// The index's new layer, and how many of the newest ones it replaces.
+    pub(super) layer: Vec<Shard>,
+    pub(super) rewritten: usize,
+    pub(super) changed_entries: u64,
+    pub(super) changes: Vec<Piece>,
+    pub(super) has_new_files: bool,
+    pub(super) new_packs: IndexSet<Arc<str>>,
+    /// The objects that the edited ids had before, and those that they have now.
+    before: Census,
+    after: Census,
+}
+
+impl Patch {
+    /// Joins the patch of the next range, which has to rewrite the same layers.
+    pub fn append(&mut self, later: Self) {
+        self.layer.extend(later.layer);
+        self.rewritten = later.rewritten;
+        self.changed_entries += later.changed_entries;
+        self.changes.extend(later.changes);
+        self.has_new_files |= later.has_new_files;
+        self.new_packs.extend(later.new_packs);
+        self.before.add_all(&later.before);
+        self.after.add_all(&later.after);
+    }
+
+    /// The counts of a version that has these `counts` before the patch.
+    pub fn applied_to(&self, counts: &Census) -> Census {
+        let mut counts = counts.clone();
+        counts.remove_all(&self.before);
+        counts.add_all(&self.after);
+        counts
+    }
+
+    fn count(&mut self, edit: &Edit) {
+        self.changed_entries += u64::from(edit.changes_entry());
+        if let Some(before) = edit.published_before() {
+            self.before.add(before);
+        }
+        if edit.after.object.is_some() {
+            self.after.add(&edit.after);
+        }
+    }
+
+    fn note_new_object(&mut self, BlobRange { key, .. }: BlobRange) {
+        if Pack::size_in(&key).is_some() {
+            self.new_packs.insert(key);
+        } else {
+            self.has_new_files = true;
+        }
+    }
+}
+
+/// Writes the patch for one range of ids.
+pub struct PatchWriter<'a> {
+    pub files: &'a FeedFiles,
+    pub base: &'a Index,
+    pub ids: &'a IdRange,
+    /// How many of the newest layers to rewrite. With `None` the number of edits decides.
+    pub rewritten: Option<usize>,
+    pub shard_entries: usize,
+}
+
+impl PatchWriter<'_> {
+    /// `edits` gives the edits in order of id. They are read twice, because their number may decide
+    /// how the index is written.
+    pub async fn write<'e, E: Borrow<Edit> + Send + Sync + 'e>(
+        &self,
+        upload: &mut Upload,
+        edits: impl Fn() -> Pages<'e, E>,
+    ) -> Result<Patch> {
+        let (mut patch, mut pages) = (Patch::default(), edits());
+        let mut changes = PieceWriter::new("changes/list.jsonl", self.shard_entries);
+        while let Some(page) = pages.try_next().await? {
+            for edit in &page {
+                let edit: &Edit = edit.borrow();
+                patch.count(edit);
+                let Some(change) = edit.change() else { continue };
+                changes.push(upload, &change, None).await?;
+                change.object.into_iter().for_each(|object| patch.note_new_object(object));
+            }
+        }
+        patch.changes = changes.finish(upload).await?;
+
+        patch.rewritten =
+            self.rewritten.unwrap_or_else(|| self.base.layers_to_rewrite(patch.changed_entries));
+        if patch.changed_entries > 0 || patch.rewritten > 0 {
+            let changed = filter_map(edits(), changed_entry);
+            let entries = self.base.merged_with(self.files, patch.rewritten, self.ids, changed);
+            patch.layer = write_shards(upload, entries, self.shard_entries).await?;
+        }
+        Ok(patch)
+    }
+}
+
+fn changed_entry(edit: impl Borrow<Edit>) -> Option<Entry> {
+    let edit = edit.borrow();
+    edit.changes_entry().then(|| edit.after.clone())
+}
