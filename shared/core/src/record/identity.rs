@@ -25,6 +25,8 @@ pub enum Identity {
         modified: Option<Timestamp>,
         fingerprint: Hash,
         scope: Option<String>,
+        /// Whether its text is known to be what writing its content would give.
+        is_compact: bool,
     },
     Broken {
         id: Option<String>,
@@ -88,6 +90,7 @@ impl Rules {
                 modified: self.modified(&value).unwrap_or_default(),
                 scope: self.scope_of(&value),
                 fingerprint: self.fingerprint(value),
+                is_compact: false,
             },
             Err(problem) => Identity::Broken { id: None, problem, may_hide_others: true },
         };
@@ -103,12 +106,13 @@ impl Rules {
         let scope = scope.iter().flat_map(|scope| scope.paths());
         let paths = id.paths().iter().chain(modified).chain(scope);
         let is_wanted = |name: &str| paths.clone().any(|path| path.enters(name));
-        let Skimmed { fields, fingerprint } = skim(text, self.hash, &is_wanted)?;
+        let Skimmed { fields, fingerprint, is_compact } = skim(text, self.hash, &is_wanted)?;
         Some(Identity::Readable {
             id: self.id(|path| id_part(&fields, text, path)).ok()?,
             modified: self.modified(&fields).unwrap_or_default(),
             scope: self.scope_of(&fields),
             fingerprint,
+            is_compact,
         })
     }
 

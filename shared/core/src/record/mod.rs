@@ -2,7 +2,7 @@
 //!
 //! A [`Record`] is what a source delivers, and an [`Object`] is what is published. A feed's
 //! [`Rules`] lead from one to the other in two stages. The coordinator reads the record's
-//! [`Identity`] to detect a change. A worker then reaches a [`Judgement`] on a changed record,
+//! [`Identity`] to detect a change. A later step reaches a [`Judgement`] on a changed record,
 //! validates it and builds the object. A [`Problem`] says why a record is rejected.
 
 mod children;
@@ -17,6 +17,7 @@ mod moment;
 mod object;
 mod path;
 mod pipeline;
+mod projection;
 mod rows;
 mod rules;
 mod salvage;

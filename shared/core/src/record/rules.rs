@@ -1,7 +1,7 @@
 //! [`Rules`], a feed's compiled configuration, and the values that it reads from a record: scope,
 //! guard group and modification time.
 //!
-//! Its other methods are in `identity`, `pipeline` and `validate`.
+//! Its other methods are in `identity`, `pipeline`, `projection` and `validate`.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::identity::plain_text;
+use super::projection::Projection;
 use super::{CompiledSchema, Expression, Path, moment, parse, parse_within};
 use crate::config::{ConfigError, FeedConfig};
 use crate::format::to_json;
@@ -51,14 +52,15 @@ pub struct Rules {
     /// index, so after a change of rules every record looks changed and is judged again.
     pub hash: Hash,
     pub(super) schema: Option<CompiledSchema>,
+    pub(super) projection: Option<Projection>,
 }
 
 impl Rules {
     pub fn new(config: FeedConfig) -> Result<Self, ConfigError> {
         let document = config.schema.as_ref().map(|schema| &schema.document);
         let schema = document.map(CompiledSchema::new).transpose().map_err(ConfigError)?;
-        let hash = config.rules_hash();
-        Ok(Self { config, hash, schema })
+        let (hash, projection) = (config.rules_hash(), Projection::of(&config));
+        Ok(Self { config, hash, schema, projection })
     }
 
     pub fn parse(&self, text: &[u8]) -> Result<Value, String> {

@@ -2,6 +2,9 @@
 //!
 //! A scan needs little more of a record than its id. Building every value only to hash it would
 //! take most of the scan's time.
+//!
+//! It also works out how long the record would be if it were written anew. No other spelling is as
+//! short, so a text of that length is *compact*: it has the published form already.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -11,6 +14,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value};
 
+use super::content::to_text;
 use super::fingerprint::{write_canonical, write_text};
 use super::json::Verbatim;
 use crate::hash::Hash;
@@ -19,6 +23,7 @@ pub(super) struct Skimmed {
     /// An object with only the wanted top-level fields.
     pub fields: Value,
     pub fingerprint: Hash,
+    pub is_compact: bool,
 }
 
 /// `None` unless `text` is a JSON object within the parser's depth limit.
@@ -31,17 +36,25 @@ pub(super) fn skim(text: &[u8], seed: Hash, is_wanted: &dyn Fn(&str) -> bool) ->
         canonical: Vec::with_capacity(text.len()),
         open_fields: Vec::with_capacity(32),
         depth: 0,
+        growth: Some(0),
+        text,
         is_wanted,
         wanted: Map::new(),
     };
     let mut parser = serde_json::Deserializer::from_str(text);
     (&mut skimmer).deserialize(&mut parser).ok()?;
     parser.end().ok()?;
-    Some(Skimmed { fields: skimmer.wanted.into(), fingerprint: seed.and(&skimmer.canonical) })
+    let Skimmer { canonical, growth, wanted, .. } = skimmer;
+    let length = growth.and_then(|growth| canonical.len().checked_add_signed(growth));
+    let is_compact = length == Some(text.len());
+    Some(Skimmed { fields: wanted.into(), fingerprint: seed.and(&canonical), is_compact })
 }
 
 struct Skimmer<'a> {
+    text: &'a str,
     canonical: Vec<u8>,
+    /// How much longer the published form is than the canonical one. `None` if that is not known.
+    growth: Option<isize>,
     /// The fields so far of every object that has not ended, outermost first.
     open_fields: Vec<Field>,
     /// The number of those objects.
@@ -57,8 +70,28 @@ struct Field {
 }
 
 impl Skimmer<'_> {
-    fn write_value(&mut self, value: &Value) {
+    /// `length` is that of its published form.
+    fn write_value(&mut self, value: &Value, length: Option<usize>) {
+        let start = self.canonical.len();
         write_canonical(value, |number| number.into(), &mut self.canonical);
+        self.grow(length.map(|length| length as isize - (self.canonical.len() - start) as isize));
+    }
+
+    fn write_number(&mut self, digits: &str) {
+        write_text(b'n', digits, &mut self.canonical);
+        // Writing an exponent may lengthen it.
+        self.grow((!digits.contains(['e', 'E'])).then_some(-2));
+    }
+
+    fn write_wanted(&mut self, name: String, value: Value) {
+        let published = to_text(&value, 0);
+        let is_in_text = memchr::memmem::find(self.text.as_bytes(), &published).is_some();
+        self.write_value(&value, is_in_text.then_some(published.len()));
+        self.wanted.insert(name, value);
+    }
+
+    fn grow(&mut self, bytes: Option<isize>) {
+        self.growth = self.growth.zip(bytes).map(|(sum, bytes)| sum + bytes);
     }
 
     fn wanted_name(&self, name: Range<usize>) -> Option<String> {
@@ -102,33 +135,44 @@ impl<'de> Visitor<'de> for &mut Skimmer<'_> {
     }
 
     fn visit_unit<E>(self) -> Result<(), E> {
-        self.write_value(&Value::Null);
+        self.write_value(&Value::Null, Some("null".len()));
         Ok(())
     }
 
     fn visit_bool<E>(self, flag: bool) -> Result<(), E> {
-        self.write_value(&flag.into());
+        self.write_value(&flag.into(), Some(if flag { "true" } else { "false" }.len()));
         Ok(())
     }
 
     fn visit_i64<E>(self, number: i64) -> Result<(), E> {
-        self.write_value(&number.into());
+        self.write_number(Number::from(number).as_str());
         Ok(())
     }
 
     fn visit_u64<E>(self, number: u64) -> Result<(), E> {
-        self.write_value(&number.into());
+        self.write_number(Number::from(number).as_str());
+        Ok(())
+    }
+
+    /// For a text without escapes.
+    fn visit_borrowed_str<E>(self, text: &str) -> Result<(), E> {
+        write_text(b's', text, &mut self.canonical);
         Ok(())
     }
 
     fn visit_str<E>(self, text: &str) -> Result<(), E> {
         write_text(b's', text, &mut self.canonical);
+        self.grow(escapes(text.as_bytes()));
         Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
         self.canonical.push(b'[');
-        while list.next_element_seed(&mut *self)?.is_some() {}
+        let mut items = 0;
+        while list.next_element_seed(&mut *self)?.is_some() {
+            items += 1;
+        }
+        self.grow(Some(0.max(items - 1)));
         self.canonical.push(b']');
         Ok(())
     }
@@ -139,16 +183,14 @@ impl<'de> Visitor<'de> for &mut Skimmer<'_> {
         while let Some(key) = map.next_key_seed(KeyWriter(&mut self.canonical))? {
             let Some(name) = key else {
                 let digits: String = map.next_value()?;
-                self.write_value(&digits.parse::<Number>().map_err(Error::custom)?.into());
+                self.write_number(digits.parse::<Number>().map_err(Error::custom)?.as_str());
                 return Ok(());
             };
+            // Its colon, and the comma before it. A key with escapes only makes the text too long.
+            self.grow(Some(1 + isize::from(field_start > start)));
             self.depth += 1;
             match self.wanted_name(name.clone()) {
-                Some(name) => {
-                    let Verbatim(value) = map.next_value()?;
-                    self.write_value(&value);
-                    self.wanted.insert(name, value);
-                }
+                Some(name) => self.write_wanted(name, map.next_value::<Verbatim>()?.0),
                 None => map.next_value_seed(&mut *self)?,
             }
             self.depth -= 1;
@@ -158,6 +200,15 @@ impl<'de> Visitor<'de> for &mut Skimmer<'_> {
         self.end_object(start, first);
         Ok(())
     }
+}
+
+/// How many backslashes `text` takes in the published form. `None` if it has a rare control
+/// character.
+fn escapes(text: &[u8]) -> Option<isize> {
+    // A `fold` rather than `any`: without an early exit the loop is vectorised.
+    let is_rare = |byte: u8| (byte < b' ') & (byte != b'\n');
+    let has_rare = text.iter().fold(false, |has_rare, &byte| has_rare | is_rare(byte));
+    (!has_rare).then(|| memchr::memchr3_iter(b'"', b'\\', b'\n', text).count() as isize)
 }
 
 /// Writes a key, and gives the place of its name. It gives `None` for the key that `serde_json`
@@ -194,7 +245,7 @@ impl<'de> Visitor<'de> for KeyWriter<'_> {
 /// A key, which is borrowed from the text unless it has escapes.
 #[derive(Deserialize)]
 #[serde(transparent)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(super) struct Name<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 #[cfg(test)]
 mod tests {
@@ -254,6 +305,25 @@ mod tests {
             readable += usize::from(parsed.is_some());
         }
         assert!((2000..4900).contains(&readable), "{readable}");
+    }
+
+    #[test]
+    fn a_compact_text_is_exactly_what_would_be_published() {
+        let (mut random, mut compact) = (fastrand::Rng::with_seed(2), 0);
+        for _ in 0..5000 {
+            let text = random_json(&mut random, 0)
+                .replace(' ', if random.u8(..8) == 0 { "\n" } else { "" });
+            let Some(skimmed) = skim(text.as_bytes(), Hash::default(), &|name| name == "id") else {
+                continue;
+            };
+            if skimmed.is_compact {
+                assert_eq!(to_text(&parse(text.as_bytes()).unwrap(), 0), text.as_bytes(), "{text}");
+                compact += 1;
+            }
+        }
+        assert!(compact > 1000, "{compact}");
+        let usual = r#"{"id":[1],"a":[-7,1.50,null,true,false,[],{}],"b":"\"é\\\n"}"#;
+        assert!(skim(usual.as_bytes(), Hash::default(), &|name| name == "id").unwrap().is_compact);
     }
 
     #[test]

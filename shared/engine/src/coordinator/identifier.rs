@@ -83,7 +83,7 @@ fn identify(context: &RunContext, misses: Vec<Miss>, provenance: Provenance) -> 
     for Miss { mut record, number, raw, is_repeat } in misses {
         record.convert(&mut found.repairs);
         let (id, kind) = match context.rules.identify(&mut record, &mut found.anomalies.omitted) {
-            Identity::Readable { id, modified, fingerprint, scope } => {
+            Identity::Readable { id, modified, fingerprint, scope, is_compact } => {
                 found.scopes.extend(scope);
                 if modified != context.if_credible(modified) && !is_repeat {
                     found.anomalies.ahead.add(&id);
@@ -94,6 +94,7 @@ fn identify(context: &RunContext, misses: Vec<Miss>, provenance: Provenance) -> 
                     modified: context.if_credible(modified),
                     may_be_stale: provenance != Provenance::FullScan,
                     is_retry: provenance == Provenance::StoredRejects,
+                    is_compact,
                     stage: Stage::Unjudged,
                 };
                 (id, Kind::Readable(record))

@@ -119,7 +119,15 @@ impl<'a> BatchProcessor<'a> {
     async fn task(&self, task: Task) -> Result<Judged> {
         match task {
             Task::Process { occurrence, id, hashes, modified, detail } => {
-                self.record(occurrence, id, hashes, modified, detail).await
+                let may_be_as_it_came =
+                    occurrence.is_compact && occurrence.before.is_none() && detail.is_none();
+                if may_be_as_it_came
+                    && let Some(fields) = self.rules.accept_unchanged(&occurrence.text)
+                {
+                    return Ok(self.insert(id, hashes, modified, &fields, occurrence.text));
+                }
+                // Boxed, since it is large and most records of a first load do not need it.
+                Box::pin(self.record(occurrence, id, hashes, modified, detail)).await
             }
             Task::Refuse { occurrence, id, problem, decides_entry } => {
                 let reject = self.reject(&occurrence, id, problem, false);
@@ -136,6 +144,31 @@ impl<'a> BatchProcessor<'a> {
             Task::Spare(entry) => Ok(self.spare(entry)),
             Task::SpareAndRedact(entry) => self.redact(self.spare(entry)).await,
         }
+    }
+
+    /// Publishes a new `object`, of which the rules have read these `fields`.
+    fn insert(
+        &self,
+        id: String,
+        RecordHashes { raw, fingerprint }: RecordHashes,
+        modified: Option<Timestamp>,
+        fields: &Value,
+        object: Bytes,
+    ) -> Judged {
+        let after = Entry {
+            id,
+            state: EntryState::Published,
+            object: Some(BlobRange::of(Arc::default(), 0, &object)),
+            raw,
+            fingerprint,
+            modified,
+            group: self.rules.group(fields),
+            scope: self.rules.scope_of(fields),
+            added: Some(self.now),
+            since: self.now,
+        };
+        let verdict = self.count_children(Edit::new(None, after), &Old::None, Some(fields));
+        Judged { object: Some(object), ..verdict.into() }
     }
 
     fn spare(&self, entry: Entry) -> Judged {

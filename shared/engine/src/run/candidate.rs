@@ -47,6 +47,8 @@ pub(crate) struct Readable {
     pub may_be_stale: bool,
     /// Whether it is a stored reject, which counts only if the source has no record with its id.
     pub is_retry: bool,
+    /// Whether its text has the published form.
+    pub is_compact: bool,
     pub stage: Stage,
 }
 

@@ -141,6 +141,7 @@ mod tests {
             modified: Some(Timestamp::UNIX_EPOCH),
             may_be_stale: true,
             is_retry: false,
+            is_compact: true,
             stage: Stage::Inserted(Box::new(insert)),
         };
         let broken = Kind::Broken(Box::new(Problem::new(None, "it is cut off".to_owned())));

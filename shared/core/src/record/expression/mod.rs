@@ -112,6 +112,12 @@ impl Expression {
             .chain(paths)
     }
 
+    /// The top-level fields that it reads, unless it may read others too.
+    pub(super) fn only_fields(&self) -> Option<&[String]> {
+        let sees_all = self.calls_field || self.names.iter().any(|name| name == "record");
+        (!sees_all).then_some(&self.names)
+    }
+
     fn evaluate(&self, record: &Arc<Value>) -> Result<cel::Value, Problem> {
         let budget = Arc::new(Budget::new(Arc::clone(record)));
         let result = self.run(record, &budget);
