@@ -11,10 +11,11 @@ import json
 import sqlite3
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from harness import DISTANT, TARGET, build_distant, measure, scratch
+from harness import DISTANT, TARGET, Measure, build_distant, measure, scratch
 from run import configure, write_small_objects
 
 KEEP = 'keep = { versions = 1, age = "0s" }'
@@ -27,17 +28,18 @@ def largest_item(folder: Path) -> int:
         return max(int(state.execute(query).fetchone()[0] or 0) for query in queries)
 
 
-def step(name: str, folder: Path) -> str:
-    taken = measure([DISTANT, name], folder, {})
-    return f"{taken.seconds:.0f} s, {taken.peak_mb:,.0f} MB"
+def cell(measures: list[Measure]) -> str:
+    seconds, megabytes = max(m.seconds for m in measures), max(m.peak_mb for m in measures)
+    return f"{seconds:.0f} s, {megabytes:,.0f} MB"
 
 
 def sync(title: str, folder: Path, truth: dict[str, int]) -> None:
-    cells, item = {}, 0
-    for name in ("coordinate", "work", "finalize", "collect"):
-        cells[name] = step(name, folder)
+    measures, item = defaultdict(list), 0
+    # The first finalizer sends out the reduce tasks.
+    for name in ("coordinate", "work", "finalize", "work", "finalize", "collect"):
+        measures[name].append(measure([DISTANT, name], folder, {}))
         item = max(item, largest_item(folder))
-    del cells["work"]
+    del measures["work"]
     runs = [str(TARGET / "release" / "feedflip"), "runs", "listings", "--json"]
     reports = map(json.loads, subprocess.check_output(runs, cwd=folder).splitlines())
     counts = max(reports, key=lambda report: report["run"])["counts"]
@@ -45,7 +47,7 @@ def sync(title: str, folder: Path, truth: dict[str, int]) -> None:
         sys.exit(f"it counted {counts}, but the truth is {truth}")
     message = max(map(len, (folder / "queue.jsonl").read_bytes().splitlines()))
     (folder / "queue.jsonl").unlink()
-    print(f"| {title} | {' | '.join(cells.values())} | {item:,} | {message} |", flush=True)
+    print(f"| {title} | {' | '.join(map(cell, measures.values()))} | {item:,} | {message} |", flush=True)
 
 
 def main() -> None:

@@ -548,7 +548,7 @@ Resources:
     Type: AWS::Serverless::Function
     Properties:
       FunctionName: !Sub ${AWS::StackName}-worker
-      Description: Validates a batch of records and writes the good ones
+      Description: Judges a batch of records or a range of ids, and writes the good objects
       CodeUri: ../target/lambda/feedflip-worker/bootstrap.zip
       Role: !GetAtt WorkerRole.Arn
       VpcConfig: !If
