@@ -47,7 +47,10 @@ def sync(title: str, folder: Path, truth: dict[str, int]) -> None:
         sys.exit(f"it counted {counts}, but the truth is {truth}")
     message = max(map(len, (folder / "queue.jsonl").read_bytes().splitlines()))
     (folder / "queue.jsonl").unlink()
-    print(f"| {title} | {' | '.join(map(cell, measures.values()))} | {item:,} | {message} |", flush=True)
+    print(
+        f"| {title} | {' | '.join(map(cell, measures.values()))} | {item:,} | {message} |",
+        flush=True,
+    )
 
 
 def main() -> None:

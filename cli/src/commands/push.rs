@@ -130,7 +130,7 @@ fn refuse_local_data(config: &Config) -> Result<(), ConfigError> {
     let is_local = |feed: &FeedConfig| SourceKind::of(feed.source.as_written()) == SourceKind::File;
     if let Some((name, feed)) = config.feeds.iter().find(|(_, feed)| is_local(feed)) {
         return Err(ConfigError(format!(
-            "the source of {name} is the file {}, which a stack cannot read: put it on S3 or a web server",
+            "the source of {name} is the file {}, which a stack cannot read: put it on a web server, or on S3 and write s3://BUCKET/KEY. The stack's own bucket takes sources under incoming/",
             feed.source.shown()
         )));
     }

@@ -44,6 +44,11 @@ pub async fn sync(global: &Global, args: &SyncArgs, output: Output) -> Result<Ex
     if args.dry_run && site.is_stack && global.config.is_none() {
         info!("this uses the configuration that was pushed. To try another, name it with --config");
     }
+    if !args.dry_run && site.is_stack && global.config.is_some() {
+        warn!(
+            "a stack runs the configuration that was pushed, not --config: `config push` it first"
+        );
+    }
     let feeds = feeds_named(&site.config, feed)?;
     // Feeds run concurrently, so that a slow source delays no other feed's run.
     let mut runs = FuturesOrdered::from_iter(feeds.iter().map(|feed| sync_feed(&site, feed, args)));

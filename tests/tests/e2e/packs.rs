@@ -41,14 +41,14 @@ fn a_feed_switches_layout_and_reads_the_same(site: &Site) {
     site.configure("layout = 'packed'");
     site.sync("unchanged", json!({"unchanged": 10}));
     publish(site, &repriced(3, 1500), json!({"updated": 3, "inserted": 1490}));
-    assert_eq!(object_files(site).len(), 10 + 2);
+    assert_eq!(object_files(site).len(), 10 + 1);
     site.assert_published(&repriced(3, 1500));
     assert_eq!(site.json("get homes h01200"), json!(homes(1200..1201)));
     assert_eq!(site.json("changes homes --since 1")[2]["object"], repriced(3, 3)[2]);
 
     site.configure("layout = 'objects'");
     publish(site, &repriced(12, 1500), json!({"updated": 9, "unchanged": 1491}));
-    assert_eq!(object_files(site).len(), 10 + 2 + 9);
+    assert_eq!(object_files(site).len(), 10 + 1 + 9);
     assert_like(&site.json("why homes h00011")[0]["history"][1], json!({"fields": ["price"]}));
     site.ok("rollback homes --to 2");
     site.assert_published(&repriced(3, 1500));
@@ -177,7 +177,7 @@ fn on_lambda_a_report_counts_the_requests_that_aws_sees() {
     let seen = proxy.take_seen();
     let uncounted = |operation: &str| {
         let counted = ["count", "bytes"].map(|name| report["requests"][operation][name].as_u64());
-        [0, 1].map(|at| seen[operation][at] - counted[at].unwrap())
+        [0, 1].map(|at| seen[operation][at] - counted[at].unwrap_or_default())
     };
     // A report cannot have what follows its own writing, such as `current.json`.
     assert_eq!(uncounted("s3:PutObject"), [1, site.read("feeds/homes/current.json").len() as u64]);

@@ -136,6 +136,8 @@ fn a_dry_run_tries_the_local_configuration_on_the_stack_s_data() {
     site.sync_with("--dry-run", "unchanged", json!({}));
     assert_has(site.stderr(), "name it with --config");
     site.sync_with("--dry-run -c feedflip.toml", "held", json!({"deleted": 18}));
+    site.ok("sync -c feedflip.toml");
+    assert_has(site.stderr(), "`config push` it first");
     assert_like(&site.status(), json!({"version": 1, "held": null}));
     assert_has(site.ok("config diff"), "+ feeds.homes.where");
 }

@@ -180,6 +180,18 @@ async fn the_rejects_of_a_run_that_rejected_everything_are_listed_until_one_succ
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_dry_run_names_what_it_would_reject() {
+    let mut rig = Rig::new("rules = [{ check = 'price > 0' }]").await;
+    rig.engine =
+        Engine::new(Dependencies { is_dry_run: true, ..rig.engine.dependencies().clone() });
+    let warnings = rig.sync(&[&homes(1, 0), &homes(30, 1)[1..]].concat()).await.warnings;
+    assert_eq!(
+        warnings,
+        [r#"of the rejects, 1 new: "h00" (line 1, field "price"): `price > 0` is false"#]
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_held_dry_run_offers_no_approval() {
     let mut rig = Rig::new("").await;
     rig.sync(&homes(30, 1)).await;

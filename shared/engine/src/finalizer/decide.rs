@@ -159,6 +159,10 @@ impl Decider<'_> {
             guard::reject_share(&rules.config.guard, &tally.counts).filter(|_| !is_for_events);
         warnings.extend([&dropped, &growth, &reject_share].into_iter().flatten().cloned());
         warnings.extend(advice_to_pack(&rules.config, &tally.counts));
+        // `rejects` cannot list those of a dry run.
+        if self.is_dry_run && rejects.has_new() {
+            warnings.push(format!("of the rejects, {}", rejects.name_new()));
+        }
         if !*is_full && base.rules != rules.hash {
             warnings.extend(base.unreached_by_omit(rules));
         }

@@ -37,13 +37,8 @@ use crate::state::{Ending, Lock, Phase};
 use crate::usage::Usage;
 
 enum Built {
-    Decision {
-        decision: Box<Decision>,
-        /// The requests that the workers made.
-        usage: Usage,
-        /// The log's line about a range that the finalizer has reduced itself.
-        summary: Option<String>,
-    },
+    /// Also has the requests that the workers made.
+    Decision(Box<Decision>, Usage),
     /// The tasks that workers have to do first.
     Lacking(Vec<BatchName>),
     /// The reason why the run fails, and its rejects, which are kept for inspection.
@@ -77,6 +72,7 @@ impl Finalizer {
 
     pub async fn finalize(&self, token: &FencingToken) -> Result<()> {
         let begin = |lock: &mut Lock| {
+            lock.finalizers += 1;
             if let Phase::Sealed { seal } = &lock.phase {
                 lock.phase = Phase::Finalizing { seal: seal.clone() };
             }
@@ -100,19 +96,14 @@ impl Finalizer {
         let built = self.runs.holding(run, Box::pin(self.build(run))).await?;
         let (now, own_usage) = (self.runtime.now(), self.runs.take_usage());
         match built {
-            Built::Decision { decision, mut usage, summary } => {
+            Built::Decision(decision, mut usage) => {
                 usage.add(&own_usage);
                 self.feeds
                     .update(feed, |state| {
                         state.locked(token)?.usage.add(&usage);
                         flip(state, token, &decision, now)
                     })
-                    .await?;
-                // Only now, since an attempt that fails is repeated.
-                if let Some(summary) = summary {
-                    info!(feed, run = %token.run, batch = %"all", "{summary}");
-                }
-                Ok(())
+                    .await
             }
             Built::AllRejected(reason, rejects) => {
                 self.feeds
@@ -129,6 +120,7 @@ impl Finalizer {
                     .update(feed, |state| {
                         let lock = state.locked(token)?;
                         lock.usage.add(&own_usage);
+                        lock.finalizers = lock.finalizers.saturating_sub(1);
                         lock.await_batches();
                         Ok(())
                     })
@@ -177,9 +169,13 @@ impl Finalizer {
         let decider = Decider { context, run, inspection, command, is_dry_run, tuning, now };
         let decision =
             self.runtime.phase("write version", feed, decider.decide(results, reduced)).await?;
+        // A range that was reduced here has no receipt to keep its line from being logged twice.
+        if let Some(summary) = summary.filter(|_| run.lock.finalizers == 1) {
+            info!(feed, run = %context.run, batch = %"all", "{summary}");
+        }
         for warning in &decision.ending.warnings {
             warn!(feed, run = %context.run, "{warning}");
         }
-        Ok(Built::Decision { decision: Box::new(decision), usage: gatherer.usage, summary })
+        Ok(Built::Decision(Box::new(decision), gatherer.usage))
     }
 }

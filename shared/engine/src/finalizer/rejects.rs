@@ -51,17 +51,22 @@ impl StandingRejects {
         }
         let standing = format!("{} rejected", count(self.all.len() as u64, "record"));
         let advice = format!("See: {command} rejects {feed}");
-        if self.new.is_empty() {
+        if !self.has_new() {
             return Finding::Lasting(format!("{standing}. {advice}"));
         }
+        Finding::New(format!("{standing}, {}. {advice}", self.name_new()))
+    }
+
+    /// How many are new, and the first few of them.
+    pub fn name_new(&self) -> String {
         let named: Vec<_> =
             self.new.iter().take(NAMED).map(|&place| self.all[place].describe()).collect();
         let more = if self.new.len() > NAMED { "; …" } else { "" };
-        Finding::New(format!(
-            "{standing}, {} new: {}{more}. {advice}",
-            self.new.len(),
-            named.join("; ")
-        ))
+        format!("{} new: {}{more}", self.new.len(), named.join("; "))
+    }
+
+    pub fn has_new(&self) -> bool {
+        !self.new.is_empty()
     }
 }
 

@@ -102,8 +102,8 @@ impl Segment {
         let (key, mut blocks) = (&self.directory.key, Vec::new());
         while !directory.is_empty() {
             let block: Block;
-            (block, directory) = postcard::take_from_bytes(directory)
-                .map_err(|error| Error::damaged(&**key, error))?;
+            (block, directory) =
+                postcard::take_from_bytes(directory).map_err(|error| Error::damaged(key, error))?;
             if ids.ends_before(block.first) {
                 break;
             }

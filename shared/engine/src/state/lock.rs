@@ -60,6 +60,9 @@ pub(crate) struct Lock {
     /// Takeovers and storage failures since the run last made progress.
     pub takeovers: u32,
     pub failures: u32,
+    /// How many finalizers have set out to end the run, not counting those that sent out tasks.
+    #[serde(default)]
+    pub finalizers: u32,
     /// How many runs in a row before this one were restarted for a changed source or configuration.
     pub restarts: u32,
     pub is_resumed: bool,
@@ -281,6 +284,7 @@ impl FeedState {
             finished: 0,
             takeovers: 0,
             failures: 0,
+            finalizers: 0,
             restarts: 0,
             is_resumed: false,
             base_version: Some(self.version().unwrap_or_default()),
