@@ -126,7 +126,7 @@ mod tests {
             "where = 'price > 5'",
             "deleted_when = 'price == 5'",
             "modified = 'text'",
-            "types.price = 'text'",
+            "types.price = 'number'",
             "set.more = '1'",
         ] {
             assert_eq!(accepted(keys, json!({})), None, "{keys}");
