@@ -259,10 +259,14 @@ impl Delivery {
     async fn look_at_database(&self, target: Target<'_>, config: &Destination) -> Result<()> {
         let head = self.feeds.state(target.feed).await?.head.filter(|head| head.version > 0);
         let state = self.destinations.state(target).await?;
-        if head.is_none_or(|head| state.has_work(config, &head))
-            || DatabaseChecker::new(self, target, config).await?.is_current().await?
-        {
+        if head.is_none_or(|head| state.has_work(config, &head)) {
             return Ok(());
+        }
+        match DatabaseChecker::new(self, target, config).await?.is_current().await {
+            Ok(true) => return Ok(()),
+            // A version may have been collected meanwhile. If files are lost, the sender will say so.
+            Ok(false) | Err(Error::Damaged { .. } | Error::NotKept(_)) => {}
+            Err(error) => return Err(error),
         }
         let doubt = |state: &mut DestinationState| {
             state.is_in_doubt = true;

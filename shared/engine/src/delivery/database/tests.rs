@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use crate::message::{Job, Message, RunOptions};
@@ -160,4 +160,22 @@ async fn a_new_mapping_loads_everything_and_a_new_timeout_nothing() {
     rig.configure(&format!("{SITE}\nwhere = 'id < \"h02\"'")).await;
     rig.tick().await;
     assert_eq!(prices(&rig), "21");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_look_at_the_database_outlasts_the_collection_of_its_version() {
+    for read in 0.. {
+        let rig = rig().await;
+        rig.sync(&priced(&[])).await;
+        let reads = rig.memory.contents().reads;
+        rig.memory.contents().gives_way_at = Some(reads + read);
+        let mut looking = Box::pin(rig.engine.delivery.deliver(FEED, "site"));
+        if (&mut looking).now_or_never().is_some() {
+            return assert!(read > 1, "it has only {read} reads");
+        }
+        rig.sync(&priced(&["2"])).await;
+        rig.engine.upkeep.collector.collect(FEED, Duration::ZERO).await.unwrap();
+        assert_eq!(looking.await.unwrap(), Delivered::Done, "at read {read}");
+        assert_eq!(prices(&rig), "2111111111");
+    }
 }
