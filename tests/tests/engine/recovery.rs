@@ -160,6 +160,21 @@ async fn a_run_that_was_held_is_not_published() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_run_that_held_its_deletions_and_died_before_its_flip_is_not_published() {
+    let (rig, _) = three_days("guard.action = 'hold_deletes'").await;
+    let before = Backup::of(&rig);
+    assert_eq!(rig.sync(&homes(2, 8)).await.outcome, Outcome::Held);
+    let mut files = rig.memory.contents().files.clone();
+    files.extend(before.files.clone());
+    Backup { files, ..before.clone() }.restore_files(&rig);
+    before.restore_state(&rig);
+    rig.pass_hours(1);
+    rig.sync(&homes(20, 4)).await;
+    rig.engine.upkeep.recovery.recover(FEED).await.unwrap();
+    assert_eq!(rig.published().await, homes(20, 4));
+}
+
+#[tokio::test(start_paused = true)]
 async fn without_any_files_the_feed_is_loaded_anew_and_nothing_empty_is_published() {
     let (rig, backups) = three_days("").await;
     backups[0].restore_files(&rig);

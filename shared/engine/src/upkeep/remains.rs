@@ -69,7 +69,10 @@ impl<'a> Remains<'a> {
         for candidate in &mut candidates {
             candidate.is_proven = active.contains(&candidate.key);
         }
-        candidates.sort_by_key(|one| std::cmp::Reverse((one.sequence, one.is_proven)));
+        // A run that died before its flip looks proven if its own held manifest replaces its first.
+        let is_named = |one: &Candidate| heads.iter().any(|head| head.manifest == one.key);
+        candidates
+            .sort_by_key(|one| std::cmp::Reverse((one.sequence, is_named(one), one.is_proven)));
         Ok(candidates)
     }
 
