@@ -1,14 +1,15 @@
 #!/usr/bin/env python3
-"""Time feedflip and its peers in turn, on generated feeds, and print the tables.
+"""Time feedflip and its peers in turn, on generated feeds, and print the tables and targets.
 
 Builds feedflip, installs the pinned peers into .tools/, and checks every run's counts against the
-generator's. It needs 25 GB of disk and 8 GB of memory.
+generator's. It needs 30 GB of disk and 8 GB of memory.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import operator
 import os
 import shutil
 import subprocess
@@ -84,30 +85,62 @@ def table() -> dict[str, dict[str, list[Measure]]]:
     return defaultdict(lambda: defaultdict(list))
 
 
+def target(what: str, result: float, comparison: str, limit: float) -> None:
+    holds = {"under": operator.lt, "at most": operator.le}[comparison]
+    verdict = "met" if holds(result, limit) else "MISSED"
+    print(f"- {what}: {result:,.2f}. Target: {comparison} {limit:,.2f}, {verdict}.", flush=True)
+
+
 def against_peers(sync: list[str], size: int, peers: list[str]) -> None:
-    commands = {"feedflip": sync}
+    commands = {"feedflip, one core": ["taskset", "--cpu-list", "0", *sync], "feedflip": sync}
     commands |= {name: [PYTHON, str(BENCH / "peers.py"), *PEERS[name]] for name in peers}
     rows = table()
     with scratch() as top:
         feed = top / "feed.jsonl"
         folders = {name: configure(top / name, feed) for name in commands}
-        truth = generate(feed, size, 0)
+        truth = generate(feed, size, 0, "--shuffle")
         for _ in range(REPEATS):
             for name, command in commands.items():
                 rows[name]["First load"].append(first_load(command, folders[name], truth))
         for day in range(1, REPEATS + 1):
-            truth = generate(feed, size, day, "--update")
+            truth = generate(feed, size, day, "--update", "--shuffle")
             for name, command in commands.items():
                 rows[name]["1% changed"].append(measure(command, folders[name], truth))
             rows["Hashing the file"]["1% changed"].append(measure(floor("hash"), top, {}))
-        generate(feed, size, REPEATS, "--update", "--shuffle")
-        same = {"inserted": 0, "updated": 0, "deleted": 0, "unchanged": size}
-        for _ in range(REPEATS):
-            feed.touch()
-            for name, command in commands.items():
-                rows[name]["Only reordered"].append(measure(command, folders[name], same))
-        show(f"{size:,} listings, {feed.stat().st_size / 1e6:,.0f} MB", rows)
+        megabytes = feed.stat().st_size / 1e6
+        show(f"{size:,} listings, {megabytes:,.0f} MB", rows)
+        if size == 1_000_000:
+            show_targets(rows, megabytes)
+        reformatted(sync, folders["feedflip"], feed, size)
         small_deltas(sync, folders["feedflip"], feed)
+
+
+def show_targets(rows: dict[str, dict[str, list[Measure]]], megabytes: float) -> None:
+    first, later = (median(runs) for runs in rows["feedflip"].values())
+    delta_rs = median(rows["delta-rs, tuned"]["First load"])
+    hashing = median(rows["Hashing the file"]["1% changed"])
+    print()
+    target("First load, seconds, against delta-rs", first.seconds, "under", delta_rs.seconds)
+    target("First load, MB", first.peak_mb, "under", 300)
+    target("Bytes written for each one read", first.written_mb / megabytes, "at most", 1.4)
+    target("1% changed, times hashing", later.seconds / hashing.seconds, "at most", 2)
+    target("1% changed, MB", later.peak_mb, "under", 100)
+    # Amdahl's law, solved for the share that more cores do not shorten.
+    cores = len(os.sched_getaffinity(0))
+    ratio = first.seconds / median(rows["feedflip, one core"]["First load"]).seconds
+    target("Serial share of a first load", (cores * ratio - 1) / (cores - 1), "under", 0.1)
+
+
+def reformatted(sync: list[str], folder: Path, feed: Path, size: int) -> None:
+    """Every record gets other bytes, and keeps its content."""
+    spaced, runs = feed.with_name("spaced.jsonl"), []
+    with feed.open("rb") as lines, spaced.open("wb") as out:
+        out.writelines(b"{ " + line[1:] for line in lines)
+    spaced.rename(feed)
+    for _ in range(2):
+        feed.touch()
+        runs.append(measure(sync, folder, {"updated": 0, "unchanged": size}))
+    print(f"\nOnly reformatted: {cell(runs[:1])}, and the next time {cell(runs[1:])}.")
 
 
 def small_deltas(sync: list[str], folder: Path, feed: Path) -> None:
@@ -127,7 +160,7 @@ def single_files(sync: list[str]) -> None:
     commands["The same, and one flush"] = floor("flush")
     rows = table()
     with scratch() as top:
-        truth = generate(top / "feed.jsonl", 150_000, 0)
+        truth = generate(top / "feed.jsonl", 150_000, 0, "--shuffle")
         for turn in range(REPEATS):
             for name, command in commands.items():
                 # Nothing is removed in between, which would slow the file system down.
@@ -142,7 +175,10 @@ def formats(sync: list[str], size: int) -> None:
     with scratch() as top:
         for day in range(REPEATS + 1):
             feeds = [top / f"feed.{name}" for name in KEYS]
-            truths = [generate(feed, size, day, "--format", feed.suffix[1:]) for feed in feeds]
+            flags = [("--shuffle", "--format", feed.suffix[1:]) for feed in feeds]
+            truths = [
+                generate(feed, size, day, *own) for feed, own in zip(feeds, flags, strict=True)
+            ]
             for feed, truth in zip(feeds, truths, strict=True):
                 name, work = feed.suffix[1:], "1% changed" if day else "First load"
                 rows[name][work].append(measure(sync, configure(top / name, feed), truth))
@@ -167,13 +203,20 @@ def write_small_objects(feed: Path, size: int, day: int) -> dict[str, int]:
 
 def scale(sync: list[str]) -> None:
     rows = table()
-    with scratch() as top:
-        for day in range(REPEATS + 1):
-            for size in (1_000_000, 10_000_000):
-                truth = write_small_objects(top / "feed.jsonl", size, day)
-                run = measure(sync, configure(top / str(size), top / "feed.jsonl"), truth)
-                rows[f"{size:,}"]["1% changed" if day else "First load"].append(run)
+    for size, repeats in ((1_000_000, REPEATS), (10_000_000, REPEATS), (30_000_000, 1)):
+        with scratch() as top:
+            feed, row = top / "feed.jsonl", rows[f"{size:,}"]
+            folder, truth = configure(top / "site", feed), write_small_objects(feed, size, 0)
+            row["First load"] = [first_load(sync, folder, truth) for _ in range(repeats)]
+            for day in range(1, repeats + 1):
+                truth = write_small_objects(feed, size, day)
+                row["1% changed"].append(measure(sync, folder, truth))
     show("Small objects", rows)
+    print()
+    for work in ("First load", "1% changed"):
+        small, large, largest = (median(row[work]) for row in rows.values())
+        target(f"{work}, ten million against one", large.seconds / small.seconds, "at most", 11)
+        target(f"{work}, thirty million, MB", largest.peak_mb, "under", 1000)
 
 
 def install_peers() -> None:

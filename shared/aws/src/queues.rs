@@ -45,7 +45,7 @@ impl Queues {
 
 #[async_trait]
 impl Queue for Queues {
-    /// Nearly all messages come one at a time, so a batch call would save nothing.
+    /// Only a large run sends many messages at once, and there a batch call would save little.
     async fn send(&self, messages: Vec<Message>) -> StoreResult<()> {
         let sends = stream::iter(messages).map(|message| self.send_after(message, Duration::ZERO));
         sends.buffer_unordered(CONCURRENT_CALLS).try_collect().await

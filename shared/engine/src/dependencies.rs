@@ -105,7 +105,7 @@ impl Default for Tuning {
             batch_records: 1000,
             batch_bytes: 4 << 20,
             range_bytes: 16 << 20,
-            block_bytes: 16 << 10,
+            block_bytes: 8 << 10,
             sieve_rows: 36_000_000,
             shard_entries: 4096,
             span_parts: 8,

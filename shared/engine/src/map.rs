@@ -15,7 +15,7 @@ use crate::run::candidate::{Candidate, Stage};
 use crate::run::segment::Segment;
 
 pub(crate) fn is_needed(context: &RunContext) -> bool {
-    context.has_details() || context.base.index.rows() == 0
+    context.has_details() || context.is_first_load()
 }
 
 /// Stores the objects, and a segment in which each of the sorted `candidates` has its verdict.
@@ -27,9 +27,19 @@ pub(crate) async fn map(
 ) -> Result<Segment> {
     let ids = Vec::from_iter(candidates.iter().map(|candidate| candidate.id.as_str()));
     let entries = context.base.index.lookup(&context.files).entries(&ids).await?;
-    let (mut tasks, mut judged) = (Vec::new(), Vec::new());
+    let may_accept = details.is_none();
+    let (mut tasks, mut judged, mut accepted) = (Vec::new(), Vec::new(), Vec::new());
     for (candidate, before) in candidates.iter_mut().zip(entries) {
-        let Some(record) = candidate.unjudged() else { continue };
+        if may_accept
+            && candidate.unjudged().is_some_and(|record| record.is_compact)
+            && let Some(found) = context.rules.accept(&candidate.text)
+        {
+            candidate.accept(found);
+        }
+        let Some(record) = candidate.unjudged() else {
+            accepted.extend(candidate.take_object());
+            continue;
+        };
         if context.settle(record, before.as_ref()).is_some() {
             candidate.advance(Stage::Settled, Bytes::new());
             continue;
@@ -40,7 +50,8 @@ pub(crate) async fn map(
     if let Some(details) = details {
         details.fetch(context, &mut tasks).await?;
     }
-    let Processed { verdicts, mut files } = BatchProcessor::process(context, tasks).await?;
+    let Processed { verdicts, mut files } =
+        BatchProcessor::process(context, tasks, accepted).await?;
     for (verdict, candidate) in verdicts.into_iter().zip(judged) {
         verdict.put_into(candidate);
     }

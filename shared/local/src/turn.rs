@@ -30,7 +30,10 @@ static WORKERS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(workers())
 /// The number of concurrent workers: one more than the cores, since each also waits for the disk,
 /// and from 3 to 8.
 pub(crate) fn workers() -> usize {
-    std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 7) + 1
+    // Counting the cores reads several files.
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(2, usize::from));
+    (*CORES).clamp(2, 7) + 1
 }
 
 /// One message's turn. It ends when it is dropped, or once its source proves slow.

@@ -11,7 +11,7 @@ use crate::ports::Blobs;
 
 /// The waiting files are written when there are this many, or this many bytes.
 const MAX_WAITING_FILES: usize = 64;
-const MAX_WAITING_BYTES: usize = 24 << 20;
+const MAX_WAITING_BYTES: usize = 8 << 20;
 
 /// Files on their way to one place. Each is named after the hash of its bytes.
 pub struct Upload {

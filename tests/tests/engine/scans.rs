@@ -228,3 +228,14 @@ async fn the_list_of_applied_files_reads_back_and_costs_little_in_each_run() {
     rig.sync(&homes(1, 1)).await;
     assert_eq!(rig.outside().asked_applied, applied);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_withdrawal_without_a_time_wins_over_an_earlier_line_every_time() {
+    let rig = Rig::new("modified = 'at'\ndeleted_when = 'has(record.gone)'").await;
+    let (other, withdrawal) = (json!({"id": "b"}), json!({"id": "a", "gone": true}));
+    let home = |at: &str| json!({"id": "a", "at": at});
+    rig.sync(&[other.clone(), home("2025-01-01")]).await;
+    rig.sync(&[other.clone(), withdrawal.clone()]).await;
+    rig.sync(&[other.clone(), home("2025-01-02"), withdrawal]).await;
+    assert_eq!(rig.published().await, [other]);
+}

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use feedflip_core::config::{FeedConfig, Type};
+use feedflip_core::record::write_string;
 use serde::{Deserialize, Serialize};
 
 use super::Repairs;
@@ -116,9 +117,14 @@ impl Columns {
             .iter()
             .zip(fields)
             .filter(|(column, field)| !(column.is_nameless && field.is_empty()));
-        let named = cells.map(|(column, field)| (&column.name, repairs.text(field)));
-        // Strings can always be written to memory.
-        let _ = serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut json), named);
+        json.push(b'{');
+        for (number, (column, field)) in cells.enumerate() {
+            json.extend((number > 0).then_some(b','));
+            write_string(&column.name, &mut json);
+            json.push(b':');
+            write_string(&repairs.text(field), &mut json);
+        }
+        json.push(b'}');
         json.into()
     }
 }

@@ -12,7 +12,7 @@ use feedflip_core::record::{Position, Record};
 use serde::{Deserialize, Serialize};
 
 use super::columns::{Columns, MAX_COLUMNS, plain};
-use super::csv_row::{Reach, Row, unclosed, unquote};
+use super::csv_row::{PlainRow, Reach, Row, unclosed, unquote};
 use super::detect::HEAD_BYTES;
 use super::{Input, Repairs, Result, excerpt_for, flawed, without_mark};
 
@@ -72,6 +72,9 @@ impl Reader {
         input: &mut Input,
         config: &FeedConfig,
     ) -> Result<Option<Record>> {
+        if let Some(record) = self.next_if_plain(input)? {
+            return Ok(Some(record));
+        }
         loop {
             let line = self.line + 1;
             let reach =
@@ -90,6 +93,22 @@ impl Reader {
                 return self.record(row, line, input, config).map(Some);
             }
         }
+    }
+
+    /// Takes a row that needs no second look, without copying it or splitting it into fields.
+    fn next_if_plain(&mut self, input: &mut Input) -> Result<Option<Record>> {
+        let line = self.line + 1;
+        let row = PlainRow::at_start_of(input.peek(1)?, self.dialect.separator);
+        let row = row.filter(|row| line >= self.swallowed_until && self.fits(row.fields));
+        let Some((row, text)) = row.and_then(|row| Some((row, input.share(row.length)?))) else {
+            return Ok(None);
+        };
+        self.line = line + row.line_breaks_within;
+        Ok(Some(Record::new(text, Position::Line(line))))
+    }
+
+    fn fits(&self, fields: usize) -> bool {
+        (self.dialect.columns.needed()..=self.dialect.columns.len()).contains(&fields)
     }
 
     fn record(
@@ -123,12 +142,10 @@ impl Reader {
         if row.line_breaks_within == 0 {
             return false;
         }
-        let fits =
-            |fields| (self.dialect.columns.needed()..=self.dialect.columns.len()).contains(&fields);
         let is_whole_row =
-            |line: &[u8]| fits(line.split(|&byte| byte == self.dialect.separator).count());
+            |line: &[u8]| self.fits(line.split(|&byte| byte == self.dialect.separator).count());
         let mut later_lines = row.text.bytes.split(|byte| b"\r\n".contains(byte)).skip(1);
-        row.has_stray_quote || (!fits(row.ends.len()) && later_lines.any(is_whole_row))
+        row.has_stray_quote || (!self.fits(row.ends.len()) && later_lines.any(is_whole_row))
     }
 
     fn reject_first_line(&mut self, input: &mut Input, row: Row) -> Result<Record> {

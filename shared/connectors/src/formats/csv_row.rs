@@ -113,6 +113,56 @@ impl Row {
     }
 }
 
+/// The outline of a row whose quotes are all in their places.
+#[derive(Clone, Copy)]
+pub(super) struct PlainRow {
+    /// With its line break.
+    pub length: usize,
+    pub fields: usize,
+    pub line_breaks_within: u64,
+}
+
+impl PlainRow {
+    /// The row that `bytes` begin with. `None` leaves it to [`Row::read`]: it may be blank, cut off,
+    /// or quoted in an unusual way.
+    pub fn at_start_of(bytes: &[u8], separator: u8) -> Option<Self> {
+        let first = *bytes.strip_prefix(b"\"").unwrap_or(bytes).first()?;
+        if !first.is_ascii_alphanumeric() || first == separator {
+            return None;
+        }
+        let mut row = Self { length: 0, fields: 1, line_breaks_within: 0 };
+        loop {
+            let rest = &bytes[row.length..];
+            let (unquoted, rest) = rest.split_at(memchr::memchr3(b'"', b'\n', b'\r', rest)?);
+            row.fields += memchr::memchr_iter(separator, unquoted).count();
+            row.length += unquoted.len();
+            let begins_field = row.length == 0 || unquoted.last() == Some(&separator);
+            match rest {
+                [b'\n', ..] => return Some(Self { length: row.length + 1, ..row }),
+                [b'\r', b'\n', ..] => return Some(Self { length: row.length + 2, ..row }),
+                [b'"', ..] if begins_field => row.pass_quoted(bytes, separator)?,
+                _ => return None,
+            }
+        }
+    }
+
+    /// Goes from an opening quote to just after the closing one.
+    fn pass_quoted(&mut self, bytes: &[u8], separator: u8) -> Option<()> {
+        self.length += 1;
+        loop {
+            self.length += memchr::memchr3(b'"', b'\n', b'\r', &bytes[self.length..])? + 1;
+            match *bytes.get(self.length - 2..=self.length)? {
+                [_, b'\r', b'\n'] => {}
+                [_, b'\r' | b'\n', _] => self.line_breaks_within += 1,
+                [b'\\', ..] => return None,
+                [.., b'"'] => self.length += 1,
+                [.., next] => return [separator, b'\n', b'\r'].contains(&next).then_some(()),
+                [] => return None,
+            }
+        }
+    }
+}
+
 /// A field's value. One whose quotes are not at its two ends is taken as it is written.
 pub(super) fn unquote(field: &[u8], repairs: &mut Repairs) -> Vec<u8> {
     let [b'"', inner @ .., b'"'] = field else {

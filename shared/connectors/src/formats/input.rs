@@ -6,6 +6,7 @@
 use std::io::{self, ErrorKind, Read};
 use std::mem;
 
+use bytes::{Bytes, BytesMut};
 use feedflip_core::config::Limits;
 use feedflip_core::record::Record;
 use serde_json::Value;
@@ -13,6 +14,9 @@ use serde_json::Value;
 use super::{Capture, Mark, Progress, Repairs, Result, size_of_record};
 
 const BUFFER_BYTES: usize = 512 << 10;
+
+/// The least room that a read of the source is given.
+const MIN_READ_BYTES: usize = BUFFER_BYTES / 8;
 
 /// The size of pending records that forces a delivery. Records can be far larger than their input,
 /// since each repeats the header or the `context`.
@@ -47,10 +51,12 @@ type Deliver<'a> = &'a dyn Fn(Records, Mark) -> bool;
 /// of the source, so a chunk is about one buffer, and none is held back while the source stalls.
 pub(crate) struct Input<'a> {
     source: Box<dyn Read + 'a>,
-    buffer: Vec<u8>,
-    /// The unread part of `buffer`.
+    /// It is never overwritten, so records can share it.
+    buffer: Bytes,
+    /// Where the unread part of `buffer` begins.
     start: usize,
-    end: usize,
+    /// Room for the next buffers.
+    spare: BytesMut,
     has_ended: bool,
     /// The offset of `buffer[start]` in the source.
     offset: u64,
@@ -72,17 +78,16 @@ impl<'a> Input<'a> {
         limits: Limits,
         deliver: Deliver<'a>,
     ) -> Self {
-        let (buffer, end, has_ended) = (vec![0; BUFFER_BYTES], 0, false);
-        Self { source, buffer, end, has_ended, offset, deliver, ..Self::of(&[], limits) }
+        Self { source, has_ended: false, offset, deliver, ..Self::of(&[], limits) }
     }
 
     /// An input over bytes that are all in memory. It delivers nothing.
     pub(super) fn of(bytes: &[u8], limits: Limits) -> Self {
         Self {
             source: Box::new(io::empty()),
-            buffer: bytes.to_vec(),
+            buffer: Bytes::copy_from_slice(bytes),
             start: 0,
-            end: bytes.len(),
+            spare: BytesMut::new(),
             has_ended: true,
             offset: 0,
             unread_until: 0,
@@ -97,10 +102,10 @@ impl<'a> Input<'a> {
 
     /// The buffered unread bytes: at least `wanted`, unless the source ends sooner.
     pub(super) fn peek(&mut self, wanted: usize) -> Result<&[u8]> {
-        while self.end - self.start < wanted && !self.has_ended {
-            self.refill()?;
+        if self.buffer.len() - self.start < wanted && !self.has_ended {
+            self.refill(wanted)?;
         }
-        Ok(&self.buffer[self.start..self.end])
+        Ok(&self.buffer[self.start..])
     }
 
     pub(super) fn peek_byte(&mut self) -> Result<Option<u8>> {
@@ -110,6 +115,14 @@ impl<'a> Input<'a> {
     pub(super) fn skip(&mut self, length: usize) {
         self.start += length;
         self.offset += length as u64;
+    }
+
+    /// Takes `length` buffered bytes without copying them, unless they are too many for a record.
+    pub(super) fn share(&mut self, length: usize) -> Option<Bytes> {
+        (length as u64 <= self.limits.record_size.0).then(|| {
+            self.skip(length);
+            self.buffer.slice(self.start - length..self.start)
+        })
     }
 
     /// Moves `length` buffered bytes into `capture`.
@@ -155,12 +168,11 @@ impl<'a> Input<'a> {
         debug_assert!(start >= self.unread_until, "byte {start} is put back twice");
         self.unread_until = mem::replace(&mut self.offset, start);
         if let Some(start) = self.start.checked_sub(bytes.len()) {
-            self.buffer[start..self.start].copy_from_slice(bytes);
+            debug_assert_eq!(&self.buffer[start..self.start], bytes);
             self.start = start;
             return;
         }
-        self.buffer.splice(..self.start, bytes.iter().copied());
-        (self.start, self.end) = (0, self.end - self.start + bytes.len());
+        (self.buffer, self.start) = ([bytes, &self.buffer[self.start..]].concat().into(), 0);
     }
 
     pub(super) fn too_long(&self) -> String {
@@ -191,17 +203,21 @@ impl<'a> Input<'a> {
         is_wanted.then_some(()).ok_or_else(|| "the scan was abandoned".to_owned())
     }
 
-    fn refill(&mut self) -> Result<()> {
+    fn refill(&mut self, wanted: usize) -> Result<()> {
         self.deliver()?;
-        if self.start > 0 {
-            self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+        if self.spare.len() < wanted + MIN_READ_BYTES {
+            self.spare = BytesMut::zeroed(BUFFER_BYTES.max(wanted + MIN_READ_BYTES));
         }
-        match self.source.read(&mut self.buffer[self.end..]) {
-            Ok(length) => (self.end, self.has_ended) = (self.end + length, length == 0),
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error.to_string()),
+        let mut end = self.buffer.len() - self.start;
+        self.spare[..end].copy_from_slice(&self.buffer[self.start..]);
+        while end < wanted && !self.has_ended {
+            match self.source.read(&mut self.spare[end..]) {
+                Ok(length) => (end, self.has_ended) = (end + length, length == 0),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.to_string()),
+            }
         }
+        (self.buffer, self.start) = (self.spare.split_to(end).freeze(), 0);
         Ok(())
     }
 }

@@ -18,6 +18,13 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(super) fn next(&mut self, input: &mut Input) -> Result<Option<Record>> {
+        if let Some((length, line_break)) = plain_line(input.peek(1)?)
+            && let Some(text) = input.share(length)
+        {
+            input.skip(line_break);
+            (self.line, self.has_records) = (self.line + 1, true);
+            return Ok(Some(Record::new(text, Position::Line(self.line))));
+        }
         loop {
             let mut line = Capture::default();
             // Concatenated files may each begin with a byte order mark.
@@ -58,4 +65,16 @@ impl Reader {
             return Ok(Some(line.into_record(Position::Line(self.line), input)));
         }
     }
+}
+
+/// The lengths of the first line and of its line break, if the line is whole and needs no mending.
+fn plain_line(bytes: &[u8]) -> Option<(usize, usize)> {
+    let (line, rest) = bytes.split_at(memchr::memchr2(b'\n', b'\r', bytes)?);
+    let line_break = match rest {
+        [b'\n', ..] => 1,
+        [b'\r', b'\n', ..] => 2,
+        _ => return None,
+    };
+    let is_plain = matches!(line, [b'{', .., b'}']) && simdutf8::basic::from_utf8(line).is_ok();
+    is_plain.then_some((line.len(), line_break))
 }

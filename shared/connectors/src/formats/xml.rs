@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use feedflip_core::config::{Charset, FeedConfig, Limits};
-use feedflip_core::record::{Path, Position, Record};
+use feedflip_core::record::{Path, Position, Record, to_text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -203,7 +203,7 @@ impl Dialect {
         repairs: &mut Repairs,
     ) -> Record {
         let (value, problem) = self.read(&text, config, repairs);
-        let (json, is_cut) = (Bytes::from(value.to_string()), flaw.is_some());
+        let (json, is_cut) = (Bytes::from(to_text(&value, text.len())), flaw.is_some());
         let Some(reason) = flaw.or(problem) else {
             return Record::new(json, position);
         };

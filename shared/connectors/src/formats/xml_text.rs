@@ -29,10 +29,10 @@ pub(super) fn decode<'a>(
     declared: Option<&'static Encoding>,
     repairs: &mut Repairs,
 ) -> Cow<'a, str> {
-    match (declared, str::from_utf8(bytes)) {
-        (None, _) => repairs.text(bytes),
-        (Some(encoding), Err(_)) => encoding.decode_without_bom_handling(bytes).0,
-        (Some(_), Ok(text)) => {
+    let Some(encoding) = declared else { return repairs.text(bytes) };
+    match simdutf8::basic::from_utf8(bytes) {
+        Err(_) => encoding.decode_without_bom_handling(bytes).0,
+        Ok(text) => {
             if !text.is_ascii() {
                 repairs.note(Repair::WrongDeclaration);
             }
@@ -47,7 +47,10 @@ fn is_legal(character: char) -> bool {
 
 /// Appends text in which nothing is escaped.
 pub(super) fn push_literal(out: &mut String, text: &str, repairs: &mut Repairs) {
-    if text.chars().all(is_legal) {
+    // Every illegal character has such a byte. Without an early exit this loop is vectorised.
+    let is_suspect = |byte: u8| (byte < b' ') | (byte == 0xef);
+    let has_suspect = text.bytes().fold(false, |has_suspect, byte| has_suspect | is_suspect(byte));
+    if !has_suspect || text.chars().all(is_legal) {
         return out.push_str(text);
     }
     repairs.note(Repair::IllegalCharacter);

@@ -95,7 +95,8 @@ fn write_json(value: &Value, out: &mut Vec<u8>) {
     }
 }
 
-fn write_string(text: &str, out: &mut Vec<u8>) {
+/// Appends `text` as a JSON string.
+pub fn write_string(text: &str, out: &mut Vec<u8>) {
     let bytes = text.as_bytes();
     // A `fold` rather than `any`: without an early exit the loop is vectorised.
     if bytes.iter().fold(false, |is_odd, &byte| is_odd | (byte < b' ' && byte != b'\n')) {

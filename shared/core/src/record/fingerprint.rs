@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use crate::hash::Hash;
 
+/// This byte never occurs in UTF-8, so it ends a text without escaping.
+pub(super) const END_OF_TEXT: u8 = 0xff;
+
 pub(super) fn fingerprint(seed: Hash, value: &Value) -> Hash {
     fingerprint_with(seed, value, |number| number.into())
 }
@@ -48,8 +51,7 @@ pub(super) fn write_canonical(value: &Value, spell: fn(&str) -> Cow<'_, str>, ou
 pub(super) fn write_text(kind: u8, text: &str, out: &mut Vec<u8>) {
     out.push(kind);
     out.extend_from_slice(text.as_bytes());
-    // This byte never occurs in UTF-8, so it ends the text without escaping.
-    out.push(0xff);
+    out.push(END_OF_TEXT);
 }
 
 #[cfg(test)]

@@ -12,8 +12,9 @@ use serde_json::Value;
 
 use super::content::PARSER_LEVELS;
 use super::fingerprint::fingerprint;
+use super::projection::Projection;
 use super::skim::{Skimmed, skim};
-use super::{Detail, Judgement, Path, Problem, Record, Rules, salvage};
+use super::{Accepted, Detail, Judgement, Path, Problem, Record, Rules, salvage};
 use crate::config::FeedConfig;
 use crate::format::to_json;
 use crate::hash::Hash;
@@ -27,6 +28,8 @@ pub enum Identity {
         scope: Option<String>,
         /// Whether its text is known to be what writing its content would give.
         is_compact: bool,
+        /// Present if it was judged in the same pass, and is published as it came.
+        accepted: Option<Accepted>,
     },
     Broken {
         id: Option<String>,
@@ -49,6 +52,9 @@ impl Rules {
     ///
     /// Adds each `omit` path that matched something to `omitted`.
     pub fn identify(&self, record: &mut Record, omitted: &mut BTreeSet<Path>) -> Identity {
+        if let Some(identity) = self.read_quickly(record, None) {
+            return identity;
+        }
         let (identity, kept) = self.read(record, omitted);
         if !self.config.omit.is_empty() {
             // Fields cannot be removed from unparsable text, so only its hash is kept.
@@ -56,6 +62,24 @@ impl Rules {
             record.text = kept.unwrap_or_else(withheld).into();
         }
         identity
+    }
+
+    /// Like [`Self::identify`], and also judges the record if that takes no second pass.
+    pub fn identify_and_judge(
+        &self,
+        record: &mut Record,
+        omitted: &mut BTreeSet<Path>,
+    ) -> Identity {
+        let judged = self.read_quickly(record, self.projection.as_ref());
+        judged.unwrap_or_else(|| self.identify(record, omitted))
+    }
+
+    /// Judges a compact record, if the rules publish it as it came. `None` says nothing.
+    pub fn accept(&self, text: &[u8]) -> Option<Accepted> {
+        let projection = self.projection.as_ref()?;
+        let fields = skim(text, self.hash, &|name| projection.has(name))?.fields;
+        self.modified(&fields).ok()?;
+        self.accept_fields(fields)
     }
 
     /// The identity, and the text without the `omit` paths if it parses and `omit` is set.
@@ -67,9 +91,6 @@ impl Rules {
         };
         if let Some(flaw) = &record.flaw {
             return broken(&flaw.readable, flaw.reason.clone(), flaw.may_hide_others);
-        }
-        if let Some(identity) = self.read_quickly(&record.text) {
-            return (identity, None);
         }
         let mut value = match self.parse(&record.text) {
             Ok(value) => value,
@@ -91,28 +112,38 @@ impl Rules {
                 scope: self.scope_of(&value),
                 fingerprint: self.fingerprint(value),
                 is_compact: false,
+                accepted: None,
             },
             Err(problem) => Identity::Broken { id: None, problem, may_hide_others: true },
         };
         (identity, kept)
     }
 
-    /// The identity of a readable record, unless the rules need all of it parsed.
-    fn read_quickly(&self, text: &[u8]) -> Option<Identity> {
+    /// The identity of a readable record, unless the rules need all of it parsed. With a
+    /// `projection` it is judged too.
+    fn read_quickly(&self, record: &Record, projection: Option<&Projection>) -> Option<Identity> {
         let FeedConfig { id, modified, scope, omit, ignore, limits, .. } = &self.config;
-        if !omit.is_empty() || !ignore.is_empty() || limits.depth < PARSER_LEVELS {
+        let needs_all = !omit.is_empty() || !ignore.is_empty() || limits.depth < PARSER_LEVELS;
+        if needs_all || record.flaw.is_some() {
             return None;
         }
         let scope = scope.iter().flat_map(|scope| scope.paths());
         let paths = id.paths().iter().chain(modified).chain(scope);
-        let is_wanted = |name: &str| paths.clone().any(|path| path.enters(name));
-        let Skimmed { fields, fingerprint, is_compact } = skim(text, self.hash, &is_wanted)?;
+        let is_wanted = |name: &str| match projection {
+            Some(projection) => projection.has(name),
+            None => paths.clone().any(|path| path.enters(name)),
+        };
+        let Skimmed { fields, fingerprint, is_compact } =
+            skim(&record.text, self.hash, &is_wanted)?;
+        let modified = self.modified(&fields);
+        let is_judged = projection.is_some() && is_compact && modified.is_ok();
         Some(Identity::Readable {
-            id: self.id(|path| id_part(&fields, text, path)).ok()?,
-            modified: self.modified(&fields).unwrap_or_default(),
+            id: self.id(|path| id_part(&fields, &record.text, path)).ok()?,
+            modified: modified.unwrap_or_default(),
             scope: self.scope_of(&fields),
             fingerprint,
             is_compact,
+            accepted: is_judged.then(|| self.accept_fields(fields)).flatten(),
         })
     }
 

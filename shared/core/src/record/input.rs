@@ -19,7 +19,8 @@ pub type Detail = Result<Bytes, SourceError>;
 
 #[derive(Debug, Clone)]
 pub struct Record {
-    /// Unvalidated JSON text. If `flaw` or `converter` is set, the raw input instead.
+    /// Unvalidated JSON text. If `flaw` or `converter` is set, the raw input instead. It may be a
+    /// slice of the reader's buffer, and keep all of that in memory.
     pub text: Bytes,
     pub position: Position,
     pub flaw: Option<Box<Flaw>>,

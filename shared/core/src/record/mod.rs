@@ -28,7 +28,7 @@ mod validate;
 
 pub use self::children::{ChildCounts, count_children};
 pub use self::content::parse_json;
-pub use self::content::{changed_fields, parse, parse_within, to_text};
+pub use self::content::{changed_fields, parse, parse_within, to_text, write_string};
 pub use self::expression::Expression;
 pub use self::identity::{Identity, id_part};
 pub use self::input::{Converter, Detail, Flaw, Position, Record, note_repair};
@@ -36,6 +36,7 @@ pub use self::moment::is_usable_format as is_usable_time_format;
 pub use self::moment::parse_time;
 pub use self::object::Object;
 pub use self::path::Path;
+pub use self::projection::Accepted;
 pub use self::rows::{Mapping, Row, Rows, TableMapping, ValueMapping};
 pub use self::rules::{Judgement, Problem, Rules};
 pub use self::schema::CompiledSchema;

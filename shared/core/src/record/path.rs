@@ -116,7 +116,7 @@ impl Path {
 
     /// Whether the path can lead into a record's top-level field `name`.
     pub(super) fn enters(&self, name: &str) -> bool {
-        first_step(&self.0).0 == "*" || Self::begins_with(&self.0, name)
+        Self::begins_with(&self.0, "*") || Self::begins_with(&self.0, name)
     }
 
     /// Whether `path` equals `start`, or is a path below it.

@@ -9,24 +9,38 @@ use serde_json::Value;
 
 use super::content::{levels, to_text};
 use super::{Judgement, Problem, Rules, types};
-use crate::config::{Limits, Size};
+use crate::config::{FeedConfig, Limits, Size};
 
 impl Rules {
     /// Normalises a record and judges it. A record that is withdrawn or filtered out is not
     /// rejected, even if its values fail `types`.
     pub fn sort_out(&self, mut record: Value) -> Result<(Judgement, Arc<Value>), Problem> {
         self.omit(&mut record);
-        let may_fail = !self.config.types.is_empty();
-        let as_it_came = may_fail.then(|| Arc::new(record.clone()));
-        match self.prepare(record) {
-            Ok(record) => Ok((self.judge(&record)?, record)),
-            Err(problem) => match as_it_came.map(|record| (self.judge(&record), record)) {
-                Some((Ok(out @ (Judgement::Withdrawn | Judgement::Filtered)), record)) => {
-                    Ok((out, record))
-                }
-                _ => Err(problem),
-            },
+        let originals = self.fields_to_prepare(&record);
+        let Err(problem) = self.prepare(&mut record) else {
+            let record = Arc::new(record);
+            return Ok((self.judge(&record)?, record));
+        };
+        if let Value::Object(fields) = &mut record {
+            fields.extend(originals);
         }
+        let as_it_came = Arc::new(record);
+        match self.judge(&as_it_came) {
+            Ok(out @ (Judgement::Withdrawn | Judgement::Filtered)) => Ok((out, as_it_came)),
+            _ => Err(problem),
+        }
+    }
+
+    /// Copies of the top-level fields that [`Self::prepare`] may change, if it can fail.
+    fn fields_to_prepare(&self, record: &Value) -> Vec<(String, Value)> {
+        let FeedConfig { lists, types, .. } = &self.config;
+        let Some(fields) = record.as_object().filter(|_| !types.is_empty()) else {
+            return Vec::new();
+        };
+        let may_change =
+            |name: &str| lists.iter().chain(types.keys()).any(|path| path.enters(name));
+        let fields = fields.iter().filter(|(name, _)| may_change(name));
+        fields.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
     /// Removes the `omit` paths from `record`. Returns whether the feed has any such paths.
@@ -53,9 +67,9 @@ impl Rules {
     }
 
     /// Applies `lists` and `types`.
-    fn prepare(&self, mut record: Value) -> Result<Arc<Value>, Problem> {
+    fn prepare(&self, record: &mut Value) -> Result<(), Problem> {
         for path in &self.config.lists {
-            path.change(&mut record, &mut |value| {
+            path.change(record, &mut |value| {
                 *value = match value.take() {
                     list @ Value::Array(_) => list,
                     Value::Null => Value::Array(Vec::new()),
@@ -66,17 +80,17 @@ impl Rules {
         }
         for (path, to) in &self.config.types {
             let mut trouble = None;
-            path.change(&mut record, &mut |value| {
+            path.change(record, &mut |value| {
                 trouble = trouble.take().or(types::convert(value, *to, &self.config).err());
             });
             if let Some(reason) = trouble {
                 return Err(Problem::at(path, reason));
             }
         }
-        Ok(Arc::new(record))
+        Ok(())
     }
 
-    fn judge(&self, record: &Arc<Value>) -> Result<Judgement, Problem> {
+    pub(super) fn judge(&self, record: &Arc<Value>) -> Result<Judgement, Problem> {
         if let Some(deleted_when) = &self.config.deleted_when
             && deleted_when.holds(record)?
         {

@@ -4,25 +4,29 @@
 //! compact, is published as it came, so the rest of it need never be built.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::json::Verbatim;
-use super::skim::Name;
-use super::{Judgement, Path, Rules};
+use super::{ChildCounts, Judgement, Path, Rules, count_children};
 use crate::config::FeedConfig;
 
 /// Keywords of a schema that say nothing about the fields of an object.
 const NEUTRAL_KEYWORDS: [&str; 8] =
     ["$schema", "$id", "$comment", "$defs", "definitions", "title", "description", "type"];
 
-/// The top-level fields that a feed's rules read.
+/// The top-level fields that a feed's rules read, its id included.
 pub(super) struct Projection {
-    names: BTreeSet<String>,
+    names: Vec<String>,
     paths: Vec<Path>,
+}
+
+/// What the rules have read in a record that they publish as it came.
+#[derive(Debug, PartialEq)]
+pub struct Accepted {
+    pub group: Option<String>,
+    pub scope: Option<String>,
+    pub children: Vec<ChildCounts>,
 }
 
 impl Projection {
@@ -44,7 +48,12 @@ impl Projection {
         let scope = config.scope.iter().flat_map(|scope| scope.paths());
         let children = config.children.iter().map(|child| &child.path);
         let paths = config.required.iter().chain(&config.modified).chain(&config.guard.by);
-        Some(Self { names, paths: paths.chain(scope).chain(children).cloned().collect() })
+        let paths = paths.chain(config.id.paths()).chain(scope).chain(children).cloned().collect();
+        Some(Self { names: Vec::from_iter(names), paths })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.names.iter().any(|own| own == name) || self.paths.iter().any(|path| path.enters(name))
     }
 }
 
@@ -64,34 +73,17 @@ fn names_in_schema(schema: &Value) -> Option<BTreeSet<String>> {
     Some(names)
 }
 
-impl<'de> Visitor<'de> for &Projection {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
-        let mut fields = Map::with_capacity(self.names.len() + self.paths.len());
-        while let Some(Name(name)) = map.next_key()? {
-            if self.names.contains(&*name) || self.paths.iter().any(|path| path.enters(&name)) {
-                fields.insert(name.into_owned(), map.next_value::<Verbatim>()?.0);
-            } else {
-                map.next_value::<IgnoredAny>()?;
-            }
-        }
-        Ok(fields.into())
-    }
-}
-
 impl Rules {
-    /// The fields that the rules read, if they accept this readable record without changing it.
-    /// `None` says nothing: the whole record then has to be judged, which also gives the reason.
-    pub fn accept_unchanged(&self, text: &[u8]) -> Option<Arc<Value>> {
-        let projection = self.projection.as_ref()?;
-        let mut parser = serde_json::Deserializer::from_str(simdutf8::basic::from_utf8(text).ok()?);
-        let (judgement, fields) = self.sort_out(parser.deserialize_map(projection).ok()?).ok()?;
-        (judgement == Judgement::Wanted && self.validate(&fields).is_ok()).then_some(fields)
+    /// Judges a compact record by its projected `fields`. Its `modified` has been checked. `None`
+    /// says nothing: the whole record then has to be judged, which also gives the reason.
+    pub(super) fn accept_fields(&self, fields: Value) -> Option<Accepted> {
+        let fields = Arc::new(fields);
+        if self.judge(&fields).ok()? != Judgement::Wanted {
+            return None;
+        }
+        self.check_content(&fields).ok()?;
+        let children = count_children(&self.config.children, None, Some(&fields)).ok()?;
+        Some(Accepted { group: self.group(&fields), scope: self.scope_of(&fields), children })
     }
 }
 
@@ -103,18 +95,24 @@ mod tests {
 
     const RECORD: &str = r#"{"id":1,"price":5,"a":{"b":"x"},"tags":["t"],"text":"long"}"#;
 
-    fn accepted(keys: &str, schema: Value) -> Option<Value> {
+    fn rules(keys: &str, schema: Value) -> Rules {
         let mut config: FeedConfig =
             toml::from_str(&format!("source = 'a'\nid = 'id'\nschema = 's'\n{keys}")).unwrap();
         config.schema.as_mut().unwrap().document = schema;
-        Rules::new(config).unwrap().accept_unchanged(RECORD.as_bytes()).map(Arc::unwrap_or_clone)
+        Rules::new(config).unwrap()
+    }
+
+    fn accepted(keys: &str, schema: Value) -> Option<Accepted> {
+        rules(keys, schema).accept(RECORD.as_bytes())
     }
 
     #[test]
     fn only_what_the_rules_read_is_built() {
-        let keys = "required = ['a.b']\nrules = [{ check = 'price > 0' }]";
-        let fields = accepted(keys, json!({"properties": {"tags": {"minItems": 1}}}));
-        assert_eq!(fields, Some(json!({"price": 5, "a": {"b": "x"}, "tags": ["t"]})));
+        let keys = "guard.by = 'a.b'\nrules = [{ check = 'price > 0' }]";
+        let rules = rules(keys, json!({"properties": {"tags": {"minItems": 1}}}));
+        let has = |name| rules.projection.as_ref().unwrap().has(name);
+        assert_eq!(["price", "a", "tags", "text"].map(has), [true, true, true, false]);
+        assert_eq!(rules.accept(RECORD.as_bytes()).unwrap().group.as_deref(), Some("x"));
     }
 
     #[test]

@@ -1,21 +1,17 @@
 //! Takes a record's fingerprint straight from its text, and builds only the fields that are wanted.
 //!
 //! A scan needs little more of a record than its id. Building every value only to hash it would
-//! take most of the scan's time.
+//! take most of the scan's time, and even a `serde` visitor takes twice as long as this. Unusual
+//! spellings are left to the parser, as is all that is not valid.
 //!
-//! It also works out how long the record would be if it were written anew. No other spelling is as
-//! short, so a text of that length is *compact*: it has the published form already.
+//! It also tells whether the text is *compact*: exactly what publishing the record would write.
 
-use std::borrow::Cow;
-use std::fmt;
 use std::ops::Range;
 
-use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Number, Value};
+use serde_json::{Map, Value};
 
-use super::content::to_text;
-use super::fingerprint::{write_canonical, write_text};
+use super::content::PARSER_LEVELS;
+use super::fingerprint::{END_OF_TEXT, write_canonical, write_text};
 use super::json::Verbatim;
 use crate::hash::Hash;
 
@@ -28,37 +24,39 @@ pub(super) struct Skimmed {
 
 /// `None` unless `text` is a JSON object within the parser's depth limit.
 pub(super) fn skim(text: &[u8], seed: Hash, is_wanted: &dyn Fn(&str) -> bool) -> Option<Skimmed> {
-    let text = simdutf8::basic::from_utf8(text).ok()?;
-    if !text.trim_ascii_start().starts_with('{') {
+    let mut skimmer = Skimmer {
+        text: simdutf8::basic::from_utf8(text).ok()?,
+        at: 0,
+        has_control_characters: has_control_characters(text),
+        canonical: Vec::with_capacity(text.len()),
+        unsorted: Vec::with_capacity(text.len()),
+        open_fields: Vec::with_capacity(32),
+        is_compact: true,
+        is_wanted,
+        wanted: Map::with_capacity(7),
+    };
+    skimmer.take(b'{')?;
+    skimmer.object(1)?;
+    if skimmer.peek().is_some() {
         return None;
     }
-    let mut skimmer = Skimmer {
-        canonical: Vec::with_capacity(text.len()),
-        open_fields: Vec::with_capacity(32),
-        depth: 0,
-        growth: Some(0),
-        text,
-        is_wanted,
-        wanted: Map::new(),
-    };
-    let mut parser = serde_json::Deserializer::from_str(text);
-    (&mut skimmer).deserialize(&mut parser).ok()?;
-    parser.end().ok()?;
-    let Skimmer { canonical, growth, wanted, .. } = skimmer;
-    let length = growth.and_then(|growth| canonical.len().checked_add_signed(growth));
-    let is_compact = length == Some(text.len());
+    let Skimmer { canonical, is_compact, wanted, .. } = skimmer;
     Some(Skimmed { fields: wanted.into(), fingerprint: seed.and(&canonical), is_compact })
 }
 
+/// Each of its methods reads one piece of the text, and writes its canonical encoding.
 struct Skimmer<'a> {
     text: &'a str,
+    /// The offset of what comes next.
+    at: usize,
+    /// Whether there is any in the text. If not, no string has to be checked for them.
+    has_control_characters: bool,
     canonical: Vec<u8>,
-    /// How much longer the published form is than the canonical one. `None` if that is not known.
-    growth: Option<isize>,
+    /// A copy of the fields that are being sorted.
+    unsorted: Vec<u8>,
     /// The fields so far of every object that has not ended, outermost first.
     open_fields: Vec<Field>,
-    /// The number of those objects.
-    depth: usize,
+    is_compact: bool,
     is_wanted: &'a dyn Fn(&str) -> bool,
     wanted: Map<String, Value>,
 }
@@ -69,189 +67,175 @@ struct Field {
     whole: Range<usize>,
 }
 
-impl Skimmer<'_> {
-    /// `length` is that of its published form.
-    fn write_value(&mut self, value: &Value, length: Option<usize>) {
-        let start = self.canonical.len();
-        write_canonical(value, |number| number.into(), &mut self.canonical);
-        self.grow(length.map(|length| length as isize - (self.canonical.len() - start) as isize));
-    }
-
-    fn write_number(&mut self, digits: &str) {
-        write_text(b'n', digits, &mut self.canonical);
-        // Writing an exponent may lengthen it.
-        self.grow((!digits.contains(['e', 'E'])).then_some(-2));
-    }
-
-    fn write_wanted(&mut self, name: String, value: Value) {
-        let published = to_text(&value, 0);
-        let is_in_text = memchr::memmem::find(self.text.as_bytes(), &published).is_some();
-        self.write_value(&value, is_in_text.then_some(published.len()));
-        self.wanted.insert(name, value);
-    }
-
-    fn grow(&mut self, bytes: Option<isize>) {
-        self.growth = self.growth.zip(bytes).map(|(sum, bytes)| sum + bytes);
-    }
-
-    fn wanted_name(&self, name: Range<usize>) -> Option<String> {
-        if self.depth > 1 {
-            return None;
+impl<'a> Skimmer<'a> {
+    /// The next byte after any white space.
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.text.as_bytes().get(self.at)? {
+                b' ' | b'\t' | b'\n' | b'\r' => (self.at, self.is_compact) = (self.at + 1, false),
+                byte => return Some(byte),
+            }
         }
-        let name = str::from_utf8(&self.canonical[name]).ok()?;
-        (self.is_wanted)(name).then(|| name.to_owned())
+    }
+
+    fn take(&mut self, byte: u8) -> Option<()> {
+        (self.peek()? == byte).then(|| self.at += 1)
+    }
+
+    fn rest(&self) -> &'a [u8] {
+        &self.text.as_bytes()[self.at..]
+    }
+
+    /// `depth` is the number of objects and lists around it.
+    fn value(&mut self, depth: usize) -> Option<()> {
+        match self.peek()? {
+            b'"' => self.string(b's'),
+            b'{' if depth < PARSER_LEVELS => self.take(b'{').and_then(|()| self.object(depth + 1)),
+            b'[' if depth < PARSER_LEVELS => self.take(b'[').and_then(|()| self.list(depth + 1)),
+            b'n' => self.word("null", &Value::Null),
+            b't' => self.word("true", &Value::Bool(true)),
+            b'f' => self.word("false", &Value::Bool(false)),
+            _ => self.number(),
+        }
+    }
+
+    fn word(&mut self, word: &str, value: &Value) -> Option<()> {
+        self.rest().starts_with(word.as_bytes()).then(|| self.at += word.len())?;
+        write_canonical(value, |number| number.into(), &mut self.canonical);
+        Some(())
+    }
+
+    fn number(&mut self) -> Option<()> {
+        let is_part = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
+        let start = self.at;
+        self.at += self.rest().iter().take_while(is_part).count();
+        let number = &self.text[start..self.at];
+        if is_plain_number(number) {
+            write_text(b'n', number, &mut self.canonical);
+            return Some(());
+        }
+        self.is_compact = false;
+        write_canonical(&self.parsed_from(start)?, |number| number.into(), &mut self.canonical);
+        Some(())
+    }
+
+    /// `kind` tells a key from a value in the canonical encoding.
+    fn string(&mut self, kind: u8) -> Option<()> {
+        self.take(b'"')?;
+        let (start, written, mut is_plain) = (self.at - 1, self.canonical.len(), true);
+        self.canonical.push(kind);
+        loop {
+            let rest = self.rest();
+            let (run, rest) = rest.split_at(memchr::memchr2(b'"', b'\\', rest)?);
+            self.canonical.extend_from_slice(run);
+            self.at += run.len() + 1;
+            match *rest {
+                [b'"', ..] => break,
+                [_, byte @ (b'"' | b'\\'), ..] => self.canonical.push(byte),
+                [_, b'n', ..] => self.canonical.push(b'\n'),
+                [_, _, ..] => is_plain = false,
+                _ => return None,
+            }
+            self.at += 1;
+        }
+        self.canonical.push(END_OF_TEXT);
+        let spelling = &self.text.as_bytes()[start..self.at];
+        if !is_plain || (self.has_control_characters && has_control_characters(spelling)) {
+            self.canonical.truncate(written);
+            write_text(kind, self.parsed_from(start)?.as_str()?, &mut self.canonical);
+            self.is_compact = false;
+        }
+        Some(())
+    }
+
+    /// The value that has just been read, from `start` on.
+    fn parsed_from(&self, start: usize) -> Option<Value> {
+        serde_json::from_str(&self.text[start..self.at]).ok().map(|Verbatim(value)| value)
+    }
+
+    /// Reads on after the opening bracket.
+    fn list(&mut self, depth: usize) -> Option<()> {
+        self.canonical.push(b'[');
+        let mut has_more = self.peek()? != b']';
+        while has_more {
+            self.value(depth)?;
+            has_more = self.take(b',').is_some();
+        }
+        self.canonical.push(b']');
+        self.take(b']')
+    }
+
+    /// Reads on after the opening brace.
+    fn object(&mut self, depth: usize) -> Option<()> {
+        let (start, first) = (self.canonical.len(), self.open_fields.len());
+        let mut has_more = self.peek()? != b'}';
+        while has_more {
+            self.field(depth)?;
+            has_more = self.take(b',').is_some();
+        }
+        self.end_object(start, first);
+        self.take(b'}')
+    }
+
+    fn field(&mut self, depth: usize) -> Option<()> {
+        let start = self.canonical.len();
+        self.string(b'k')?;
+        let name = start + 1..self.canonical.len() - 1;
+        self.take(b':')?;
+        let value_start = self.at;
+        self.value(depth)?;
+        if depth == 1
+            && let Ok(name) = str::from_utf8(&self.canonical[name.clone()])
+            && (self.is_wanted)(name)
+        {
+            self.wanted.insert(name.to_owned(), self.parsed_from(value_start)?);
+        }
+        self.open_fields.push(Field { name, whole: start..self.canonical.len() });
+        Some(())
     }
 
     /// Sorts the fields from `first` on by name, and encloses them. They begin at `start`. Of those
     /// with the same name the last one counts, as it does in a parsed record.
     fn end_object(&mut self, start: usize, first: usize) {
-        let unsorted = self.canonical.split_off(start);
-        let name = |field: &Field| &unsorted[field.name.start - start..field.name.end - start];
+        self.unsorted.clear();
+        self.unsorted.extend_from_slice(&self.canonical[start..]);
+        self.canonical.truncate(start);
+        let part = |place: &Range<usize>| &self.unsorted[place.start - start..place.end - start];
         let fields = &mut self.open_fields[first..];
-        fields.sort_by(|a, b| name(a).cmp(name(b)));
+        // Names are short and mostly differ at once, so this is faster than calls to `memcmp`.
+        fields.sort_by(|a, b| part(&a.name).iter().cmp(part(&b.name)));
         self.canonical.push(b'{');
-        for namesakes in fields.chunk_by(|a, b| name(a) == name(b)) {
-            let whole = &namesakes[namesakes.len() - 1].whole;
-            self.canonical.extend_from_slice(&unsorted[whole.start - start..whole.end - start]);
+        for namesakes in fields.chunk_by(|a, b| part(&a.name) == part(&b.name)) {
+            self.canonical.extend_from_slice(part(&namesakes[namesakes.len() - 1].whole));
+            self.is_compact &= namesakes.len() == 1;
         }
         self.canonical.push(b'}');
         self.open_fields.truncate(first);
     }
 }
 
-impl<'de> DeserializeSeed<'de> for &mut Skimmer<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
-        parser.deserialize_any(self)
-    }
+/// Whether it is a valid number that the parser keeps as it is spelt.
+fn is_plain_number(text: &str) -> bool {
+    let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let (whole, rest) = digits.split_at(digits.iter().take_while(|b| b.is_ascii_digit()).count());
+    let has_valid_end = match rest {
+        [] => text != "-0",
+        [b'.', fraction @ ..] => !fraction.is_empty() && fraction.iter().all(u8::is_ascii_digit),
+        _ => false,
+    };
+    has_valid_end && matches!(whole, [_] | [b'1'..=b'9', ..])
 }
 
-impl<'de> Visitor<'de> for &mut Skimmer<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    fn visit_unit<E>(self) -> Result<(), E> {
-        self.write_value(&Value::Null, Some("null".len()));
-        Ok(())
-    }
-
-    fn visit_bool<E>(self, flag: bool) -> Result<(), E> {
-        self.write_value(&flag.into(), Some(if flag { "true" } else { "false" }.len()));
-        Ok(())
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<(), E> {
-        self.write_number(Number::from(number).as_str());
-        Ok(())
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<(), E> {
-        self.write_number(Number::from(number).as_str());
-        Ok(())
-    }
-
-    /// For a text without escapes.
-    fn visit_borrowed_str<E>(self, text: &str) -> Result<(), E> {
-        write_text(b's', text, &mut self.canonical);
-        Ok(())
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<(), E> {
-        write_text(b's', text, &mut self.canonical);
-        self.grow(escapes(text.as_bytes()));
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        self.canonical.push(b'[');
-        let mut items = 0;
-        while list.next_element_seed(&mut *self)?.is_some() {
-            items += 1;
-        }
-        self.grow(Some(0.max(items - 1)));
-        self.canonical.push(b']');
-        Ok(())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (start, first) = (self.canonical.len(), self.open_fields.len());
-        let mut field_start = start;
-        while let Some(key) = map.next_key_seed(KeyWriter(&mut self.canonical))? {
-            let Some(name) = key else {
-                let digits: String = map.next_value()?;
-                self.write_number(digits.parse::<Number>().map_err(Error::custom)?.as_str());
-                return Ok(());
-            };
-            // Its colon, and the comma before it. A key with escapes only makes the text too long.
-            self.grow(Some(1 + isize::from(field_start > start)));
-            self.depth += 1;
-            match self.wanted_name(name.clone()) {
-                Some(name) => self.write_wanted(name, map.next_value::<Verbatim>()?.0),
-                None => map.next_value_seed(&mut *self)?,
-            }
-            self.depth -= 1;
-            self.open_fields.push(Field { name, whole: field_start..self.canonical.len() });
-            field_start = self.canonical.len();
-        }
-        self.end_object(start, first);
-        Ok(())
-    }
-}
-
-/// How many backslashes `text` takes in the published form. `None` if it has a rare control
-/// character.
-fn escapes(text: &[u8]) -> Option<isize> {
+fn has_control_characters(text: &[u8]) -> bool {
     // A `fold` rather than `any`: without an early exit the loop is vectorised.
-    let is_rare = |byte: u8| (byte < b' ') & (byte != b'\n');
-    let has_rare = text.iter().fold(false, |has_rare, &byte| has_rare | is_rare(byte));
-    (!has_rare).then(|| memchr::memchr3_iter(b'"', b'\\', b'\n', text).count() as isize)
+    text.iter().fold(false, |has_any, &byte| has_any | (byte < b' '))
 }
-
-/// Writes a key, and gives the place of its name. It gives `None` for the key that `serde_json`
-/// makes up for a number, which it tells apart as the `json` module does.
-struct KeyWriter<'a>(&'a mut Vec<u8>);
-
-impl<'de> DeserializeSeed<'de> for KeyWriter<'_> {
-    type Value = Option<Range<usize>>;
-
-    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Self::Value, D::Error> {
-        parser.deserialize_option(self)
-    }
-}
-
-impl<'de> Visitor<'de> for KeyWriter<'_> {
-    type Value = Option<Range<usize>>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a key")
-    }
-
-    fn visit_some<D: Deserializer<'de>>(self, key: D) -> Result<Self::Value, D::Error> {
-        let Name(name) = Name::deserialize(key)?;
-        let start = self.0.len() + 1;
-        write_text(b'k', &name, self.0);
-        Ok(Some(start..start + name.len()))
-    }
-
-    fn visit_str<E>(self, _: &str) -> Result<Self::Value, E> {
-        Ok(None)
-    }
-}
-
-/// A key, which is borrowed from the text unless it has escapes.
-#[derive(Deserialize)]
-#[serde(transparent)]
-pub(super) struct Name<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::record::fingerprint::fingerprint;
-    use crate::record::parse;
+    use crate::record::{parse, to_text};
 
     const KEYS: [&str; 8] =
         ["id", r"\u0069d", "a", "ab", "a.b", "", "é", "$serde_json::private::Number"];
@@ -288,23 +272,35 @@ mod tests {
         }
     }
 
+    /// Now and then inserts or removes a byte, which mostly makes the text invalid.
+    fn spoil(random: &mut fastrand::Rng, mut text: Vec<u8>) -> Vec<u8> {
+        let at = random.usize(..text.len());
+        match random.u8(..6) {
+            0 => text.insert(at, random.choice(*b"\"\\,:{}[]-+.0eu/t\t\n\0\x0c\xc3").unwrap()),
+            1 => drop(text.remove(at)),
+            _ => {}
+        }
+        text
+    }
+
     #[test]
     fn it_agrees_with_parsing_the_whole_record() {
         let (seed, is_wanted) = (Hash::of("rules"), |name: &str| matches!(name, "id" | "a.b"));
         let (mut random, mut readable) = (fastrand::Rng::with_seed(1), 0);
-        for _ in 0..5000 {
+        for _ in 0..20_000 {
             let text = random_json(&mut random, 0);
-            let parsed = parse(text.as_bytes()).ok().map(|mut record| {
+            let text = spoil(&mut random, text.into());
+            let parsed = parse(&text).ok().map(|mut record| {
                 let fingerprint = fingerprint(seed, &record);
                 record.as_object_mut().unwrap().retain(|name, _| is_wanted(name));
                 (record.to_string(), fingerprint)
             });
-            let skimmed = skim(text.as_bytes(), seed, &is_wanted);
+            let skimmed = skim(&text, seed, &is_wanted);
             let skimmed = skimmed.map(|one| (one.fields.to_string(), one.fingerprint));
-            assert_eq!(skimmed, parsed, "{text}");
+            assert_eq!(skimmed, parsed, "{}", text.escape_ascii());
             readable += usize::from(parsed.is_some());
         }
-        assert!((2000..4900).contains(&readable), "{readable}");
+        assert!((6000..18_000).contains(&readable), "{readable}");
     }
 
     #[test]

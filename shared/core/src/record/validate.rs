@@ -10,6 +10,10 @@ use super::{Problem, Rules};
 impl Rules {
     pub(super) fn validate(&self, record: &Arc<Value>) -> Result<(), Problem> {
         self.modified(record)?;
+        self.check_content(record)
+    }
+
+    pub(super) fn check_content(&self, record: &Arc<Value>) -> Result<(), Problem> {
         self.check_required(record)?;
         self.check_schema(record)?;
         self.check_rules(record)

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use feedflip_core::hash::Hash;
-use feedflip_core::record::{Identity, Record};
+use feedflip_core::record::{Identity, Record, Rules};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -61,7 +61,9 @@ impl Identifier {
     pub fn push(&mut self, misses: Vec<Miss>, provenance: Provenance) {
         let bytes: usize = misses.iter().map(|miss| miss.record.text.len()).sum();
         let context = Arc::clone(&self.context);
-        let work = move || identify(&context, misses, provenance);
+        // The pool would judge these in the map step anyway, and can spare itself that second pass.
+        let judges = self.pool.is_some() && context.is_first_load() && !context.has_details();
+        let work = move || identify(&context, misses, provenance, judges);
         self.under_way.push_back(match &self.pool {
             Some(pool) if bytes >= MIN_POOLED_BYTES => pool.start(async move { work() }),
             _ => ready(work()).boxed(),
@@ -78,12 +80,20 @@ impl Identifier {
     }
 }
 
-fn identify(context: &RunContext, misses: Vec<Miss>, provenance: Provenance) -> Identified {
+fn identify(
+    context: &RunContext,
+    misses: Vec<Miss>,
+    provenance: Provenance,
+    judges: bool,
+) -> Identified {
+    let identify = if judges { Rules::identify_and_judge } else { Rules::identify };
     let mut found = Identified::default();
+    found.candidates.reserve(misses.len());
     for Miss { mut record, number, raw, is_repeat } in misses {
         record.convert(&mut found.repairs);
-        let (id, kind) = match context.rules.identify(&mut record, &mut found.anomalies.omitted) {
-            Identity::Readable { id, modified, fingerprint, scope, is_compact } => {
+        let omitted = &mut found.anomalies.omitted;
+        let (id, kind, accepted) = match identify(&context.rules, &mut record, omitted) {
+            Identity::Readable { id, modified, fingerprint, scope, is_compact, accepted } => {
                 found.scopes.extend(scope);
                 if modified != context.if_credible(modified) && !is_repeat {
                     found.anomalies.ahead.add(&id);
@@ -97,13 +107,13 @@ fn identify(context: &RunContext, misses: Vec<Miss>, provenance: Provenance) -> 
                     is_compact,
                     stage: Stage::Unjudged,
                 };
-                (id, Kind::Readable(record))
+                (id, Kind::Readable(record), accepted)
             }
             Identity::Broken { id, problem, may_hide_others } => {
                 found.unparsed.extend(may_hide_others.then(|| Hash::of(&record.text)));
                 match id {
-                    Some(id) => (id, Kind::Broken(Box::new(problem))),
-                    None => (raw.to_string(), Kind::Nameless(Box::new(problem))),
+                    Some(id) => (id, Kind::Broken(Box::new(problem)), None),
+                    None => (raw.to_string(), Kind::Nameless(Box::new(problem)), None),
                 }
             }
         };
@@ -111,6 +121,8 @@ fn identify(context: &RunContext, misses: Vec<Miss>, provenance: Provenance) -> 
             Candidate { id, number, position: record.position, kind, text: record.text };
         if is_repeat {
             candidate.advance(Stage::Settled, Bytes::new());
+        } else if let Some(accepted) = accepted {
+            candidate.accept(accepted);
         }
         found.candidates.push(candidate);
     }

@@ -163,7 +163,10 @@ impl Intake {
         let Journal { progress, unsaved, .. } = &mut self.journal;
         progress.anomalies.append(anomalies);
         repairs.into_iter().for_each(|repair| note_repair(&mut progress.warnings, repair));
-        unsaved.unparsed.extend(unparsed);
+        match progress.anomalies.unlisted() {
+            0 => unsaved.unparsed.extend(unparsed),
+            _ => progress.has_unlisted_unparsed |= !unparsed.is_empty(),
+        }
         unsaved.scopes.extend(scopes);
 
         self.missed += candidates.len() as u64;
@@ -206,6 +209,9 @@ impl Intake {
         let is_settled = self.sieve.has_content_of(candidate);
         if is_settled {
             candidate.advance(Stage::Settled, Bytes::new());
+        } else if self.sieve.rows() > 0 {
+            // Among hits it would keep the reader's whole buffer in memory.
+            candidate.text = Bytes::copy_from_slice(&candidate.text);
         }
         progress.changes += u64::from(!is_settled || self.context.refreshes_raw_hashes());
         true

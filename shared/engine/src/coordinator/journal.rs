@@ -20,6 +20,7 @@ use super::outbox::Sent;
 use super::ranges::Sample;
 use super::sieve::Sieve;
 use crate::run::anomalies::Anomalies;
+use crate::run::hits::write_numbers;
 
 const MAX_WARNINGS: usize = 10;
 const FILES_AT_ONCE: usize = 16;
@@ -50,6 +51,8 @@ pub(super) struct Progress {
     /// How many entries the candidates may change.
     pub changes: u64,
     pub anomalies: Anomalies,
+    /// Whether unparsable records have come after the list of rejects was full.
+    pub has_unlisted_unparsed: bool,
     pub warnings: Vec<String>,
 }
 
@@ -142,15 +145,9 @@ impl Journal {
         sieve: &Sieve,
         hits_per_file: usize,
     ) -> Result<String> {
-        let mut hits = sieve.hits_after(self.hits_saved);
-        loop {
-            let file = hits.by_ref().take(hits_per_file).flatten().flat_map(u32::to_le_bytes);
-            let file = Vec::from_iter(file);
-            if file.is_empty() {
-                break;
-            }
-            self.unsaved.hit_files.push(upload.add("work/checkpoint.bin", file).await?);
-        }
+        let hits = sieve.hits_after(self.hits_saved).flatten();
+        let keys = write_numbers(&mut upload, "work/checkpoint.bin", hits, 2 * hits_per_file);
+        self.unsaved.hit_files.extend(keys.await?);
         let checkpoint = Checkpoint {
             previous: self.last.take(),
             progress: self.progress.clone(),

@@ -223,16 +223,19 @@ impl Coordinator {
         let stop = match &run.lock.phase {
             Phase::Scanning { checkpoint } => {
                 let context = Arc::new(context);
-                Scanner::scan(self, run, &context, checkpoint.as_deref(), hand_over_at).await?
+                Scanner::scan(self, run, &context, checkpoint.as_deref(), hand_over_at).await
             }
-            Phase::Sealed { .. } | Phase::Finalizing { .. } => Stop::AlreadySealed,
+            Phase::Sealed { .. } | Phase::Finalizing { .. } => Ok(Stop::AlreadySealed),
         };
+        // Also after a source's error, since a successor that takes over from here resends nothing.
+        let goes_on = matches!(stop, Ok(_) | Err(Error::Source(_)));
         if matches!(cause, Cause::Recovering | Cause::Requested)
-            && !matches!(stop, Stop::SourceChanged)
+            && goes_on
+            && !matches!(stop, Ok(Stop::SourceChanged))
         {
             self.runs.resend_pending(&run.token).await?;
         }
-        Ok(stop)
+        stop
     }
 
     async fn is_outdated(&self, run: &Run) -> Result<bool> {

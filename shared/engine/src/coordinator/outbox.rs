@@ -65,7 +65,8 @@ pub(super) struct Outbox {
 #[derive(Default)]
 struct Batch {
     candidates: Vec<Candidate>,
-    unjudged: usize,
+    /// How many of them are [open](Candidate::is_open).
+    open: usize,
     text_bytes: usize,
     weight: u64,
 }
@@ -83,7 +84,7 @@ impl Outbox {
     }
 
     pub async fn push(&mut self, candidate: Candidate) -> Result<()> {
-        self.batch.unjudged += usize::from(candidate.unjudged().is_some());
+        self.batch.open += usize::from(candidate.is_open());
         self.batch.text_bytes += candidate.text.len();
         self.batch.weight += candidate.weight();
         self.batch.candidates.push(candidate);
@@ -95,7 +96,7 @@ impl Outbox {
 
     fn is_full(&self) -> bool {
         let (config, tuning) = (&self.route.context.rules.config, &self.route.tuning);
-        let Batch { unjudged, text_bytes, weight, .. } = self.batch;
+        let Batch { open, text_bytes, weight, .. } = self.batch;
         if weight >= tuning.range_bytes || !self.is_mapped {
             return weight >= tuning.range_bytes;
         }
@@ -105,7 +106,7 @@ impl Outbox {
             (None, Layout::Objects) => tuning.batch_records,
             (None, Layout::Packed) => grown.min(tuning.largest_batch()),
         };
-        unjudged >= most || text_bytes >= tuning.batch_bytes
+        open >= most || text_bytes >= tuning.batch_bytes
     }
 
     /// Sends the partial batch, and waits for all. Returns what was sent since the last flush.
@@ -117,14 +118,14 @@ impl Outbox {
 
     /// Begins to send what has been gathered, if anything.
     async fn send(&mut self) -> Result<()> {
-        let Batch { candidates, unjudged, .. } = mem::take(&mut self.batch);
+        let Batch { candidates, open, .. } = mem::take(&mut self.batch);
         if candidates.is_empty() {
             return Ok(());
         }
         if self.sending.len() >= self.route.pool.as_ref().map_or(MAX_SENDING, |pool| pool.size()) {
             self.next_sent().await.transpose()?;
         }
-        let (route, needs_map) = (Arc::clone(&self.route), self.is_mapped && unjudged > 0);
+        let (route, needs_map) = (Arc::clone(&self.route), self.is_mapped && open > 0);
         let sending = async move { route.send(candidates, needs_map).await };
         self.sending.push(match &self.route.pool {
             Some(pool) => pool.start(sending),

@@ -14,8 +14,6 @@ use crate::run::{Run, RunContext};
 pub(super) struct ScanPlan {
     /// Whether absence from the source means deletion.
     pub is_full: bool,
-    /// Whether only the objects that events have named are asked for.
-    pub is_for_requested_ids: bool,
     /// In an incremental run, the time to ask for changes from, as the source wants it written.
     pub since: Option<String>,
     /// The tag of the source version that is already published, and need not be read again.
@@ -30,7 +28,6 @@ impl ScanPlan {
         if context.is_for_requested_ids() {
             return Ok(Self {
                 is_full: false,
-                is_for_requested_ids: true,
                 since: None,
                 known_edition: None,
                 applied: Applied::new(),
@@ -58,7 +55,6 @@ impl ScanPlan {
             .filter(|edition| is_routine && !run.is_held && edition.config == lock.config);
         Ok(Self {
             is_full: lock.options.full || (config.mode == Mode::Full && since.is_none()),
-            is_for_requested_ids: false,
             applied: base.source.read_applied(files).await?,
             since,
             known_edition: edition.map(|edition| edition.tag.clone()),
@@ -69,7 +65,7 @@ impl ScanPlan {
     /// files, and the finalizer moves the cursor.
     pub fn after(&self, context: &RunContext, run: &Run, tag: Option<String>) -> SourceState {
         let mut state = context.base.source.clone();
-        if self.is_for_requested_ids {
+        if context.is_for_requested_ids() {
             return state;
         }
         state.is_cursor_held = false;

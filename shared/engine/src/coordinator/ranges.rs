@@ -53,10 +53,10 @@ impl Ranges {
     }
 
     pub fn sample(&self, candidate: &Candidate) -> Option<Sample> {
-        let weight = match candidate.unjudged() {
-            Some(_) if self.is_mapped => EDIT_BYTES,
-            Some(_) => candidate.weight().max(self.least_weight),
-            None => candidate.weight(),
+        let weight = match (candidate.is_open(), self.is_mapped) {
+            (true, true) => EDIT_BYTES,
+            (true, false) => candidate.weight().max(self.least_weight),
+            (false, _) => candidate.weight(),
         };
         let step = (self.range_bytes / SAMPLES_PER_RANGE).max(1);
         let is_drawn = Hash::of(candidate.number.to_le_bytes()).short() % step < weight;

@@ -55,7 +55,7 @@ impl<'a> Scanner<'a> {
         let journal = Journal::read(&context.files, checkpoint).await?;
         let plan = ScanPlan::of(context, run).await?;
         let bookmark = journal.progress.bookmark.as_deref();
-        let opening = source.open(run, &context.rules, &plan, bookmark, hand_over_at);
+        let opening = source.open(run, context, &plan, bookmark, hand_over_at);
         let Some(source) = opening.await? else { return Ok(Stop::SourceChanged) };
 
         let route = Route {

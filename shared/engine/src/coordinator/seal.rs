@@ -46,15 +46,19 @@ impl Sealer<'_> {
             sieve.cover_scopes(&mut lists.scopes);
             absence = Some(Absence {
                 scopes: rules.config.scope.as_ref().map(|_| lists.scopes),
-                has_unparsed: !lists.unparsed.is_empty(),
-                has_new_unparsed: self.has_new(&lists.unparsed).await?,
+                has_unparsed: progress.has_unlisted_unparsed || !lists.unparsed.is_empty(),
+                has_new_unparsed: progress.has_unlisted_unparsed
+                    || self.has_new(&lists.unparsed).await?,
                 may_skip_records: progress.may_skip_records || rules.config.http.may_skip_records(),
             });
         }
         let mut upload = files.upload(run);
         let hits = Hits::write(&mut upload, sieve.numbers(), self.tuning.checkpoint_ids).await?;
 
-        let rewritten = base.index.layers_to_rewrite(progress.changes);
+        // An estimate that is too low only leaves the merging of layers to the next run.
+        let may_change = progress.changes > 0 || sieve.unseen(0..sieve.rows()) > 0;
+        let changes = progress.changes.saturating_sub(sieve.blind_rows).max(may_change.into());
+        let rewritten = base.index.layers_to_rewrite(changes);
         let read_layers = if self.is_full || !hits.is_empty() { usize::MAX } else { rewritten };
         let with_absence = Some(&sieve).filter(|_| self.is_full);
         lists.samples.extend(Ranges::of_shards(self.context, read_layers, with_absence));
@@ -91,7 +95,7 @@ impl Sealer<'_> {
     fn retries_rejects(&self) -> bool {
         let RunContext { base, rules, .. } = self.context;
         let may_pass = base.rules != rules.hash || self.context.has_details();
-        may_pass && !self.is_full && !self.plan.is_for_requested_ids
+        may_pass && !self.is_full && !self.context.is_for_requested_ids()
     }
 
     /// Whether any of the `unparsed` records is not among the standing rejects.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
-use feedflip_store::feed::Row;
+use feedflip_store::feed::{EntryState, Row};
 use feedflip_store::sorted::IdRange;
 use indexmap::IndexSet;
 use jiff::Timestamp;
@@ -37,6 +37,8 @@ pub(super) struct Sieve {
     /// In a feed with `scope`, the place of each row's value in `scopes`.
     scope_of_row: Vec<u32>,
     scopes: IndexSet<String>,
+    /// About how many rows have a record that is missed even if it is unchanged.
+    pub blind_rows: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,6 +60,7 @@ impl Sieve {
             numbers: Vec::new(),
             scope_of_row: Vec::new(),
             scopes: IndexSet::new(),
+            blind_rows: 0,
         }
     }
 
@@ -74,6 +77,7 @@ impl Sieve {
             return Ok(());
         }
         let rows = context.base.index.rows().min(self.max_rows.into()) as usize;
+        self.blind_rows = context.base.index.rows() - rows as u64;
         let mut by_bytes = HashIndex::with_capacity(rows);
         self.numbers = vec![IRRELEVANT; rows];
         if context.rules.config.scope.is_some() {
@@ -82,8 +86,11 @@ impl Sieve {
         let visit = |number: u32, row: Row| {
             self.numbers[number as usize] = UNSEEN;
             self.note_scope(number, row);
-            if Settled::in_state(row.state()).is_some() {
-                by_bytes.insert(row.raw(), number);
+            match row.state() {
+                EntryState::Published | EntryState::Filtered => by_bytes.insert(row.raw(), number),
+                // Its entry may have a time that its record lacks, so it cannot stand in for that.
+                EntryState::Withdrawn => self.blind_rows += 1,
+                _ => {}
             }
         };
         visit_rows(&context, rows, visit).await?;
@@ -128,6 +135,9 @@ impl Sieve {
             }
         };
         visit_rows(context, rows, visit).await?;
+        if !context.refreshes_raw_hashes() {
+            self.blind_rows = context.base.index.rows() - rows as u64;
+        }
         self.by_content = Some(by_content);
         Ok(())
     }

@@ -113,12 +113,12 @@ impl SourceReader {
     pub(super) async fn open(
         &self,
         run: &Run,
-        rules: &Rules,
+        context: &RunContext,
         plan: &ScanPlan,
         bookmark: Option<&str>,
         hand_over_at: Option<Timestamp>,
     ) -> Result<Option<Box<dyn Scan>>> {
-        if plan.is_for_requested_ids {
+        if context.is_for_requested_ids() {
             let mut ids = BTreeSet::new();
             for (stream, batches) in &run.lock.wanted {
                 ids.extend(
@@ -132,7 +132,7 @@ impl SourceReader {
         let request = ScanRequest {
             spool: hand_over_at.map(|_| self.spool_in(work_folder)),
             known_edition: plan.known_edition.as_deref(),
-            ..self.scan_request(run, rules, plan, bookmark, hand_over_at)
+            ..self.scan_request(run, &context.rules, plan, bookmark, hand_over_at)
         };
         Ok(self.sources.open(request).await?)
     }

@@ -246,7 +246,7 @@ impl Delivery {
         target: Target<'_>,
         head: &Head,
     ) -> Result<Delivered> {
-        if matches!(delivered, Err(Error::Damaged { .. } | Error::NotKept(_)))
+        if delivered.as_ref().is_err_and(may_be_collected)
             && self.feeds.state(target.feed).await?.head.as_ref() != Some(head)
         {
             return Ok(Delivered::Done);
@@ -264,9 +264,9 @@ impl Delivery {
         }
         match DatabaseChecker::new(self, target, config).await?.is_current().await {
             Ok(true) => return Ok(()),
-            // A version may have been collected meanwhile. If files are lost, the sender will say so.
-            Ok(false) | Err(Error::Damaged { .. } | Error::NotKept(_)) => {}
-            Err(error) => return Err(error),
+            Err(error) if !may_be_collected(&error) => return Err(error),
+            // If files are really lost, the sender will say so.
+            Ok(false) | Err(_) => {}
         }
         let doubt = |state: &mut DestinationState| {
             state.is_in_doubt = true;
@@ -285,4 +285,9 @@ async fn send_by_kind(sender: &Sender<'_>) -> Result<Delivered> {
         DestinationKind::File => FileSender { sender }.send().await,
         DestinationKind::Sql => DatabaseSender::send(sender).await,
     }
+}
+
+/// Whether `error` is what reading gives if the version is collected meanwhile.
+fn may_be_collected(error: &Error) -> bool {
+    matches!(error, Error::Damaged { .. } | Error::NotKept(_))
 }

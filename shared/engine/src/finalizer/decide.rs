@@ -127,7 +127,7 @@ impl Decider<'_> {
         rejects: Option<RejectsFile>,
     ) -> Draft<'_> {
         let RunContext { rules, run, .. } = self.context;
-        let is_shaped = has_all_objects || !self.context.is_reshaping();
+        let is_shaped = has_all_objects || !self.context.is_reshaping;
         Draft {
             shaping: Some(if is_shaped { rules.config.shaping_hash() } else { Hash::default() }),
             oldest_kept: self.run.oldest_kept,

@@ -24,7 +24,8 @@ impl StandingRejects {
     pub fn after_run(old: Vec<Reject>, own: Vec<Reject>, outdated: Option<&[String]>) -> Self {
         let mut all = Vec::new();
         if let Some(outdated) = outdated {
-            let outdated: HashSet<_> = outdated.iter().collect();
+            let rejected_again = own.iter().flat_map(|reject| &reject.id);
+            let outdated: HashSet<_> = outdated.iter().chain(rejected_again).collect();
             let stays = |id: &String| !outdated.contains(id);
             all.extend(old.iter().filter(|reject| reject.id.as_ref().is_some_and(stays)).cloned());
         }
@@ -73,4 +74,27 @@ impl StandingRejects {
 /// A reject is known by its id, or else by its input.
 fn identity(reject: &Reject) -> Result<String, Hash> {
     reject.id.clone().ok_or(reject.input.hash)
+}
+
+#[cfg(test)]
+mod tests {
+    use feedflip_core::record::{Position, Problem};
+    use feedflip_store::feed::BlobRange;
+    use jiff::Timestamp;
+
+    use super::*;
+
+    #[test]
+    fn a_delta_that_repeats_a_broken_record_lists_it_once() {
+        let broken = vec![Reject {
+            id: Some("a".to_owned()),
+            problem: Problem::new(None, "it is not JSON".to_owned()),
+            position: Position::Line(1),
+            since: Timestamp::UNIX_EPOCH,
+            input: BlobRange::unplaced(b"{"),
+            is_readable: false,
+        }];
+        let standing = StandingRejects::after_run(broken.clone(), broken.clone(), Some(&[]));
+        assert_eq!((standing.has_new(), standing.all), (false, broken));
+    }
 }

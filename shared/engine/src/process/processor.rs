@@ -24,6 +24,7 @@ use serde_json::Value;
 use super::old_objects::OldObjects;
 use super::{Occurrence, RecordHashes, Task, Verdict, details};
 use crate::run::RunContext;
+use crate::run::candidate::NewObject;
 
 /// Tasks under way at once. Most wait for the old version of their object.
 const CONCURRENCY: usize = 16;
@@ -69,64 +70,74 @@ pub(crate) struct BatchProcessor<'a> {
     rules: &'a Rules,
     old_objects: OldObjects<'a>,
     now: Timestamp,
-    is_reshaping: bool,
 }
 
 impl<'a> BatchProcessor<'a> {
-    /// `tasks` should be in order of id, so that the objects in their pack are.
-    pub async fn process(context: &'a RunContext, tasks: Vec<Task>) -> Result<Processed> {
+    /// The objects that are `accepted` already are stored along with those of the `tasks`.
+    pub async fn process(
+        context: &'a RunContext,
+        tasks: Vec<Task>,
+        accepted: Vec<NewObject<'_>>,
+    ) -> Result<Processed> {
         let processor = Self {
             context,
             rules: &context.rules,
             old_objects: OldObjects::fetch(&context.files, &tasks).await?,
             now: context.started,
-            is_reshaping: context.is_reshaping(),
         };
         let judging = tasks.into_iter().map(|task| processor.task(task));
         let mut judged = concurrent::collect(judging, CONCURRENCY).await?;
-        let files = processor.place(&mut judged);
+        let files = processor.place(&mut judged, accepted);
         Ok(Processed { verdicts: judged.into_iter().map(|one| one.verdict).collect(), files })
     }
 
     /// Builds the files for the new objects and the rejected inputs, and fills in their ranges.
-    fn place(&self, judged: &mut [Judged]) -> Vec<(String, Bytes)> {
-        let RunContext { files: feed, run, .. } = self.context;
-        let batch = Hash::of(judged.iter().find_map(|one| one.verdict.id()).unwrap_or_default());
-        let (mut files, mut objects, mut inputs) = (Vec::new(), Pack::default(), Pack::default());
+    fn place<'j>(
+        &self,
+        judged: &'j mut [Judged],
+        mut objects: Vec<NewObject<'j>>,
+    ) -> Vec<(String, Bytes)> {
+        let mut inputs = Pack::default();
         for Judged { verdict: Verdict { edit, reject, .. }, object, refused_input } in judged {
             if let (Some(reject), Some(input)) = (reject, refused_input.take()) {
                 inputs.push(&mut reject.input, input);
             }
-            let (Some(Edit { after: Entry { id, object: Some(place), .. }, .. }), Some(bytes)) =
-                (edit, object.take())
-            else {
-                continue;
-            };
-            match self.rules.config.layout {
-                Layout::Packed => objects.push(place, bytes),
-                Layout::Objects => {
-                    let key = feed.object_key(run, batch, id, place.hash);
-                    place.key = key.as_str().into();
-                    files.push((key, bytes));
-                }
+            if let Some(Edit { after: Entry { id, object: Some(place), .. }, .. }) = edit
+                && let Some(bytes) = object.take()
+            {
+                objects.push(NewObject { id, place, bytes });
             }
         }
-        files.extend(objects.finish(feed, run));
-        files.extend(inputs.finish_as(feed, run, "rejects/inputs.txt"));
+        let mut files = self.place_objects(objects);
+        files.extend(inputs.finish_as(
+            &self.context.files,
+            &self.context.run,
+            "rejects/inputs.txt",
+        ));
         files
+    }
+
+    fn place_objects(&self, mut objects: Vec<NewObject>) -> Vec<(String, Bytes)> {
+        let RunContext { files, run, .. } = self.context;
+        objects.sort_by_key(|object| object.id);
+        if self.rules.config.layout == Layout::Packed {
+            let mut pack = Pack::default();
+            objects.into_iter().for_each(|object| pack.push(object.place, object.bytes));
+            return Vec::from_iter(pack.finish(files, run));
+        }
+        let batch = Hash::of(objects.first().map_or("", |object| object.id));
+        let own_file = |NewObject { id, place, bytes }| {
+            let key = files.object_key(run, batch, id, place.hash);
+            place.key = key.as_str().into();
+            (key, bytes)
+        };
+        objects.into_iter().map(own_file).collect()
     }
 
     async fn task(&self, task: Task) -> Result<Judged> {
         match task {
             Task::Process { occurrence, id, hashes, modified, detail } => {
-                let may_be_as_it_came =
-                    occurrence.is_compact && occurrence.before.is_none() && detail.is_none();
-                if may_be_as_it_came
-                    && let Some(fields) = self.rules.accept_unchanged(&occurrence.text)
-                {
-                    return Ok(self.insert(id, hashes, modified, &fields, occurrence.text));
-                }
-                // Boxed, since it is large and most records of a first load do not need it.
+                // Boxed, since it is large and would be moved several times.
                 Box::pin(self.record(occurrence, id, hashes, modified, detail)).await
             }
             Task::Refuse { occurrence, id, problem, decides_entry } => {
@@ -144,31 +155,6 @@ impl<'a> BatchProcessor<'a> {
             Task::Spare(entry) => Ok(self.spare(entry)),
             Task::SpareAndRedact(entry) => self.redact(self.spare(entry)).await,
         }
-    }
-
-    /// Publishes a new `object`, of which the rules have read these `fields`.
-    fn insert(
-        &self,
-        id: String,
-        RecordHashes { raw, fingerprint }: RecordHashes,
-        modified: Option<Timestamp>,
-        fields: &Value,
-        object: Bytes,
-    ) -> Judged {
-        let after = Entry {
-            id,
-            state: EntryState::Published,
-            object: Some(BlobRange::of(Arc::default(), 0, &object)),
-            raw,
-            fingerprint,
-            modified,
-            group: self.rules.group(fields),
-            scope: self.rules.scope_of(fields),
-            added: Some(self.now),
-            since: self.now,
-        };
-        let verdict = self.count_children(Edit::new(None, after), &Old::None, Some(fields));
-        Judged { object: Some(object), ..verdict.into() }
     }
 
     fn spare(&self, entry: Entry) -> Judged {
@@ -190,7 +176,7 @@ impl<'a> BatchProcessor<'a> {
             return Ok(judged);
         }
         let bytes = Bytes::from(format::to_json(&new));
-        edit.after.object = Some(BlobRange::of(Arc::default(), 0, &bytes));
+        edit.after.object = Some(BlobRange::unplaced(&bytes));
         edit.after.since = self.now;
         edit.fields = record::changed_fields(&old, &new);
         edit.is_redaction = true;
@@ -256,8 +242,8 @@ impl<'a> BatchProcessor<'a> {
             ..Entry::bare(&id, state, self.since(before, state))
         };
         // An equal fingerprint proves that the same rules shaped the object.
-        let is_reshaped =
-            self.is_reshaping && before.is_some_and(|entry| entry.fingerprint != after.fingerprint);
+        let is_reshaped = self.context.is_reshaping
+            && before.is_some_and(|entry| entry.fingerprint != after.fingerprint);
         let edit = Edit::new(occurrence.before, after);
         let mut judged = match state {
             EntryState::Published => self.publish(edit, record, input.len(), is_reshaped).await?,
@@ -329,7 +315,7 @@ impl<'a> BatchProcessor<'a> {
             }
             edit.fields = record::changed_fields(old, &record);
         }
-        edit.after.object = Some(BlobRange::of(Arc::default(), 0, &bytes));
+        edit.after.object = Some(BlobRange::unplaced(&bytes));
         edit.after.since = self.now;
         let verdict = self.count_children(edit, &old, Some(&record));
         Ok(Judged { object: Some(bytes), ..verdict.into() })
@@ -349,7 +335,7 @@ impl<'a> BatchProcessor<'a> {
         is_readable: bool,
     ) -> Reject {
         let (position, input) =
-            (occurrence.position.clone(), BlobRange::of(Arc::default(), 0, &occurrence.text));
+            (occurrence.position.clone(), BlobRange::unplaced(&occurrence.text));
         Reject { id, problem, position, since: self.now, input, is_readable }
     }
 
@@ -363,7 +349,7 @@ impl<'a> BatchProcessor<'a> {
         });
         let verdict = Verdict { edit, reject: Some(reject), ..Verdict::default() };
         let judged = Judged { refused_input: Some(text), ..verdict.into() };
-        if self.is_reshaping || self.context.options.repair {
+        if self.context.is_reshaping || self.context.options.repair {
             return self.redact(judged).await;
         }
         Ok(judged)

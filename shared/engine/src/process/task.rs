@@ -37,21 +37,13 @@ pub(crate) enum Task {
 pub(crate) struct Occurrence {
     pub position: Position,
     pub text: Bytes,
-    /// Whether the text has the published form.
-    pub is_compact: bool,
     /// Its id's entry in the base index.
     pub before: Option<Entry>,
 }
 
 impl Occurrence {
     pub fn of(candidate: &Candidate, before: Option<Entry>) -> Self {
-        let is_compact = candidate.readable().is_some_and(|record| record.is_compact);
-        Self {
-            position: candidate.position.clone(),
-            text: candidate.text.clone(),
-            is_compact,
-            before,
-        }
+        Self { position: candidate.position.clone(), text: candidate.text.clone(), before }
     }
 }
 

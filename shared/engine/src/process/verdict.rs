@@ -31,10 +31,6 @@ impl From<Edit> for Verdict {
 }
 
 impl Verdict {
-    pub fn id(&self) -> Option<&str> {
-        self.edit.as_ref().map(|edit| edit.after.id.as_str())
-    }
-
     /// Stores it in the candidate that it is about, in place of the record's text.
     pub fn put_into(mut self, candidate: &mut Candidate) {
         match candidate.readable().and_then(|record| self.take_insert(record)) {

@@ -22,7 +22,7 @@ pub(super) struct AbsenceRule<'a> {
 
 impl<'a> AbsenceRule<'a> {
     pub fn new(context: &'a RunContext, absence: &'a Absence, is_short: bool) -> Self {
-        let redacts = context.is_reshaping() || context.options.repair;
+        let redacts = context.is_reshaping || context.options.repair;
         Self { context, absence, is_short, redacts }
     }
 

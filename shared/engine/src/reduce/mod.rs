@@ -16,8 +16,9 @@ mod resolver;
 use feedflip_core::config::Layout;
 use feedflip_core::error::Result;
 use feedflip_core::format::Versioned;
-use feedflip_store::feed::{Edit, PatchWriter};
-use feedflip_store::sorted::{IdRange, pages_of};
+use feedflip_store::feed::{Edit, PatchWriter, Reject};
+use feedflip_store::sorted::{IdRange, filter_map, pages_of};
+use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::deletions::{Deletions, Suspects};
@@ -148,7 +149,7 @@ impl Reducer<'_> {
         };
         while let Some((origins, tasks)) = resolver.take_tasks(most, self.tuning.batch_bytes) {
             let Processed { verdicts, files } =
-                BatchProcessor::process(self.context, tasks).await?;
+                BatchProcessor::process(self.context, tasks, Vec::new()).await?;
             if !files.is_empty() {
                 self.context.files.put(files).await?;
             }
@@ -161,12 +162,13 @@ impl Reducer<'_> {
 
     /// The ids of the standing rejects that one of the sorted `edits` has.
     async fn outdated_rejects(&self, edits: &[Edit]) -> Result<Vec<String>> {
-        if edits.is_empty() {
+        let RunContext { files, base, .. } = self.context;
+        let Some(standing) = base.rejects.as_ref().filter(|_| !edits.is_empty()) else {
             return Ok(Vec::new());
-        }
-        let rejects = self.context.base.read_rejects(&self.context.files).await?;
+        };
         let is_edited = |id: &String| edits.binary_search_by(|edit| edit.after.id.cmp(id)).is_ok();
-        Ok(rejects.into_iter().filter_map(|reject| reject.id).filter(is_edited).collect())
+        let edited = |reject: Reject| reject.id.filter(is_edited);
+        filter_map(standing.pages(files), edited).try_concat().await
     }
 
     async fn write_patches(

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use feedflip_core::error::{Error, Result};
 use feedflip_core::hash::Hash;
-use feedflip_core::record::{ChildCounts, Position, Problem};
+use feedflip_core::record::{Accepted, ChildCounts, Position, Problem};
 use feedflip_store::feed::BlobRange;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -42,6 +42,7 @@ pub(crate) enum Kind {
 pub(crate) struct Readable {
     pub raw: Hash,
     pub fingerprint: Hash,
+    #[serde(with = "jiff::fmt::serde::timestamp::nanosecond::optional")]
     pub modified: Option<Timestamp>,
     /// Whether it came in a delta, where a record that is older than its entry does not apply.
     pub may_be_stale: bool,
@@ -58,6 +59,8 @@ pub(crate) enum Stage {
     Unjudged,
     /// Its entry in the base is known to settle it. It has no text.
     Settled,
+    /// It is valid, its id is new, and its text is its object. The map step has yet to store that.
+    Accepted(Box<Insert>),
     /// It is valid and its id is new, which is the usual result of the map step. It has no text.
     Inserted(Box<Insert>),
     /// Any other result of the map step. The text is the [`Verdict`](crate::process::Verdict).
@@ -70,6 +73,13 @@ pub(crate) struct Insert {
     pub group: Option<String>,
     pub scope: Option<String>,
     pub children: Vec<ChildCounts>,
+}
+
+/// An object that has no file yet.
+pub(crate) struct NewObject<'a> {
+    pub id: &'a str,
+    pub place: &'a mut BlobRange,
+    pub bytes: Bytes,
 }
 
 impl Candidate {
@@ -85,6 +95,31 @@ impl Candidate {
         self.readable().filter(|record| record.stage == Stage::Unjudged)
     }
 
+    /// Whether its text has yet to be judged, or to be stored as an object.
+    pub fn is_open(&self) -> bool {
+        self.readable().is_some_and(|one| matches!(one.stage, Stage::Unjudged | Stage::Accepted(_)))
+    }
+
+    pub fn accept(&mut self, Accepted { group, scope, children }: Accepted) {
+        let (object, text) = (BlobRange::unplaced(&self.text), mem::take(&mut self.text));
+        self.advance(Stage::Accepted(Box::new(Insert { object, group, scope, children })), text);
+    }
+
+    /// Gives up the text of an accepted record. It counts as inserted once that has its place.
+    pub fn take_object(&mut self) -> Option<NewObject<'_>> {
+        let Kind::Readable(Readable { stage, .. }) = &mut self.kind else { return None };
+        *stage = match mem::replace(stage, Stage::Unjudged) {
+            Stage::Accepted(insert) => Stage::Inserted(insert),
+            other => other,
+        };
+        let Stage::Inserted(insert) = stage else { return None };
+        Some(NewObject {
+            id: &self.id,
+            place: &mut insert.object,
+            bytes: mem::take(&mut self.text),
+        })
+    }
+
     pub fn advance(&mut self, stage: Stage, text: Bytes) {
         if let Kind::Readable(record) = &mut self.kind {
             (record.stage, self.text) = (stage, text);
@@ -98,7 +133,17 @@ impl Candidate {
 
     /// Sorts by id, and the records of an id in the order of the source.
     pub fn sort(candidates: &mut [Self]) {
-        candidates.sort_by(|a, b| (&a.id, a.number).cmp(&(&b.id, b.number)));
+        // Comparing numbers is much faster than following pointers to the ids.
+        candidates.sort_by_cached_key(Self::id_prefix);
+        for tied in candidates.chunk_by_mut(|a, b| a.id_prefix() == b.id_prefix()) {
+            tied.sort_by(|a, b| (&a.id, a.number).cmp(&(&b.id, b.number)));
+        }
+    }
+
+    fn id_prefix(&self) -> u128 {
+        let mut prefix = [0; 16];
+        prefix.iter_mut().zip(self.id.bytes()).for_each(|(place, byte)| *place = byte);
+        u128::from_be_bytes(prefix)
     }
 
     fn object_key(&mut self) -> Option<&mut Arc<str>> {
@@ -156,5 +201,5 @@ pub(crate) fn decode_block(key: &str, mut block: Bytes) -> Result<Vec<Candidate>
 
 /// Appends the binary form of `value`.
 pub(super) fn append(value: &impl Serialize, file: &mut Vec<u8>) {
-    *file = postcard::to_extend(value, mem::take(file)).expect("every list has a known length");
+    postcard::to_io(value, file).expect("every list has a known length");
 }

@@ -25,6 +25,8 @@ pub(crate) struct RunContext {
     pub started: Timestamp,
     pub options: RunOptions,
     pub is_for_events: bool,
+    /// Whether the base may have objects that were shaped by earlier rules.
+    pub is_reshaping: bool,
 }
 
 /// How a record is counted that needs no judging.
@@ -53,8 +55,10 @@ impl RunContext {
     }
 
     pub async fn with_rules(files: FeedFiles, run: &Run, rules: Arc<Rules>) -> Result<Self> {
+        let base = Manifest::read(&files, run.base.as_deref()).await?;
         Ok(Self {
-            base: Manifest::read(&files, run.base.as_deref()).await?,
+            is_reshaping: !base.is_shaped_by(rules.hash, rules.config.shaping_hash()),
+            base,
             files,
             run: run.token.run.clone(),
             rules,
@@ -86,9 +90,8 @@ impl RunContext {
         self.rules.config.http.detail.is_some()
     }
 
-    /// Whether the base may have objects that were shaped by earlier rules.
-    pub fn is_reshaping(&self) -> bool {
-        !self.base.is_shaped_by(self.rules.hash, self.rules.config.shaping_hash())
+    pub fn is_first_load(&self) -> bool {
+        self.base.index.rows() == 0
     }
 
     /// Whether an entry takes on the hash of a record's bytes when only those have changed. Ignored

@@ -11,7 +11,7 @@ use feedflip_store::feed::FeedFiles;
 use feedflip_store::upload::Upload;
 use serde::{Deserialize, Serialize};
 
-/// The stored array, in files of little-endian `u32`s.
+/// The stored array.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Hits {
     rows_per_file: u64,
@@ -21,18 +21,11 @@ pub(crate) struct Hits {
 impl Hits {
     pub async fn write(
         upload: &mut Upload,
-        mut numbers: impl Iterator<Item = u32>,
+        numbers: impl Iterator<Item = u32>,
         rows_per_file: usize,
     ) -> Result<Self> {
-        let mut files = Vec::new();
-        loop {
-            let file = numbers.by_ref().take(rows_per_file).flat_map(u32::to_le_bytes);
-            let file = Vec::from_iter(file);
-            if file.is_empty() {
-                return Ok(Self { rows_per_file: rows_per_file as u64, files });
-            }
-            files.push(upload.add("work/hits.bin", file).await?);
-        }
+        let files = write_numbers(upload, "work/hits.bin", numbers, rows_per_file).await?;
+        Ok(Self { rows_per_file: rows_per_file as u64, files })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -41,6 +34,23 @@ impl Hits {
 
     pub fn reader<'a>(&'a self, files: &'a FeedFiles) -> HitsReader<'a> {
         HitsReader { files, hits: self, fetched: HashMap::new(), current: (0, Bytes::new()) }
+    }
+}
+
+/// Stores `numbers` in files of little-endian `u32`s, and returns their keys.
+pub(crate) async fn write_numbers(
+    upload: &mut Upload,
+    name: &str,
+    mut numbers: impl Iterator<Item = u32>,
+    per_file: usize,
+) -> Result<Vec<String>> {
+    let mut keys = Vec::new();
+    loop {
+        let file = Vec::from_iter(numbers.by_ref().take(per_file).flat_map(u32::to_le_bytes));
+        if file.is_empty() {
+            return Ok(keys);
+        }
+        keys.push(upload.add(name, file).await?);
     }
 }
 

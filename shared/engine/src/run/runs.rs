@@ -28,7 +28,7 @@ use crate::ports::{Meter, Queue};
 use crate::state::{Applicant, Ending, FeedState, Lock, Phase, Stall};
 use crate::usage::Usage;
 
-/// How many storage failures without progress are retried. The next one fails the run.
+/// How many storage failures are retried, counted from the last checkpoint. The next one fails the run.
 const MAX_FAILURES: u32 = 3;
 
 const MARKS_AT_ONCE: usize = 16;

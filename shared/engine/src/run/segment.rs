@@ -12,7 +12,6 @@ use feedflip_store::blobs::read_range;
 use feedflip_store::concurrent;
 use feedflip_store::feed::{BlobRange, FeedFiles, RunId};
 use feedflip_store::sorted::IdRange;
-use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 use super::candidate::{Candidate, append, decode_block, encode_block};
@@ -73,8 +72,9 @@ impl Segment {
                 reads.push(segment.read(files, ids));
             }
         }
-        let mut candidates =
-            concurrent::in_groups(reads.into_iter(), SEGMENTS_AT_ONCE).try_concat().await?;
+        let slices = concurrent::collect(reads.into_iter(), SEGMENTS_AT_ONCE).await?;
+        let mut candidates = Vec::with_capacity(slices.iter().map(Vec::len).sum());
+        slices.into_iter().for_each(|slice| candidates.extend(slice));
         Candidate::sort(&mut candidates);
         Ok(candidates)
     }
@@ -90,9 +90,13 @@ impl Segment {
             part = read_range(&*files.blobs, key, start..last.end()).await?;
         }
         let mut candidates = Vec::new();
-        for block in blocks {
+        for block in &blocks {
             let block = decode_block(key, block.cut_from(&part, start)?)?;
             candidates.extend(block.into_iter().filter(|candidate| ids.contains(&candidate.id)));
+        }
+        // A small slice would keep all the bytes around it in memory.
+        for candidate in candidates.iter_mut().filter(|_| !needs_all && blocks.len() <= 2) {
+            candidate.text = Bytes::copy_from_slice(&candidate.text);
         }
         Ok(candidates)
     }

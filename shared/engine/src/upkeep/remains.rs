@@ -2,7 +2,7 @@
 //!
 //! [`Remains`] finds the newest usable manifest, and how much history before it is intact. A file
 //! is *sound* if it matches its hash. A manifest is *proven* if a pointer names it or another
-//! manifest replaces it. An unproven one may belong to a run that was held, or that died before its
+//! run's replaces it. An unproven one may belong to a run that was held, or that died before its
 //! flip.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -57,7 +57,8 @@ impl<'a> Remains<'a> {
             else {
                 continue;
             };
-            active.extend(replaces);
+            // A held manifest replaces its own run's first one, even if that was never active.
+            active.extend(replaces.filter(|replaced| folder_of(replaced) != folder_of(&key)));
             candidates.push(Candidate { sequence, version, created, key, is_proven: false });
         }
         // A damaged manifest cannot name the one it replaced. If exactly one has the previous
@@ -69,10 +70,7 @@ impl<'a> Remains<'a> {
         for candidate in &mut candidates {
             candidate.is_proven = active.contains(&candidate.key);
         }
-        // A run that died before its flip looks proven if its own held manifest replaces its first.
-        let is_named = |one: &Candidate| heads.iter().any(|head| head.manifest == one.key);
-        candidates
-            .sort_by_key(|one| std::cmp::Reverse((one.sequence, is_named(one), one.is_proven)));
+        candidates.sort_by_key(|one| std::cmp::Reverse((one.sequence, one.is_proven)));
         Ok(candidates)
     }
 
@@ -236,4 +234,8 @@ impl<'a> Remains<'a> {
         self.checked.extend(concurrent::collect(keys.into_iter().map(check), READ_AHEAD).await?);
         Ok(())
     }
+}
+
+fn folder_of(key: &str) -> &str {
+    key.rsplit_once('/').map_or("", |(folder, _)| folder)
 }

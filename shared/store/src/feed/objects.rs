@@ -51,6 +51,11 @@ impl BlobRange {
         Self { key, offset, length: bytes.len() as u64, hash: Hash::of(bytes) }
     }
 
+    /// The range of `bytes` that have no file yet.
+    pub fn unplaced(bytes: &[u8]) -> Self {
+        Self::of(Arc::default(), 0, bytes)
+    }
+
     /// Cuts this range out of `part`, and checks its hash. `part` is the file from offset `start`
     /// on.
     pub fn cut_from(&self, part: &Bytes, start: u64) -> Result<Bytes> {
