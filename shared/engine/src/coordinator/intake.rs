@@ -89,26 +89,21 @@ impl Intake {
         let rules = &self.context.rules;
         let records =
             Vec::from_iter(records.into_iter().map(|one| rules.with_bare_id_wrapped(one)));
-        // Each step has a loop of its own, so that the lookups wait for memory side by side.
-        let hashes = Vec::from_iter(records.iter().map(|record| rules.raw_hash(record)));
+        let hash_of = |record: &Record| record.flaw.is_none().then(|| rules.raw_hash(record));
+        let hashes = Vec::from_iter(records.iter().map(hash_of));
         let first = self.journal.progress.seen + 1;
         self.journal.progress.seen += records.len() as u64;
-        let mut sifted = Vec::with_capacity(records.len());
-        for ((record, &raw), number) in records.iter().zip(&hashes).zip(first..) {
-            sifted.push(if record.flaw.is_some() {
-                Sifted::Miss
-            } else {
-                self.sieve.sift(raw, number)
-            });
-        }
+        let sifted = self.sieve.sift(&hashes, first);
         let mut misses = Vec::new();
         for (((record, raw), sifted), number) in
             records.into_iter().zip(hashes).zip(sifted).zip(first..)
         {
-            match sifted {
-                Sifted::Hit => self.ids += 1,
-                _ => misses.push(Miss { record, number, raw, is_repeat: sifted == Sifted::Repeat }),
+            if sifted == Sifted::Hit {
+                self.ids += 1;
+                continue;
             }
+            let raw = raw.unwrap_or_else(|| rules.raw_hash(&record));
+            misses.push(Miss { record, number, raw, is_repeat: sifted == Sifted::Repeat });
         }
         misses
     }

@@ -29,7 +29,7 @@ use crate::run::candidate::{Candidate, encode_block};
 use crate::run::segment::Segment;
 use crate::run::{RunContext, Runs};
 
-/// The most batches in flight while the scan continues, if there is no pool.
+/// The most batches in flight while the scan continues, beside those that a pool works on.
 const MAX_SENDING: usize = 3;
 
 /// In the packed layout batches grow with every so many, which keeps a huge run's lists short.
@@ -122,7 +122,8 @@ impl Outbox {
         if candidates.is_empty() {
             return Ok(());
         }
-        if self.sending.len() >= self.route.pool.as_ref().map_or(MAX_SENDING, |pool| pool.size()) {
+        let most = MAX_SENDING + self.route.pool.as_ref().map_or(0, |pool| pool.size());
+        if self.sending.len() >= most {
             self.next_sent().await.transpose()?;
         }
         let (route, needs_map) = (Arc::clone(&self.route), self.is_mapped && open > 0);

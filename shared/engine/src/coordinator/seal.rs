@@ -37,6 +37,7 @@ impl Sealer<'_> {
             let rejects = intake.outbox.alongside(base.read_rejects(files)).await?;
             intake.retry(rejects).await?;
         }
+        intake.sieve.forget_hashes();
         intake.flush().await?;
         let Intake { mut sieve, journal, ranges, .. } = intake;
         let (progress, mut lists) = journal.finish();

@@ -27,6 +27,8 @@ const IRRELEVANT: u32 = u32::MAX;
 /// The table of contents is held beside that of bytes, so it may have only this share of the rows.
 const ROWS_PER_CONTENT: u32 = 4;
 
+const INSERTS_AT_ONCE: usize = 256;
+
 pub(super) struct Sieve {
     context: Arc<RunContext>,
     max_rows: u32,
@@ -78,23 +80,18 @@ impl Sieve {
         }
         let rows = context.base.index.rows().min(self.max_rows.into()) as usize;
         self.blind_rows = context.base.index.rows() - rows as u64;
-        let mut by_bytes = HashIndex::with_capacity(rows);
         self.numbers = vec![IRRELEVANT; rows];
         if context.rules.config.scope.is_some() {
             self.scope_of_row = vec![u32::MAX; rows];
         }
-        let visit = |number: u32, row: Row| {
+        let hash_of = |number: u32, row: Row| {
             self.numbers[number as usize] = UNSEEN;
             self.note_scope(number, row);
-            match row.state() {
-                EntryState::Published | EntryState::Filtered => by_bytes.insert(row.raw(), number),
-                // Its entry may have a time that its record lacks, so it cannot stand in for that.
-                EntryState::Withdrawn => self.blind_rows += 1,
-                _ => {}
-            }
+            // A withdrawn entry may have a time that its record lacks, so it cannot stand in for that.
+            self.blind_rows += u64::from(row.state() == EntryState::Withdrawn);
+            matches!(row.state(), EntryState::Published | EntryState::Filtered).then(|| row.raw())
         };
-        visit_rows(&context, rows, visit).await?;
-        self.by_bytes = Some(by_bytes);
+        self.by_bytes = Some(index_rows(&context, rows, hash_of).await?);
         Ok(())
     }
 
@@ -105,11 +102,18 @@ impl Sieve {
         *place = known.unwrap_or_else(|| self.scopes.insert_full(scope.to_owned()).0) as u32;
     }
 
-    /// Looks for the record that has this `number` in the scan, by the hash of its bytes.
-    pub fn sift(&mut self, raw: Hash, number: u64) -> Sifted {
-        let Some(row) = self.by_bytes.as_ref().and_then(|rows| rows.get(raw)) else {
-            return Sifted::Miss;
-        };
+    /// Looks for records by the hashes of their bytes. The `first` has that number in the scan. One
+    /// without a hash is a miss.
+    pub fn sift(&mut self, hashes: &[Option<Hash>], first: u64) -> Vec<Sifted> {
+        let Some(by_bytes) = &self.by_bytes else { return vec![Sifted::Miss; hashes.len()] };
+        // Each step has a loop of its own, so that the lookups wait for memory side by side.
+        by_bytes.prefetch(hashes.iter().flatten().copied());
+        let rows = Vec::from_iter(hashes.iter().map(|raw| by_bytes.get((*raw)?)));
+        rows.into_iter().zip(first..).map(|(row, number)| self.note_hit(row, number)).collect()
+    }
+
+    fn note_hit(&mut self, row: Option<u32>, number: u64) -> Sifted {
+        let Some(row) = row else { return Sifted::Miss };
         match (&mut self.numbers[row as usize], u32::try_from(number)) {
             (item @ &mut UNSEEN, Ok(number)) if number != IRRELEVANT => {
                 *item = number;
@@ -119,6 +123,11 @@ impl Sieve {
         }
     }
 
+    /// Frees most of its memory, once the source has ended.
+    pub fn forget_hashes(&mut self) {
+        (self.by_bytes, self.by_content) = (None, None);
+    }
+
     /// Lets [`Self::has_content_of`] answer, for a source whose bytes change while its content does
     /// not. It does nothing before [`Self::load`].
     pub async fn load_contents(&mut self) -> Result<()> {
@@ -126,15 +135,13 @@ impl Sieve {
             return Ok(());
         }
         let rows = self.numbers.len().min((self.max_rows / ROWS_PER_CONTENT) as usize);
-        let (context, mut by_content) = (&self.context, HashIndex::with_capacity(rows));
-        let visit = |number, row: Row| {
-            if Settled::in_state(row.state()).is_some() {
-                let modified = context.if_credible(row.modified());
-                by_content
-                    .insert(content_key(context, row.id(), row.fingerprint(), modified), number);
-            }
+        let context = &self.context;
+        let hash_of = |_, row: Row| {
+            let modified = context.if_credible(row.modified());
+            Settled::in_state(row.state())
+                .map(|_| content_key(context, row.id(), row.fingerprint(), modified))
         };
-        visit_rows(context, rows, visit).await?;
+        let by_content = index_rows(context, rows, hash_of).await?;
         if !context.refreshes_raw_hashes() {
             self.blind_rows = context.base.index.rows() - rows as u64;
         }
@@ -202,22 +209,28 @@ impl Sieve {
     }
 }
 
-/// Visits the base's current rows in order of id, until one has the number `limit` or higher.
-async fn visit_rows(
+/// An index of those of the base's current rows that have a number below `limit`, and a hash.
+async fn index_rows(
     context: &RunContext,
     limit: usize,
-    mut visit: impl FnMut(u32, Row) + Send,
-) -> Result<()> {
+    mut hash_of: impl FnMut(u32, Row) -> Option<Hash> + Send,
+) -> Result<HashIndex> {
+    let (mut index, mut waiting) = (HashIndex::with_capacity(limit), Vec::new());
     let mut rows = context.base.index.current_rows(&context.files, &IdRange::default());
-    while let Some(stretch) = rows.next().await? {
+    'rows: while let Some(stretch) = rows.next().await? {
         for (number, row) in stretch {
             if number >= limit as u64 {
-                return Ok(());
+                break 'rows;
             }
-            visit(number as u32, row);
+            waiting.extend(hash_of(number as u32, row).map(|hash| (hash, number as u32)));
+        }
+        if waiting.len() >= INSERTS_AT_ONCE {
+            index.insert_all(&waiting);
+            waiting.clear();
         }
     }
-    Ok(())
+    index.insert_all(&waiting);
+    Ok(index)
 }
 
 /// A hash of all that [`RunContext::settle`] compares.

@@ -86,7 +86,7 @@ impl Reducer<'_> {
     async fn resolve(&self, ids: &IdRange) -> Result<Resolver<'_>> {
         let segments = Vec::from_iter(self.seal.segments.iter().chain(&self.plan.mapped));
         let mut candidates = Segment::read_all(&self.context.files, &segments, ids).await?;
-        let mut resolver = Resolver::new(self.context, self.seal, self.plan);
+        let mut resolver = Resolver::new(self.context, self.seal, self.plan, candidates.len());
         for nameless in candidates.extract_if(.., |one| matches!(one.kind, Kind::Nameless(_))) {
             resolver.refuse_nameless(nameless);
         }
@@ -147,7 +147,8 @@ impl Reducer<'_> {
             Layout::Objects => self.tuning.batch_records,
             Layout::Packed => self.tuning.largest_batch(),
         };
-        while let Some((origins, tasks)) = resolver.take_tasks(most, self.tuning.batch_bytes) {
+        // Unlike in the map step, each record has its old object beside it.
+        while let Some((origins, tasks)) = resolver.take_tasks(most, self.tuning.batch_bytes / 2) {
             let Processed { verdicts, files } =
                 BatchProcessor::process(self.context, tasks, Vec::new()).await?;
             if !files.is_empty() {

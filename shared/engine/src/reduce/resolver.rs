@@ -35,13 +35,13 @@ pub(super) struct Origin {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(context: &'a RunContext, seal: &'a Seal, plan: &Plan) -> Self {
+    pub fn new(context: &'a RunContext, seal: &'a Seal, plan: &Plan, candidates: usize) -> Self {
         let rule = |absence| AbsenceRule::new(context, absence, plan.is_short);
         Self {
             context,
             absence: seal.absence.as_ref().map(rule),
             tasks: VecDeque::new(),
-            edits: Vec::new(),
+            edits: Vec::with_capacity(candidates),
             reduced: Reduced::new(&context.rules.config),
         }
     }
