@@ -49,6 +49,9 @@ pub enum Command {
     /// Look at a file or URL, and write a configuration for it
     #[command(after_help = examples::INIT)]
     Init(InitArgs),
+    /// Print the first few objects as a sync would publish them, and change nothing
+    #[command(after_help = examples::PREVIEW)]
+    Preview(PreviewArgs),
     /// Run one feed now, or all of them
     #[command(after_help = examples::SYNC)]
     Sync(SyncArgs),
@@ -173,6 +176,17 @@ pub struct InitArgs {
 }
 
 #[derive(clap::Args)]
+pub struct PreviewArgs {
+    pub feed: String,
+    /// Only the object with this id
+    #[arg(allow_negative_numbers = true)]
+    pub id: Option<String>,
+    /// Show what this destination would get
+    #[arg(long, value_name = "DESTINATION")]
+    pub to: Option<String>,
+}
+
+#[derive(clap::Args, Default)]
 pub struct SyncArgs {
     /// [default: every feed]
     pub feed: Option<String>,

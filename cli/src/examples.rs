@@ -9,13 +9,18 @@ Examples:
   feedflip --stack shop status # any command, on AWS
 
 Exit status: 0 done (rejected objects included), 1 failed, 2 wrong usage or configuration,
-3 held by the guard, 4 skipped (another run is live, or the feed is paused).";
+3 held by the guard, 4 skipped (another run is live, or the feed is paused or waits for an input).";
 
 pub const INIT: &str = "\
 Examples:
   feedflip init export.zip
   feedflip init 'incoming/*.xml' --preset openimmo --name homes
   feedflip init https://api.example.com/homes --header 'Authorization: Bearer ${TOKEN}'";
+
+pub const PREVIEW: &str = "\
+Examples:
+  feedflip preview homes
+  feedflip preview homes h042 --to portal";
 
 pub const SYNC: &str = "\
 Examples:

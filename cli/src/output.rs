@@ -31,6 +31,11 @@ impl Output {
     }
 }
 
+/// Writes a remark to standard error, beside the results.
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(text));
+}
+
 /// Writes a line and ignores a closed pipe, which must neither stop a command's work nor change its
 /// exit status.
 fn write_line(line: &str) -> anyhow::Result<()> {

@@ -69,7 +69,13 @@ fn tally(counts: &Counts) -> String {
     let read = if parts.is_empty() {
         String::new()
     } else {
-        format!("{} seen: {}; ", HumanCount(counts.seen), parts.join(", "))
+        let rows = counts.rows.map(|rows| format!(" in {} rows", HumanCount(rows)));
+        format!(
+            "{} seen{}: {}; ",
+            HumanCount(counts.seen),
+            rows.unwrap_or_default(),
+            parts.join(", ")
+        )
     };
     format!("{read}{} deleted; {} in total", HumanCount(counts.deleted), HumanCount(counts.total))
 }
@@ -99,6 +105,7 @@ pub fn run_row(report: &Report) -> Vec<String> {
     let note = report.reason.as_deref().unwrap_or(match report.kind {
         RunKind::Sync => "",
         RunKind::Events => "for events",
+        RunKind::Expiry => "end of lingering",
         RunKind::Approve => "approval",
         RunKind::Rollback => "rollback",
         RunKind::Recover => "recovery",
@@ -126,6 +133,10 @@ pub fn status(status: &Status) -> Vec<String> {
     }];
     lines.push(match status.interval_seconds {
         Some(seconds) => format!("  `tick` runs it every {}", Period(Duration::from_secs(seconds))),
+        None if let Some(input) = &status.waits_for => {
+            format!("  it waits for {input}, which has no version yet")
+        }
+        None if !status.inputs.is_empty() => format!("  it follows {}", status.inputs.join(", ")),
         None => "  it has neither `every` nor `at`, so `tick` starts no run".to_owned(),
     });
     if status.paused {
@@ -194,11 +205,15 @@ fn delivery(delivery: &ObjectDelivery) -> String {
     format!("  at {}: {state}", delivery.destination)
 }
 
+fn labelled(id: &str, label: Option<&str>) -> String {
+    label.map_or_else(|| id.to_owned(), |label| format!("{id} {label:?}"))
+}
+
 pub fn reject(reject: &Rejected) -> String {
     let field = reject.field.as_ref().map(|field| format!(", field {field}")).unwrap_or_default();
     format!(
         "{} ({}{field}): {}",
-        reject.id.as_deref().unwrap_or("no id"),
+        labelled(reject.id.as_deref().unwrap_or("no id"), reject.label.as_deref()),
         reject.position,
         reject.reason
     )
@@ -216,12 +231,15 @@ pub fn explanation(explanation: &ObjectExplanation) -> Vec<String> {
         ObjectState::Missing => {
             "is missing from the source, but stays published for now: an unreadable record or paging may be to blame"
         }
+        ObjectState::Lingering => "is no longer in the source, and lingers",
+        _ if explanation.input.is_some() => "is not published",
         _ if explanation.history.is_empty() => {
             "is in no kept version. `rejects` lists the records whose id could not be read"
         }
         _ => "is not published: it is no longer in the source",
     };
-    let mut lines = vec![format!("{} {state}", explanation.id)];
+    let mut lines =
+        vec![format!("{} {state}", labelled(&explanation.id, explanation.label.as_deref()))];
     lines.extend(explanation.added.map(|at| format!("  came: {}", time(at))));
     lines.extend(
         explanation
@@ -240,12 +258,19 @@ pub fn explanation(explanation: &ObjectExplanation) -> Vec<String> {
         explanation.held.map(|op| format!("  approving the held run would {} it", op.as_str())),
     );
     lines.extend(explanation.deliveries.iter().map(delivery));
+    if let Some(input) = &explanation.input {
+        lines.push(format!("  in {}, which it comes from:", input.feed));
+        lines.extend(self::explanation(&input.object).iter().map(|line| format!("    {line}")));
+    }
     lines
 }
 
 fn event(event: &HistoryEntry) -> String {
     let what = match (event.op, event.state) {
         (Op::Insert, _) => "inserted".to_owned(),
+        (Op::Update, ObjectState::Lingering) => {
+            format!("absent, so it lingers: {}", event.fields.join(", "))
+        }
         (Op::Update, _) if event.fields.is_empty() => {
             "updated by a rollback or a repair".to_owned()
         }

@@ -55,7 +55,15 @@ impl Site {
 
     /// Opens it for a dry run. On a stack that uses the file which `--config` names, if it names one.
     pub async fn open_for_trial(global: &Global, feed: Option<&str>) -> Result<Self> {
-        let Some(stack) = global.stack.as_ref().filter(|_| global.config.is_some()) else {
+        match global.config {
+            Some(_) => Self::open_with_local_config(global, feed).await,
+            None => Self::open(global, feed, Access::Read).await,
+        }
+    }
+
+    /// Opens it for reading, with the configuration file also on a stack.
+    pub async fn open_with_local_config(global: &Global, feed: Option<&str>) -> Result<Self> {
+        let Some(stack) = &global.stack else {
             return Self::open(global, feed, Access::Read).await;
         };
         Self::on_stack(global, stack, ConfigSource::Fixed(local_config(global, feed)?), feed).await

@@ -39,6 +39,10 @@ fn over_many_seeds_the_promises_hold_in_every_situation_that_is_meant_to_arise()
         CoveragePoint::DatabaseSenderFenced,
         CoveragePoint::DatabaseCommitReplyLost,
         CoveragePoint::DatabaseRestored,
+        CoveragePoint::FollowerReadOnlyChanges,
+        CoveragePoint::FollowerResumed,
+        CoveragePoint::FollowerLingered,
+        CoveragePoint::LingeringEndedByTick,
     ];
     assert_eq!(Vec::from_iter(sights.into_keys()), meant);
 }

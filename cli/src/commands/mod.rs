@@ -5,6 +5,7 @@ mod deliver;
 mod events;
 mod init;
 mod operate;
+mod preview;
 mod push;
 mod read;
 mod reports;
@@ -54,6 +55,7 @@ pub async fn run(Args { global, command }: Args) -> Result<Exit> {
     let writing = |feed| OnFeed::open(&global, feed, Access::Write);
     match command {
         Command::Init(args) => init::init(&global, args, output).await,
+        Command::Preview(args) => return preview::preview(&global, &args).await,
         Command::Sync(args) => return sync::sync(&global, &args, output).await,
         Command::Tick => return sync::tick(&global, output).await,
         Command::Deliver(args) => return deliver::deliver(&global, &args, output).await,

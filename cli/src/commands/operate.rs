@@ -10,7 +10,8 @@ use serde_json::json;
 
 use super::OnFeed;
 use super::reports::Reports;
-use crate::args::{Global, HeldArgs};
+use super::sync::sync_in_order;
+use crate::args::{Global, HeldArgs, SyncArgs};
 use crate::exit::Exit;
 use crate::output::Output;
 use crate::site::{Access, Site};
@@ -40,7 +41,11 @@ pub async fn recover(global: &Global, feed: &str, output: Output) -> Result<()> 
 
 async fn report_and_deliver(site: &Site, report: Report, output: Output) -> Result<()> {
     let mut reports = Reports::new(site, output, true);
+    // A stack wakes the feeds that follow this one by itself.
+    let followers = site.config.downstream_of(&report.feed).into_iter().filter(|_| !site.is_stack);
+    let followers = followers.map(str::to_owned).collect();
     reports.add(report, false)?;
+    sync_in_order(site, followers, &SyncArgs::default(), &mut reports).await?;
     reports.deliver().await
 }
 

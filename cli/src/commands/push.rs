@@ -127,7 +127,9 @@ pub async fn find_obstacles(stack: &str, config: &Config) -> Result<Vec<String>>
 }
 
 fn refuse_local_data(config: &Config) -> Result<(), ConfigError> {
-    let is_local = |feed: &FeedConfig| SourceKind::of(feed.source.as_written()) == SourceKind::File;
+    let is_local = |feed: &FeedConfig| {
+        feed.from.is_none() && SourceKind::of(feed.source.as_written()) == SourceKind::File
+    };
     if let Some((name, feed)) = config.feeds.iter().find(|(_, feed)| is_local(feed)) {
         return Err(ConfigError(format!(
             "the source of {name} is the file {}, which a stack cannot read: put it on a web server, or on S3 and write s3://BUCKET/KEY. The stack's own bucket takes sources under incoming/",

@@ -1,8 +1,10 @@
 //! `sync` and `tick`: the commands that run feeds.
 //!
-//! `sync` requests a run of each feed. With a state folder, or in a dry run, it does the work in
+//! `sync` requests a run of each feed, and then of those that follow it.
+//! With a state folder, or in a dry run, it does the work in
 //! this process. Otherwise it polls until the stack has finished. A failed run still gets a report.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
@@ -49,16 +51,40 @@ pub async fn sync(global: &Global, args: &SyncArgs, output: Output) -> Result<Ex
             "a stack runs the configuration that was pushed, not --config: `config push` it first"
         );
     }
-    let feeds = feeds_named(&site.config, feed)?;
-    // Feeds run concurrently, so that a slow source delays no other feed's run.
-    let mut runs = FuturesOrdered::from_iter(feeds.iter().map(|feed| sync_feed(&site, feed, args)));
-    let mut reports = Reports::new(&site, output, !args.dry_run && !args.no_deliver);
-    let mut exit = Exit::Done;
-    while let Some(report) = runs.try_next().await? {
-        exit = exit.max(report.outcome.into());
-        reports.add(report, args.dry_run)?;
+    let mut feeds = BTreeSet::from_iter(feeds_named(&site.config, feed)?);
+    if let Some(feed) = feed.filter(|_| !args.dry_run) {
+        feeds.extend(site.config.downstream_of(feed).into_iter().map(str::to_owned));
     }
+    let mut reports = Reports::new(&site, output, !args.dry_run && !args.no_deliver);
+    let exit = sync_in_order(&site, feeds, args, &mut reports).await?;
     reports.deliver().await?;
+    Ok(exit)
+}
+
+/// Runs each of the `waiting` feeds after those of them that it follows. The others run
+/// concurrently, so that a slow source delays no other feed's run.
+pub(super) async fn sync_in_order(
+    site: &Site,
+    mut waiting: BTreeSet<String>,
+    args: &SyncArgs,
+    reports: &mut Reports<'_>,
+) -> Result<Exit> {
+    let mut exit = Exit::Done;
+    while !waiting.is_empty() {
+        let mut ready = Vec::new();
+        for feed in &waiting {
+            let is_ready =
+                site.config.feed(feed)?.inputs().iter().all(|input| !waiting.contains(*input));
+            ready.extend(is_ready.then(|| feed.clone()));
+        }
+        waiting.retain(|feed| !ready.contains(feed));
+        let mut runs =
+            FuturesOrdered::from_iter(ready.iter().map(|feed| sync_feed(site, feed, args)));
+        while let Some(report) = runs.try_next().await? {
+            exit = exit.max(report.outcome.into());
+            reports.add(report, args.dry_run)?;
+        }
+    }
     Ok(exit)
 }
 
@@ -75,7 +101,14 @@ async fn sync_feed(site: &Site, feed: &str, args: &SyncArgs) -> Result<Report> {
         if args.dry_run { dry_run(dependencies, feed).await? } else { Engine::new(dependencies) };
     let run =
         Run { engine: &engine, feed, config: site.config.feed(feed)?, started: Timestamp::now() };
-    let options = RunOptions { full: args.full, repair: args.repair, no_deliver: args.no_deliver };
+    // `--full` and `--repair` are not meant for the feeds that only follow the one that is named.
+    let is_named = args.feed.as_deref().is_none_or(|named| named == feed);
+    let options = RunOptions {
+        full: args.full && is_named,
+        repair: args.repair && is_named,
+        no_deliver: args.no_deliver,
+        no_followers: true,
+    };
     let mut report = run.complete(options, dispatcher.as_mut()).await;
     // Under `files = "each"`, every file gets its own run. A dry run stops after the first, since
     // it keeps no objects for a second to build on.

@@ -9,6 +9,7 @@ pub mod backoff;
 pub mod config;
 pub mod error;
 pub mod format;
+mod functions;
 pub mod hash;
 pub mod record;
 pub mod template;

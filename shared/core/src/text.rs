@@ -14,13 +14,23 @@ pub const SAMPLE_IDS: usize = 6;
 
 /// The first few ids, quoted.
 pub fn sample<'a>(ids: impl IntoIterator<Item = &'a str>) -> String {
+    first_few(ids.into_iter().map(quote))
+}
+
+/// The first few `names`, as they are.
+pub fn first_few(names: impl IntoIterator<Item = String>) -> String {
     const SHOWN: usize = SAMPLE_IDS - 1;
-    let mut ids = ids.into_iter();
-    let mut shown: Vec<_> = ids.by_ref().take(SHOWN).map(quote).collect();
-    if ids.next().is_some() {
+    let mut names = names.into_iter();
+    let mut shown: Vec<_> = names.by_ref().take(SHOWN).collect();
+    if names.next().is_some() {
         shown.push("…".to_owned());
     }
     shown.join(", ")
+}
+
+/// An object's id, quoted, after its label if it has one.
+pub fn name_of(id: &str, label: Option<&str>) -> String {
+    label.map_or_else(|| quote(id), |label| format!("{label:?} (id {})", quote(id)))
 }
 
 /// Quotes and truncates a value from a feed, escaping line breaks and control characters.

@@ -48,3 +48,8 @@ pub fn parse_time_or_age(
     let time = text.parse().ok().or_else(in_zone).or_else(ago);
     time.ok_or("write it like 2026-01-02, 2026-01-02T08:00Z or 24h")
 }
+
+/// The earlier of two times, either of which may be lacking.
+pub fn earliest(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Timestamp> {
+    a.into_iter().chain(b).min()
+}

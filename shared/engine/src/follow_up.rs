@@ -21,7 +21,7 @@ use crate::message::Job;
 use crate::ports::{Announcer, Queue};
 use crate::state::FeedState;
 
-/// Updates `current.json`, tells the destinations, and sends the report, metrics and alerts.
+/// Updates `current.json`, tells the destinations and the followers, and sends the report, metrics and alerts.
 #[derive(Clone)]
 pub(crate) struct FollowUp {
     feeds: FeedStore,
@@ -68,7 +68,7 @@ impl FollowUp {
         let mirrored = self.mirror(state).await;
         // Whoever is told of a version may go to `current.json` for it.
         let told = if mirrored.is_ok() { self.announce_versions(state).await } else { 0 };
-        let announced = self.call_destinations(state).await;
+        let announced = self.call_destinations_and_followers(state).await;
         let measured = self.measure_runs(state).await;
         let filed = self.file_reports(state).await;
         let trouble =
@@ -79,7 +79,9 @@ impl FollowUp {
             }
             current.note(AlertKind::Mirror, trouble.clone(), self.runtime.now());
             if announced.is_ok() {
-                current.announced = current.announced.max(state.version().unwrap_or_default());
+                let version = state.version().unwrap_or_default();
+                current.announced = current.announced.max(version);
+                current.followers_told = current.followers_told.max(version);
             }
             current.new_versions.retain(|new| !state.new_versions[..told].contains(new));
             if filed.is_ok() {
@@ -156,18 +158,34 @@ impl FollowUp {
         Ok(())
     }
 
-    /// Queues a delivery to each destination, if the active version has not been announced yet.
-    async fn call_destinations(&self, state: &FeedState) -> Result<()> {
-        if state.version() <= Some(state.announced) {
+    /// Sends a message to each of those that have not been told of the active version yet.
+    async fn call_destinations_and_followers(&self, state: &FeedState) -> Result<()> {
+        let (feed, version) = (&state.feed, state.version());
+        if version <= Some(state.announced.min(state.followers_told)) {
             return Ok(());
         }
         let config = self.configs.last_valid().await?;
-        let feed = config.feeds.get(state.feed.as_str());
-        for name in feed.iter().flat_map(|feed| feed.destinations.keys()) {
+        let own = config.feeds.get(feed.as_str()).filter(|_| version > Some(state.announced));
+        for name in own.iter().flat_map(|own| own.destinations.keys()) {
             self.queue
-                .push(Job::Deliver { feed: state.feed.clone(), to: name.to_string(), hops: 0 })
+                .push(Job::Deliver { feed: feed.clone(), to: name.to_string(), hops: 0 })
                 .await?;
         }
+        if version > Some(state.followers_told) {
+            for follower in Vec::from_iter(config.followers_of(feed)) {
+                self.wake_follower(follower).await?;
+            }
+        }
         Ok(())
+    }
+
+    async fn wake_follower(&self, feed: &str) -> Result<()> {
+        // If it is running now, this makes it look again afterwards.
+        let note = |state: &mut FeedState| {
+            state.has_news_of_inputs = true;
+            Ok(())
+        };
+        self.feeds.update(feed, note).await?;
+        self.queue.push(Job::Wake { feed: feed.to_owned() }).await
     }
 }

@@ -24,6 +24,7 @@
 mod coordinator;
 mod delivery;
 mod dependencies;
+mod derived;
 mod engine;
 mod feed_store;
 mod finalizer;
@@ -47,9 +48,10 @@ mod upkeep;
 mod usage;
 mod worker;
 
+pub use self::coordinator::{Preview, Previewer};
 pub use self::delivery::{
     Action, Delivered, Delivery, DeliveryOptions, DeliveryReader, DeliveryState, DestinationStatus,
-    Inspector, ObjectDelivery, Parked, Step, TablesVerified,
+    Inspector, ObjectDelivery, Parked, Step, TablesVerified, outgoing,
 };
 pub use self::dependencies::{Dependencies, Tuning};
 pub use self::engine::Engine;
@@ -57,8 +59,8 @@ pub use self::message::{Message, Role, RunOptions};
 pub use self::operator::Operator;
 pub use self::rate::limiter::RateLimiter;
 pub use self::reading::{
-    CachedReader, Change, Following, HeldRun, HistoryEntry, ObjectExplanation, ObjectPage,
-    ObjectState, Reader, Rejected, Running, Stage, Status, StatusReader,
+    CachedReader, Change, Following, HeldRun, HistoryEntry, InputExplanation, ObjectExplanation,
+    ObjectPage, ObjectState, Reader, Rejected, Running, Stage, Status, StatusReader,
 };
 pub use self::report::{Counts, Outcome, Report, RunKind};
 pub use self::streams::Streams;

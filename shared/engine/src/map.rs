@@ -15,7 +15,8 @@ use crate::run::candidate::{Candidate, Stage};
 use crate::run::segment::Segment;
 
 pub(crate) fn is_needed(context: &RunContext) -> bool {
-    context.has_details() || context.is_first_load()
+    // The rows of a group may be in any batch.
+    context.has_details() || (context.is_first_load() && context.rules.config.group.is_none())
 }
 
 /// Stores the objects, and a segment in which each of the sorted `candidates` has its verdict.
@@ -50,12 +51,14 @@ pub(crate) async fn map(
     if let Some(details) = details {
         details.fetch(context, &mut tasks).await?;
     }
-    let Processed { verdicts, mut files } =
+    let Processed { verdicts, mut files, filled } =
         BatchProcessor::process(context, tasks, accepted).await?;
     for (verdict, candidate) in verdicts.into_iter().zip(judged) {
         verdict.put_into(candidate);
     }
-    let (segment, file) = Segment::encode(&context.files, &context.run, candidates, block_bytes);
+    let (mut segment, file) =
+        Segment::encode(&context.files, &context.run, candidates, block_bytes);
+    segment.filled = filled;
     files.push(file);
     context.files.put(files).await?;
     Ok(segment)

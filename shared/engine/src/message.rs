@@ -24,6 +24,9 @@ pub struct RunOptions {
     pub repair: bool,
     /// Leave its version for the next delivery or tick to send.
     pub no_deliver: bool,
+    /// Leave the feeds that follow it to the requester, or to the next tick.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_followers: bool,
 }
 
 impl RunOptions {

@@ -55,6 +55,8 @@ pub enum RunKind {
     Sync,
     /// An event-triggered run, which syncs just the objects that events have named.
     Events,
+    /// A run without a source, which removes the objects that have lingered long enough.
+    Expiry,
     Approve,
     Rollback,
     Recover,
@@ -63,6 +65,11 @@ pub enum RunKind {
 }
 
 impl RunKind {
+    /// Whether it deals with a few objects only, and so says nothing about the source.
+    pub(crate) fn is_partial(self) -> bool {
+        matches!(self, Self::Events | Self::Expiry)
+    }
+
     /// Whether one process does all of it, so that there is nothing to take over.
     pub(crate) fn is_in_one_go(self) -> bool {
         matches!(self, Self::Approve | Self::Rollback | Self::Recover | Self::Compaction)
@@ -102,6 +109,9 @@ impl Outcome {
 #[non_exhaustive]
 pub struct Counts {
     pub seen: u64,
+    /// In a feed with `group`, where `seen` counts groups: the records that were read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
     pub inserted: u64,
     pub updated: u64,
     pub unchanged: u64,
@@ -117,6 +127,7 @@ impl Counts {
     fn followed_by(self, next: Self) -> Self {
         Self {
             seen: self.seen + next.seen,
+            rows: self.rows.into_iter().chain(next.rows).reduce(|own, next| own + next),
             inserted: self.inserted + next.inserted,
             updated: self.updated + next.updated,
             unchanged: self.unchanged + next.unchanged,

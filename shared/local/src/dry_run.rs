@@ -16,8 +16,8 @@ use tempfile::TempDir;
 
 use crate::{Folder, Sqlite};
 
-/// Builds an engine that starts from what `feed` has published in `real`, and changes none of it.
-/// It uses `real.queue`, so the caller must supply a queue that no real engine reads.
+/// Builds an engine that starts from what `feed` and its inputs have published in `real`, and
+/// changes none of it. It uses `real.queue`, so the caller must supply a queue that no real engine reads.
 pub async fn dry_run(real: Dependencies, feed: &str) -> Result<Engine, Error> {
     let blobs = Overlay::new(&real.blobs)?;
     let state = Arc::new(Sqlite::in_memory()?);
@@ -31,7 +31,10 @@ pub async fn dry_run(real: Dependencies, feed: &str) -> Result<Engine, Error> {
         metrics: None,
         ..real.clone()
     });
-    engine.operator.adopt(&Engine::new(real).operator, feed).await?;
+    let (real, config) = (Engine::new(real), engine.config().await?);
+    for feed in config.feed(feed)?.inputs().into_iter().chain([feed]) {
+        engine.operator.adopt(&real.operator, feed).await?;
+    }
     Ok(engine)
 }
 

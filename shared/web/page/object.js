@@ -10,6 +10,7 @@ const STATES = {
   rejected: ["bad", "Rejected"],
   filtered: ["quiet", "Left out by a filter"],
   withdrawn: ["quiet", "Withdrawn"],
+  lingering: ["warn", "No longer in the source, lingering"],
   missing: ["warn", "Missing from the source, kept for now"],
   absent: ["quiet", "Not in the feed"],
 };

@@ -12,7 +12,7 @@ use feedflip_core::error::{Error, StoreError};
 use feedflip_engine::ports::{Announcer, NewVersion, Pool, Queue};
 use feedflip_engine::{Dependencies, Engine, Message, Tuning};
 use feedflip_store::configs::ConfigSource;
-use feedflip_store::monitor::{Alert, Sample};
+use feedflip_store::monitor::{Alert, Sample, Subject};
 use feedflip_store::ports::{
     Alerts, Batches, Blobs, Claims, Clock, KeyPage, Keys, Metrics, Random, State, StateRecord,
     StoreResult, Tagged, Write,
@@ -22,6 +22,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::{Notify, Semaphore};
 
 use super::database::Connector;
+use super::follower::{self, FOLLOWER};
 use super::world::{CoveragePoint, FEED, World};
 
 const SHORT_PAGE: usize = 40;
@@ -195,7 +196,11 @@ impl State for Actor {
 
     async fn swap(&self, feed: &str, revision: u64, body: &str) -> StoreResult<Write> {
         self.write_if("swap", async {
+            let before = (feed == FOLLOWER).then(|| self.world.item_of(feed));
             let write = self.world.memory.swap(feed, revision, body).await?;
+            if let Some(before) = before.filter(|_| write == Write::Applied) {
+                follower::check_write(&self.world, &before);
+            }
             if write == Write::Applied && feed == FEED {
                 self.world.audit().item_written(&self.world, self.id);
             }
@@ -237,7 +242,9 @@ impl State for Actor {
                 .entry((feed.to_owned(), run))
                 .or_default()
                 .pop_first();
-            expired.into_iter().for_each(|(batch, _)| self.world.audit().result_expired(batch));
+            if let Some((batch, _)) = expired.filter(|_| feed == FEED) {
+                self.world.audit().result_expired(batch);
+            }
         }
         self.read("batches", self.world.memory.batches(feed, run)).await
     }
@@ -400,7 +407,7 @@ impl Alerts for Channel {
 
     async fn send(&self, _: &AlertsConfig, alert: &Alert) -> StoreResult<()> {
         let Self(actor, name) = self;
-        let is_the_feeds = alert.destination.is_none();
+        let is_the_feeds = alert.feed == FEED && alert.destination.is_none();
         let send =
             async { Ok(is_the_feeds && actor.world.shared().alerts.insert((name, alert.number))) };
         actor.write("alert", send).await.map(drop)
@@ -410,7 +417,8 @@ impl Alerts for Channel {
 #[async_trait]
 impl Metrics for Actor {
     async fn publish(&self, sample: &Sample) -> StoreResult<()> {
-        let run = sample.run.as_ref().map(ToString::to_string);
+        let is_the_feeds = sample.subject == Subject::Feed(FEED.to_owned());
+        let run = sample.run.as_ref().filter(|_| is_the_feeds).map(ToString::to_string);
         self.write("measure", async {
             self.world.shared().measured_runs.extend(run);
             Ok(())
@@ -423,7 +431,9 @@ impl Metrics for Actor {
 impl Announcer for Actor {
     async fn announce(&self, new: &NewVersion) -> StoreResult<()> {
         self.write("announce", async {
-            self.world.audit().check_announcement(new);
+            if new.feed == FEED {
+                self.world.audit().check_announcement(new);
+            }
             Ok(())
         })
         .await

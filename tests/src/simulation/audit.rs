@@ -13,7 +13,7 @@ use super::script::{MAX_DROP, MIN_LOST};
 use super::source::parse_bookmark;
 use super::world::{CoveragePoint, FEED, World};
 
-type Objects = BTreeMap<String, Value>;
+pub type Objects = BTreeMap<String, Value>;
 
 #[derive(Default)]
 pub struct Audit {
@@ -36,11 +36,11 @@ pub struct Audit {
     summaries: BTreeMap<String, i32>,
 }
 
-fn number(value: &Value) -> u64 {
+pub fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_default()
 }
 
-fn list(value: &Value) -> &[Value] {
+pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -55,7 +55,7 @@ fn read(world: &World, key: &Value) -> Vec<Value> {
 }
 
 /// Reads a version as a website would.
-fn objects_of(world: &World, manifest: &Value) -> Objects {
+pub fn objects_of(world: &World, manifest: &Value) -> Objects {
     let mut places = BTreeMap::new();
     for shard in list(&manifest["index"]).iter().flat_map(list) {
         file(world, &shard["table"]);
@@ -74,7 +74,7 @@ fn objects_of(world: &World, manifest: &Value) -> Objects {
     places.into_iter().map(|(id, place)| (id, object_at(place))).collect()
 }
 
-fn manifest(world: &World, key: &Value) -> Value {
+pub fn manifest(world: &World, key: &Value) -> Value {
     if key.is_null() { Value::Null } else { read(world, key).remove(0) }
 }
 

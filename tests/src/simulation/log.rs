@@ -9,7 +9,7 @@ use tracing::{Event, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 
-use super::world::World;
+use super::world::{FEED, World};
 
 pub struct Log(pub Arc<World>);
 
@@ -20,7 +20,7 @@ impl<S: Subscriber> Layer<S> for Log {
             drop(fields.insert(field.name(), format!("{value:?}")))
         });
         self.0.trace(format_args!("log {fields:?}"));
-        if fields["message"].starts_with("[batch summary]") {
+        if fields["message"].starts_with("[batch summary]") && fields["feed"].contains(FEED) {
             self.0.audit().batch_summarised(&fields["run"], &fields["batch"]);
         }
     }

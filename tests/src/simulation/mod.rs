@@ -8,6 +8,7 @@ mod actor;
 mod audit;
 mod database;
 mod events;
+mod follower;
 mod log;
 mod model;
 mod portal;
@@ -33,7 +34,8 @@ pub struct Summary {
     pub sights: BTreeMap<CoveragePoint, u64>,
 }
 
-/// Runs one seed: every third a stream of events, and the others a feed. `is_verbose` prints every call and log line.
+/// Runs one seed: every third a stream of events, and the others a feed, half of them with a
+/// follower. `is_verbose` prints every call and log line.
 pub fn simulate(seed: u64, is_verbose: bool) -> Result<Summary, String> {
     let run = || {
         let runtime =

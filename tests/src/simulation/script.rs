@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::actor::{Actor, CHANNELS};
 use super::database::{SITE, check_tables, shown_version};
+use super::follower;
 use super::portal::{PORTAL, RATES, TIMEOUT, is_refused};
 use super::world::{CoveragePoint, FEED, World};
 
@@ -46,6 +47,9 @@ pub async fn play(world: &Arc<World>) {
     script.check_destinations().await;
     script.converge().await;
     script.check_destinations().await;
+    if world.has_follower {
+        follower::converge(world).await;
+    }
 }
 
 fn config(world: &World, mode: &str, min_price: u64) -> Bundle {
@@ -53,6 +57,7 @@ fn config(world: &World, mode: &str, min_price: u64) -> Bundle {
     let layout = if world.one_in(4) { "objects" } else { "packed" };
     let (unwanted, timeout) = (min_price + 2, TIMEOUT.as_secs());
     let rates = RATES.map(|(requests, seconds)| format!("{requests}/{seconds}s"));
+    let follower = if world.has_follower { follower::config(world) } else { String::new() };
     let text = format!(
         "[feeds.{FEED}]
          source = 'simulated'
@@ -78,7 +83,8 @@ fn config(world: &World, mode: &str, min_price: u64) -> Bundle {
          url = 'postgres://me@database/site'
          table = 'homes'
          where = 'price != {unwanted}'
-         columns = {{ price = 'integer', at = 'text' }}"
+         columns = {{ price = 'integer', at = 'text' }}
+         {follower}"
     );
     Bundle::gather("simulated", &text, |_| Err(String::new())).expect("the configuration is valid")
 }
@@ -122,6 +128,9 @@ impl Script {
         if world.one_in(6) {
             self.disturb_database();
         }
+        if world.has_follower && world.one_in(3) {
+            follower::disturb(&world);
+        }
         match world.pick(0..26) {
             _ if item["is_paused"] == true && !world.one_in(3) => {
                 self.command(Command::Unpause, None)
@@ -147,6 +156,7 @@ impl Script {
                         full: world.one_in(8),
                         repair: world.one_in(12),
                         no_deliver: world.one_in(4),
+                        no_followers: world.one_in(4),
                     }),
                     None,
                 );
@@ -206,6 +216,7 @@ impl Script {
         // Few prices and times, so that objects change back, and that times tie and go backwards.
         let at = (1_700_000_000 + self.clock / 8 - world.pick(0..3)).to_string();
         let mut home = json!({"id": format!("h{id:02}"), "at": at, "price": world.pick(0..8), "office": id % 2});
+        home["twin"] = format!("h{:02}", (id + self.clock % 2) % 6).into();
         if world.one_in(10) {
             home["gone"] = true.into();
         }
@@ -409,11 +420,10 @@ impl Script {
         self.calmly(async |engine| engine.upkeep.collector.collect(FEED, Duration::ZERO).await)
             .await;
         let verified = self.calmly(async |engine| engine.upkeep.verifier.verify(FEED).await).await;
-        let stored =
-            world.memory.contents().files.keys().filter(|key| key.contains("/versions/")).count();
+        let stored = world.count_files(FEED);
         assert_eq!(
             (verified.damage, verified.checked),
-            (Vec::new(), stored as u64),
+            (Vec::new(), stored),
             "garbage is left, or too little"
         );
     }

@@ -60,11 +60,17 @@ pub enum CoveragePoint {
     DatabaseSenderFenced,
     DatabaseCommitReplyLost,
     DatabaseRestored,
+    FollowerReadOnlyChanges,
+    FollowerResumed,
+    FollowerLingered,
+    LingeringEndedByTick,
 }
 
 pub struct World {
     pub memory: Arc<Memory>,
     pub database: MemoryDatabase,
+    /// Whether a second feed follows the first.
+    pub has_follower: bool,
     began: Instant,
     is_verbose: bool,
     shared: Mutex<Shared>,
@@ -113,6 +119,7 @@ impl World {
         Arc::new(Self {
             memory,
             database: MemoryDatabase::default(),
+            has_follower: seed % 3 == 2,
             began: Instant::now(),
             is_verbose,
             shared: Mutex::new(shared),
@@ -152,8 +159,18 @@ impl World {
 
     /// The feed's item as it is stored; null before its first write.
     pub fn item(&self) -> Value {
-        let body = self.memory.contents().items.get(FEED).map(|item| item.body.clone());
+        self.item_of(FEED)
+    }
+
+    pub fn item_of(&self, feed: &str) -> Value {
+        let body = self.memory.contents().items.get(feed).map(|item| item.body.clone());
         body.map_or(Value::Null, |body| serde_json::from_str(&body).expect("the item is JSON"))
+    }
+
+    /// The number of files that the versions of `feed` have.
+    pub fn count_files(&self, feed: &str) -> u64 {
+        let folder = format!("feeds/{feed}/versions/");
+        self.memory.contents().files.keys().filter(|key| key.starts_with(&folder)).count() as u64
     }
 
     pub fn trace(&self, event: Arguments) {

@@ -48,6 +48,7 @@ mod paging;
 mod presets;
 mod recovery;
 mod safety;
+mod shaping;
 mod size;
 mod sources;
 mod stack;

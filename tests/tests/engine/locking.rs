@@ -5,7 +5,8 @@ use feedflip_store::monitor::AlertKind;
 
 use feedflip_engine::testing::{FEED, Rig, assert_has, homes};
 
-const PLAIN: RunOptions = RunOptions { full: false, repair: false, no_deliver: false };
+const PLAIN: RunOptions =
+    RunOptions { full: false, repair: false, no_deliver: false, no_followers: false };
 const FULL: RunOptions = RunOptions { full: true, ..PLAIN };
 
 /// Asks for a run, lets its coordinator finish, and loses the messages that it has sent.

@@ -4,8 +4,10 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 mod collection;
+mod composing;
 mod locking;
 mod recovery;
 mod rules;
 mod scans;
+mod shaping;
 mod streams;

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use feedflip_engine::testing::{FEED, PORTAL, Rig, assert_has, homes};
 
-const FULL: RunOptions = RunOptions { full: true, repair: false, no_deliver: false };
+const FULL: RunOptions =
+    RunOptions { full: true, repair: false, no_deliver: false, no_followers: false };
 
 /// A configuration of random rules, and the paths that it ignores and omits.
 struct Rules {

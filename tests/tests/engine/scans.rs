@@ -135,7 +135,7 @@ async fn a_batch_of_small_updates_is_bounded_by_the_objects_that_they_overlay() 
     let large = |home: Value| json!({"id": home["id"], "text": "x".repeat(1 << 20)});
     rig.sync(&Vec::from_iter(homes(12, 1).into_iter().map(large))).await;
     let run = rig.sync(&homes(12, 2)).await.run.unwrap();
-    assert_eq!(rig.keys(&format!("{run}/objects/")).len(), 3);
+    assert_eq!(rig.keys(&format!("{run}/objects/")).len(), 6);
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::composing::{check_group, check_origin};
 use super::load::Mistake;
+use super::shaping::check_shaping;
 use super::{
-    Config, FeedConfig, Files, Format, Http, Limits, Mode, Paging, Period, SourceKind,
+    Config, FeedConfig, Files, Format, Http, Limits, Mode, Paging, Path, Period, SourceKind,
     StreamConfig, WithSecrets,
 };
 use crate::format::to_json;
@@ -17,6 +19,9 @@ use crate::time::{DAY, MINUTE};
 
 pub(super) fn check_feed(feed: &FeedConfig) -> Result<(), Mistake> {
     let refuse = |key, problem: &str| Err((key, problem.to_owned()));
+    check_origin(feed)?;
+    check_group(feed)?;
+    check_shaping(feed)?;
     let kind = SourceKind::of(feed.source.as_written());
     if kind == SourceKind::Unknown {
         return refuse("source", "must be a file name, or start with http://, https:// or s3://");
@@ -35,7 +40,7 @@ pub(super) fn check_feed(feed: &FeedConfig) -> Result<(), Mistake> {
     if feed.full_when.is_some() && feed.mode != Mode::Delta {
         return refuse("full_when", "names the exceptions to `mode = \"delta\"`: set that too");
     }
-    if feed.set.keys().any(|path| path.as_str().split('.').any(|step| step == "*")) {
+    if feed.set.keys().any(Path::has_wildcard) {
         return refuse("set", "cannot have `*` in a path: set the whole list, with `map`");
     }
     check_limits(feed.limits)?;

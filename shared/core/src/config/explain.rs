@@ -31,6 +31,11 @@ impl<'a> Source<'a> {
         self.explain(self.offset_of(&format!("{table}.{key}")), &format!("`{key}` {problem}"))
     }
 
+    /// For a `key` that `table` must have.
+    pub fn explain_lack(self, table: &str, key: &str) -> String {
+        self.explain(self.offset_of(table), &lacks(key))
+    }
+
     pub fn explain_toml(self, error: toml::de::Error) -> String {
         let offset = error.span().map(|span| span.start);
         self.explain(offset, &reword(error.message(), key_of(error.clone()).as_deref()))
@@ -69,7 +74,7 @@ fn reword(message: &str, key: Option<&str>) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let culprit = quoted.next().unwrap_or_default();
     if message.starts_with("missing field") {
-        return format!("this table needs the key `{culprit}`");
+        return lacks(culprit);
     }
     if message.starts_with("unknown field") {
         let advice = match nearest(culprit, quoted.clone()) {
@@ -95,6 +100,10 @@ fn reword(message: &str, key: Option<&str>) -> String {
         }
         None => format!("`{key}`: {message}"),
     }
+}
+
+fn lacks(key: &str) -> String {
+    format!("this table needs the key `{key}`")
 }
 
 const QUOTE_PATHS: &str = ". A key with dots in it needs quotes, as in \"address.city\"";

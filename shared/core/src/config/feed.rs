@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -13,18 +14,26 @@ use serde_json::Value;
 
 use super::values::{OneOrMore, one_or_more};
 use super::{
-    Charset, Destination, Expression, Http, Incremental, Limits, Name, Path, Period, Share,
-    TimeOfDay, WithSecrets, Zone,
+    Charset, Destination, Expression, Formula, Group, Http, Incremental, Inputs, Join, Limits,
+    Linger, Name, Path, Period, Share, TimeOfDay, WithSecrets, Zone,
 };
 use crate::time::{DAY, MINUTE, show};
 
 /// A feed: where it comes from, what makes a record valid, and where it goes.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("anyOf" = [{"required": ["source", "id"]}, {"required": ["from"]}]))]
 #[non_exhaustive]
 pub struct FeedConfig {
     /// A file or pattern relative to the configuration, `http(s)://…` or `s3://…`.
+    #[serde(default, skip_serializing_if = "WithSecrets::is_empty")]
     pub source: WithSecrets,
+    /// In place of `source` and `id`: the feed, or the feeds, whose objects are its records.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<Inputs>,
+    /// With `from`: by name, a field that holds an object of another feed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub join: BTreeMap<Name, Join>,
     /// A pattern for the feed's name inside a zip.
     pub member: Option<String>,
     /// Unless given, it is told by the name, or else by the content.
@@ -34,7 +43,10 @@ pub struct FeedConfig {
     /// In JSON the list's path, in XML that of the record elements.
     pub records: Option<Path>,
     /// The path of the id, or of each of its parts.
+    #[serde(default, skip_serializing_if = "IdPaths::is_empty")]
     pub id: IdPaths,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<Group>,
     /// The path of the record's time.
     pub modified: Option<Path>,
     /// For `at`, and for times without a zone.
@@ -93,6 +105,20 @@ pub struct FeedConfig {
     /// By path, an expression whose value is published there.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub set: BTreeMap<Path, Expression>,
+    /// By name, an expression for each field of the published object. It has no others.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub fields: IndexMap<String, Formula>,
+    /// Fields that keep their first value for as long as the object is published.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub once: Vec<Path>,
+    /// Fields that get NAME_before and NAME_changed_at beside them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub track: Vec<Path>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub linger: Option<Linger>,
+    /// An expression over the published object: what people call it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<Formula>,
     /// What the summary lines call an object.
     #[serde(default = "default_entity")]
     pub entity: Name,
@@ -144,11 +170,15 @@ impl FeedConfig {
     pub fn field_names(&self) -> BTreeSet<&str> {
         let ids = self.id.paths().iter().chain(self.scope.iter().flat_map(IdPaths::paths));
         let lists = [&self.ignore, &self.omit, &self.lists, &self.required].into_iter().flatten();
-        let paths =
-            ids.chain(lists).chain(&self.modified).chain(self.types.keys()).chain(&self.guard.by);
+        let paths = ids.chain(lists).chain(&self.modified).chain(self.types.keys());
+        let paths = paths.chain(self.group.iter().flat_map(|group| &group.id));
+        // With `fields`, these are in the published object.
+        let published = self.guard.by.iter().chain(&self.once).chain(&self.track);
+        let paths = paths.chain(published.filter(|_| self.fields.is_empty()));
         let conditions = [&self.filter, &self.deleted_when, &self.merge_when].into_iter().flatten();
         let expressions =
             conditions.chain(self.rules.iter().map(|rule| &rule.check)).chain(self.set.values());
+        let expressions = expressions.chain(self.fields.values().map(Formula::expression));
         let schema =
             self.schema.iter().filter_map(|schema| schema.document.get("properties")?.as_object());
         let properties = schema.flat_map(|properties| properties.keys().map(String::as_str));
@@ -165,6 +195,16 @@ impl FeedConfig {
             || self.incremental.is_some()
             || self.full_when.is_some()
             || self.scope.is_some()
+    }
+
+    /// Whether some of its runs merge rows into the published groups.
+    pub fn merges_groups(&self) -> bool {
+        self.group.is_some() && (self.mode == Mode::Delta || self.incremental.is_some())
+    }
+
+    /// Whether an object depends on its earlier forms.
+    pub fn remembers(&self) -> bool {
+        !self.once.is_empty() || !self.track.is_empty()
     }
 
     /// Formats the value of `{{ since }}`. It rounds down to the second, so no change is missed.
@@ -246,13 +286,18 @@ pub enum Mode {
 }
 
 /// One path or more.
-#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
 #[schemars(with = "OneOrMore")]
 pub struct IdPaths(Vec<Path>);
 
 impl IdPaths {
     pub fn paths(&self) -> &[Path] {
         &self.0
+    }
+
+    /// It is empty only in a feed that has `from`.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }
 

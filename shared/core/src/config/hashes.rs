@@ -36,7 +36,7 @@ impl FeedConfig {
     /// The hash of the keys that decide a record's index entry.
     pub fn rules_hash(&self) -> Hash {
         let document = self.schema.as_ref().map(|schema| &schema.document);
-        Hash::of(to_json(&(
+        self.with_composition(Hash::of(to_json(&(
             (&self.id, &self.modified, &self.timezone, &self.time_format),
             (&self.ignore, &self.filter, &self.deleted_when),
             (&self.required, document, &self.rules, &self.guard.by),
@@ -47,15 +47,24 @@ impl FeedConfig {
                 &self.http.detail,
                 self.incremental.as_ref().map(|_| (&self.source, &self.http.query)),
             ),
-        )))
+        ))))
     }
 
     /// The hash of the keys that can change a published value.
     pub fn shaping_hash(&self) -> Hash {
-        Hash::of(to_json(&(
+        self.with_composition(Hash::of(to_json(&(
             (&self.omit, &self.lists, &self.types, &self.set),
             (self.decimal, &self.timezone, &self.time_format),
-        )))
+        ))))
+    }
+
+    /// Mixes in the keys that compose and map a record, if any is set.
+    fn with_composition(&self, hash: Hash) -> Hash {
+        let Self { from, join, group, fields, once, track, .. } = self;
+        if from.is_none() && group.is_none() && fields.is_empty() && !self.remembers() {
+            return hash;
+        }
+        hash.and(to_json(&(from, join, group, fields, once, track)).as_bytes())
     }
 
     /// The hash of everything that a run depends on.

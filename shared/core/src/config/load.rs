@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::check::{check_feed, check_stream};
+use super::composing::check_inputs;
 use super::explain::Source;
 use super::{Config, ConfigError, FeedConfig, Schema};
 use crate::record::CompiledSchema;
@@ -28,6 +29,10 @@ pub(super) fn load(name: &str, text: &str, read: &mut ReadFile) -> Result<Config
     let (mut paths, mut tables) = (BTreeSet::new(), BTreeSet::new());
     for (feed_name, feed) in &mut config.feeds {
         let table = format!("feeds.{feed_name}");
+        let needed = [("source", feed.source.is_empty()), ("id", feed.id.is_empty())];
+        if let Some((key, _)) = needed.iter().find(|(_, lacks)| *lacks && feed.from.is_none()) {
+            return Err(ConfigError(source.explain_lack(&table, key)));
+        }
         let checked = check_feed(feed).and_then(|()| read_schema(feed, read));
         checked.map_err(|mistake| explain_in(&table, mistake))?;
         for (name, destination) in &mut feed.destinations {
@@ -54,6 +59,10 @@ pub(super) fn load(name: &str, text: &str, read: &mut ReadFile) -> Result<Config
                 "a destination of {feed_name} would overwrite its source, {own}"
             )));
         }
+    }
+    for (name, feed) in &config.feeds {
+        check_inputs(name.as_str(), feed, &config)
+            .map_err(|mistake| explain_in(&format!("feeds.{name}"), mistake))?;
     }
     for (stream_name, stream) in &config.events {
         check_stream(stream, &config)
@@ -184,6 +193,22 @@ mod tests {
             (&format!("{TO}'file'\npath = 'a.xml'"), "line 6: `path` must end in .json"),
             (&format!("{TO}'file'\npath = 'a.csv'"), "would overwrite its source"),
             (&format!("{TO}'file'\npath = 'b.csv'\nrate = '1/s'"), "which takes no `rate`"),
+            ("fields.at = 'now'", "line 4: `fields` uses `now` for `at`, which would change"),
+            (
+                "once = ['slog']\nfields.slug = 'a'",
+                "line 4: `once` names `slog`, which is not among",
+            ),
+            ("once = ['a']\ntrack = ['a']", "line 4: `once` keeps `a` from changing"),
+            ("merge_when = 'true'\nfields.a = 'a'", "Map them in a second feed, with `from`"),
+            ("fields.a.b = 'a'", "`fields.a` must be a text in quotes"),
+            ("mode = 'delta'\ngroup.into = 'rows'", "line 5: `group` needs `id`"),
+            ("join.a = { feed = 'homes', on = 'a' }", "line 4: `join` needs `from`"),
+            ("from = 'homes'", "line 2: `source` is for a feed with a source"),
+            ("[feeds.b]\nfrom = ['home']", "line 5: `from` is wrong: there is no feed named"),
+            (
+                "[feeds.b]\nfrom = 'c'\n[feeds.c]\nfrom = 'homes'\njoin.b = { feed = 'b', on = 'a' }",
+                "line 5: `from` makes a circle: c is itself made from b",
+            ),
             ("timezone = \"Mars\"", "line 4: `timezone`: \"Mars\" is no time zone"),
             ("[feeds.other]\nsource = \"b\"", "line 4: this table needs the key `id`"),
             ("[feeds.\"../up\"]", "line 4: `feeds`: \"../up\" is no name"),

@@ -9,6 +9,7 @@
 
 mod bundle;
 mod check;
+mod composing;
 mod database_url;
 mod destination;
 mod diff;
@@ -19,6 +20,7 @@ mod http;
 mod limits;
 mod lint;
 mod load;
+mod shaping;
 mod stream;
 mod stream_summary;
 mod tables;
@@ -31,6 +33,7 @@ use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Serialize};
 
 pub use self::bundle::Bundle;
+pub use self::composing::{FEED_FIELD, Group, Inputs, Join};
 pub use self::database_url::{DatabaseServer, DatabaseUrl, Protocol, SslMode};
 pub use self::destination::TemplateText;
 pub use self::destination::{Destination, DestinationKind, ExportFormat, Method};
@@ -40,13 +43,14 @@ pub use self::feed::{Decimal, FeedConfig, Files, Format, IdPaths, Mode, Type};
 pub use self::http::{Basic, Http, Incremental, OAuth2, Paging, PagingKind, Rate};
 pub use self::limits::{Limits, MAX_EVENT_BYTES, Size};
 pub use self::lint::Findings;
+pub use self::shaping::{Linger, TRACK_SUFFIXES};
 pub use self::stream::{CountConfig, LateRule, Per, StreamConfig};
 pub use self::stream_summary::Section;
 pub use self::tables::{ChildTable, Column, ColumnType, Columns, IndexColumns};
 pub use self::tables::{MAX_NAME_BYTES, POSITION_COLUMN, RESERVED_PREFIX};
 pub use self::values::Share;
 pub use self::values::{Charset, Name, Period, SourceKind, TimeOfDay, WithSecrets, Zone};
-pub use crate::record::{Expression, Path};
+pub use crate::record::{Expression, Formula, Path};
 use crate::text::{nearest, sample};
 
 /// A checked configuration, made by [`Bundle::config`].

@@ -213,11 +213,15 @@ impl From<Charset> for String {
 
 /// Text in which `${NAME}` stands for a secret. It is stored and shown as written, and filled in
 /// only at the moment of use.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct WithSecrets(String);
 
 impl WithSecrets {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn as_written(&self) -> &str {
         &self.0
     }

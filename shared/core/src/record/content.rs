@@ -60,6 +60,19 @@ pub(super) fn levels(value: &Value) -> usize {
     }
 }
 
+/// Its length as text, without escapes and without most of the punctuation.
+pub fn least_size(value: &Value) -> u64 {
+    1 + match value {
+        Value::String(text) => text.len() as u64,
+        Value::Number(number) => number.as_str().len() as u64 - 1,
+        Value::Array(items) => items.iter().map(least_size).sum(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, value)| 1 + name.len() as u64 + least_size(value)).sum()
+        }
+        Value::Null | Value::Bool(_) => 0,
+    }
+}
+
 /// Serializes `value` exactly as `serde_json` would, but faster. `size` is a capacity hint.
 ///
 /// `serde_json` tests each byte separately for escaping, which costs a tenth of a first load.

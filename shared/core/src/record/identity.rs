@@ -44,8 +44,24 @@ impl Rules {
     pub fn raw_hash(&self, record: &Record) -> Hash {
         match &record.converter {
             Some(converter) => self.hash.and(&converter.salt().to_le_bytes()).and(&record.text),
-            None => self.hash.and(&record.text),
+            None => self.seed_for(record).and(&record.text),
         }
+    }
+
+    /// Both hashes of a derived record also cover its id and its links, which its text may lack.
+    fn seed_for(&self, record: &Record) -> Hash {
+        record
+            .derivation
+            .as_ref()
+            .map_or(self.hash, |known| self.hash.and(to_json(known).as_bytes()))
+    }
+
+    fn id_of(
+        &self,
+        record: &Record,
+        read: impl Fn(&Path) -> Result<String, &'static str>,
+    ) -> Result<String, Problem> {
+        record.derivation.as_ref().map_or_else(|| self.id(read), |known| Ok(known.id.clone()))
     }
 
     /// Reads the record's identity, and strips the `omit` paths from its text before it is stored.
@@ -85,8 +101,9 @@ impl Rules {
     /// The identity, and the text without the `omit` paths if it parses and `omit` is set.
     fn read(&self, record: &Record, omitted: &mut BTreeSet<Path>) -> (Identity, Option<String>) {
         let broken = |text: &[u8], reason, may_hide_others: bool| {
-            let id = self.id(|path| salvage::scalar_at(text, path).ok_or("is absent")).ok();
-            let may_hide_others = may_hide_others || id.is_none();
+            let id =
+                self.id_of(record, |path| salvage::scalar_at(text, path).ok_or("is absent")).ok();
+            let may_hide_others = (may_hide_others || id.is_none()) && record.derivation.is_none();
             (Identity::Broken { id, problem: Problem::new(None, reason), may_hide_others }, None)
         };
         if let Some(flaw) = &record.flaw {
@@ -97,7 +114,7 @@ impl Rules {
             // Broken text may be two records run together.
             Err(reason) => return broken(&record.text, reason, true),
         };
-        let id = self.id(|path| id_part(&value, &record.text, path));
+        let id = self.id_of(record, |path| id_part(&value, &record.text, path));
         for path in &self.config.omit {
             if !omitted.contains(path) && !path.find(&value).is_empty() {
                 omitted.insert(path.clone());
@@ -110,7 +127,7 @@ impl Rules {
                 // The worker reports an unparsable time, since it is no error in a withdrawal.
                 modified: self.modified(&value).unwrap_or_default(),
                 scope: self.scope_of(&value),
-                fingerprint: self.fingerprint(value),
+                fingerprint: self.fingerprint(self.seed_for(record), value),
                 is_compact: false,
                 accepted: None,
             },
@@ -134,11 +151,11 @@ impl Rules {
             None => paths.clone().any(|path| path.enters(name)),
         };
         let Skimmed { fields, fingerprint, is_compact } =
-            skim(&record.text, self.hash, &is_wanted)?;
+            skim(&record.text, self.seed_for(record), &is_wanted)?;
         let modified = self.modified(&fields);
         let is_judged = projection.is_some() && is_compact && modified.is_ok();
         Some(Identity::Readable {
-            id: self.id(|path| id_part(&fields, &record.text, path)).ok()?,
+            id: self.id_of(record, |path| id_part(&fields, &record.text, path)).ok()?,
             modified: modified.unwrap_or_default(),
             scope: self.scope_of(&fields),
             fingerprint,
@@ -182,20 +199,24 @@ impl Rules {
 
     /// The content hash, without the `ignore` paths. An ignored field still counts as a change if
     /// it alters the judgement, the guard's group, the scope or a value from `set`.
-    fn fingerprint(&self, record: Value) -> Hash {
-        if self.config.ignore.is_empty() {
-            return fingerprint(self.hash, &record);
+    fn fingerprint(&self, seed: Hash, record: Value) -> Hash {
+        // The rules apply to a group, so they can say nothing of a single row.
+        if self.config.ignore.is_empty() || self.config.group.is_some() {
+            return fingerprint(seed, &record);
         }
         let judged =
             self.sort_out(record.clone()).and_then(|(judgement, record)| match judgement {
-                Judgement::Wanted => Ok((judgement, Some(self.finish(record)?))),
+                Judgement::Wanted => {
+                    Ok((judgement, Some(self.finish(record, Timestamp::UNIX_EPOCH)?)))
+                }
                 _ => Ok((judgement, None)),
             });
         let (judgement, published) =
             judged.map_or((None, None), |(judgement, form)| (Some(judgement), form));
+        let own_scope = self.scope_of(&record).filter(|_| !self.config.fields.is_empty());
         let form = published.unwrap_or(record);
-        let verdict = to_json(&(judgement, self.group(&form), self.scope_of(&form)));
-        fingerprint(self.hash.and(verdict.as_bytes()), &self.without_ignored(form))
+        let verdict = to_json(&(judgement, self.group(&form), own_scope.or(self.scope_of(&form))));
+        fingerprint(seed.and(verdict.as_bytes()), &self.without_ignored(form))
     }
 
     /// Builds the id from what `read` finds at each of its paths.
@@ -237,7 +258,7 @@ pub fn id_part(record: &Value, text: &[u8], path: &Path) -> Result<String, &'sta
 }
 
 /// The text of a string, a number, or an XML element that also has attributes.
-pub(super) fn plain_text(value: &Value) -> Option<&str> {
+pub fn plain_text(value: &Value) -> Option<&str> {
     match value {
         Value::String(text) => Some(text),
         Value::Number(number) => Some(number.as_str()),

@@ -26,6 +26,26 @@ pub struct Record {
     pub flaw: Option<Box<Flaw>>,
     /// The pending conversion to JSON. It is lazy because unchanged records never need it.
     pub converter: Option<Arc<dyn Converter>>,
+    /// Present in a feed that has `from`.
+    pub derivation: Option<Box<Derivation>>,
+}
+
+/// What is known of a record that is another feed's object.
+#[derive(Debug, Clone, Serialize)]
+pub struct Derivation {
+    pub id: String,
+    /// The ids by which it is joined, in the form in which its index entry keeps them.
+    pub links: Option<String>,
+    pub presence: Presence,
+}
+
+/// Whether an input has an object. If not, the record only says so, and has no text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Presence {
+    Published,
+    Absent,
+    /// By the input's `deleted_when` or `where`, so it must not linger.
+    Removed,
 }
 
 pub trait Converter: fmt::Debug + Send + Sync {
@@ -39,7 +59,7 @@ pub trait Converter: fmt::Debug + Send + Sync {
 
 impl Record {
     pub fn new(json: impl Into<Bytes>, position: Position) -> Self {
-        Self { text: json.into(), position, flaw: None, converter: None }
+        Self { text: json.into(), position, flaw: None, converter: None, derivation: None }
     }
 
     /// Runs the pending conversion, if any. Adds a warning for each kind of repair that `warnings`
@@ -78,6 +98,8 @@ pub enum Position {
     Record(u64),
     /// A file name and a position in that file, for a source of several files.
     In(Box<(Arc<str>, Position)>),
+    /// The name of the feed whose object it is.
+    Feed(Arc<String>),
 }
 
 impl fmt::Display for Position {
@@ -86,6 +108,7 @@ impl fmt::Display for Position {
             Self::Line(number) => write!(f, "line {number}"),
             Self::Record(number) => write!(f, "record {number}"),
             Self::In(place) => write!(f, "{} of {}", place.1, place.0),
+            Self::Feed(name) => write!(f, "from {name}"),
         }
     }
 }

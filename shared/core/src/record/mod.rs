@@ -10,6 +10,7 @@ mod content;
 mod currency;
 mod expression;
 mod fingerprint;
+mod group;
 mod identity;
 mod input;
 mod json;
@@ -22,16 +23,19 @@ mod rows;
 mod rules;
 mod salvage;
 mod schema;
+mod shaping;
 mod skim;
 mod types;
 mod validate;
 
 pub use self::children::{ChildCounts, count_children};
 pub use self::content::parse_json;
-pub use self::content::{changed_fields, parse, parse_within, to_text, write_string};
-pub use self::expression::Expression;
-pub use self::identity::{Identity, id_part};
-pub use self::input::{Converter, Detail, Flaw, Position, Record, note_repair};
+pub use self::content::{changed_fields, least_size, parse, parse_within, to_text, write_string};
+pub use self::expression::{Expression, Formula};
+pub use self::identity::{Identity, id_part, plain_text};
+pub use self::input::{
+    Converter, Derivation, Detail, Flaw, Position, Presence, Record, note_repair,
+};
 pub use self::moment::is_usable_format as is_usable_time_format;
 pub use self::moment::parse_time;
 pub use self::object::Object;

@@ -17,7 +17,9 @@ use super::{parse, salvage};
 /// `*` matches any name or list item, a number picks an item, and a key that contains dots matches
 /// as written. XML gives a list or a single element as the count varies. So a name also reaches
 /// through a list, and `*` and `0` also take a single value for a list of one.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String")]
 pub struct Path(String);
 
@@ -54,6 +56,16 @@ impl Path {
     /// Every value that the path reaches.
     pub fn find<'a>(&self, record: &'a Value) -> Vec<&'a Value> {
         self.search(record).found
+    }
+
+    /// What the path reaches: null if nothing, and a list if it leads to each item of one.
+    pub fn value_in(&self, record: &Value) -> Value {
+        match self.search(record) {
+            Search { found, is_list: false, .. } if found.len() <= 1 => {
+                found.first().copied().cloned().unwrap_or_default()
+            }
+            Search { found, .. } => found.into_iter().cloned().collect(),
+        }
     }
 
     pub(super) fn search<'a>(&self, record: &'a Value) -> Search<'a> {
@@ -117,6 +129,15 @@ impl Path {
     /// Whether the path can lead into a record's top-level field `name`.
     pub(super) fn enters(&self, name: &str) -> bool {
         Self::begins_with(&self.0, "*") || Self::begins_with(&self.0, name)
+    }
+
+    pub fn has_wildcard(&self) -> bool {
+        self.0.split('.').any(|step| step == "*")
+    }
+
+    /// The path of the field beside this one whose name also has `suffix`.
+    pub fn with_suffix(&self, suffix: &str) -> Self {
+        Self(format!("{}{suffix}", self.0))
     }
 
     /// Whether `path` equals `start`, or is a path below it.
@@ -193,6 +214,8 @@ pub(super) struct Search<'a> {
     pub found: Vec<&'a Value>,
     /// The number of values visited, which is charged to an expression's budget.
     pub visited: u64,
+    /// Whether it has gone to each item of a list.
+    is_list: bool,
 }
 
 impl<'a> Search<'a> {
@@ -202,6 +225,7 @@ impl<'a> Search<'a> {
             return self.found.push(value);
         };
         for (step, rest) in steps(value, path, is_top) {
+            self.is_list |= matches!(step, Step::Each) && value.is_array();
             let visit = |child| self.visit(child, rest, false);
             match (step, value) {
                 (Step::Field(key), _) => value.get(key).into_iter().for_each(visit),

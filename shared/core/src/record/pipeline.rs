@@ -1,13 +1,15 @@
 //! Applies a feed's rules to a record, in their documented order.
 //!
 //! [`Rules::sort_out`] applies `omit`, `lists` and `types`, and then judges the record by
-//! `deleted_when`, `where` and `merge_when`. [`Rules::finish`] validates it and applies `set`.
+//! `deleted_when`, `where` and `merge_when`. [`Rules::finish`] validates it, and applies `set`
+//! and `fields`.
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
-use super::content::{levels, to_text};
+use super::content::{least_size, levels, to_text};
 use super::{Judgement, Problem, Rules, types};
 use crate::config::{FeedConfig, Limits, Size};
 
@@ -17,7 +19,7 @@ impl Rules {
     pub fn sort_out(&self, mut record: Value) -> Result<(Judgement, Arc<Value>), Problem> {
         self.omit(&mut record);
         let originals = self.fields_to_prepare(&record);
-        let Err(problem) = self.prepare(&mut record) else {
+        let Err(problem) = self.prepare_with_rows(&mut record) else {
             let record = Arc::new(record);
             return Ok((self.judge(&record)?, record));
         };
@@ -45,7 +47,10 @@ impl Rules {
 
     /// Removes the `omit` paths from `record`. Returns whether the feed has any such paths.
     pub fn omit(&self, record: &mut Value) -> bool {
-        self.config.omit.iter().for_each(|path| path.redact(record));
+        for path in &self.config.omit {
+            path.redact(record);
+            self.rows_of(record).iter_mut().for_each(|row| path.redact(row));
+        }
         !self.config.omit.is_empty()
     }
 
@@ -64,6 +69,11 @@ impl Rules {
             }
         }
         object
+    }
+
+    fn prepare_with_rows(&self, record: &mut Value) -> Result<(), Problem> {
+        self.prepare(record)?;
+        self.rows_of(record).iter_mut().try_for_each(|row| self.prepare(row))
     }
 
     /// Applies `lists` and `types`.
@@ -118,29 +128,42 @@ impl Rules {
         Arc::new(fields.into())
     }
 
-    /// Validates a record, and gives it the form in which it is published. Every expression under
-    /// `set` sees the record as it was before any of them.
-    pub fn finish(&self, record: Arc<Value>) -> Result<Value, Problem> {
+    /// Validates a record, and gives it the form in which it is published, but for what it
+    /// [remembers](Self::remember). `now` is the start of the run.
+    pub fn finish(&self, record: Arc<Value>, now: Timestamp) -> Result<Value, Problem> {
         self.validate(&record)?;
-        let most = self.config.limits.record_size;
-        let (mut values, mut bytes) = (Vec::new(), 0);
+        let FeedConfig { set, merge_when, group, fields, limits, .. } = &self.config;
+        let mut object = self.apply_set(record)?;
+        if !fields.is_empty() {
+            object = self.map_fields(object, now)?;
+        }
+        if !set.is_empty() || merge_when.is_some() || group.is_some() || !fields.is_empty() {
+            check_growth(&object, limits.record_size)
+                .map_err(|reason| Problem::new(None, reason))?;
+        }
+        Ok(object)
+    }
+
+    /// Every expression under `set` sees the record as it was before any of them.
+    pub(super) fn apply_set(&self, record: Arc<Value>) -> Result<Value, Problem> {
+        let (mut values, mut room) = (Vec::new(), self.config.limits.record_size.0);
         for (path, expression) in &self.config.set {
             let value = expression.value(&record)?;
-            // Stops early, so that many large values are never held at once.
-            bytes += to_text(&value, 0).len() as u64;
-            if bytes > most.0 {
-                return Err(Problem::at(path, too_large(most)));
-            }
+            self.take_room(&mut room, &value).map_err(|reason| Problem::at(path, reason))?;
             values.push((path, value));
         }
         let mut record = Arc::unwrap_or_clone(record);
         for (path, value) in values {
             path.set(&mut record, value).map_err(|reason| Problem::at(path, reason))?;
         }
-        if !self.config.set.is_empty() || self.config.merge_when.is_some() {
-            check_growth(&record, most).map_err(|reason| Problem::new(None, reason))?;
-        }
         Ok(record)
+    }
+
+    /// Takes the size of `value` off `room`, so that many large values are never held at once.
+    pub(super) fn take_room(&self, room: &mut u64, value: &Value) -> Result<(), String> {
+        let left = room.checked_sub(least_size(value));
+        *room = left.ok_or_else(|| too_large(self.config.limits.record_size))?;
+        Ok(())
     }
 
     /// Whether two objects have equal values at the `omit` paths, which only `set` can fill.
@@ -149,17 +172,18 @@ impl Rules {
     }
 }
 
-/// Checks the size and depth limits again, since `set` and a stub's overlay can grow a record.
-fn check_growth(object: &Value, most: Size) -> Result<(), String> {
+/// Checks the size and depth limits again, since the rules can grow a record.
+pub(super) fn check_growth(object: &Value, most: Size) -> Result<(), String> {
     if levels(object) > Limits::MAX_DEPTH {
-        return Err(format!("`set` nests it more than {} levels deep", Limits::MAX_DEPTH));
+        return Err(format!("the rules nest it more than {} levels deep", Limits::MAX_DEPTH));
     }
-    if to_text(object, 2048).len() as u64 > most.0 {
+    // An escape makes a byte six at most, so a small object need not be written to tell.
+    if 6 * least_size(object) > most.0 && to_text(object, 2048).len() as u64 > most.0 {
         return Err(too_large(most));
     }
     Ok(())
 }
 
 fn too_large(most: Size) -> String {
-    format!("`set` or `merge_when` makes it larger than {most}: raise `limits.record_size`")
+    format!("the rules make it larger than {most}: raise `limits.record_size`")
 }

@@ -1,7 +1,7 @@
 //! [`Rules`], a feed's compiled configuration, and the values that it reads from a record: scope,
 //! guard group and modification time.
 //!
-//! Its other methods are in `identity`, `pipeline`, `projection` and `validate`.
+//! Its other methods are in `group`, `identity`, `pipeline`, `projection`, `shaping` and `validate`.
 
 use std::sync::Arc;
 
@@ -97,7 +97,10 @@ impl Rules {
 
     /// The record without its `ignore` paths, as change detection compares it.
     pub fn without_ignored(&self, mut record: Value) -> Value {
-        self.config.ignore.iter().for_each(|path| path.remove(&mut record));
+        for path in &self.config.ignore {
+            path.remove(&mut record);
+            self.rows_of(&mut record).iter_mut().for_each(|row| path.remove(row));
+        }
         record
     }
 
@@ -166,7 +169,9 @@ mod tests {
             json!({"properties": {"agent": {"required": ["name"]}, "price": {"maximum": 9}}});
         let rules = Rules::new(config).unwrap();
         match rules.sort_out(record)? {
-            (Judgement::Wanted, record) => rules.finish(record).map(|_| Judgement::Wanted),
+            (Judgement::Wanted, record) => {
+                rules.finish(record, Timestamp::UNIX_EPOCH).map(|_| Judgement::Wanted)
+            }
             (other, _) => Ok(other),
         }
     }
@@ -191,7 +196,7 @@ mod tests {
     fn publish(keys: &str, record: Value) -> Result<Value, Problem> {
         let config = toml::from_str(&format!("source = 'a'\nid = 'id'\n{keys}")).unwrap();
         let rules = Rules::new(config).unwrap();
-        rules.finish(rules.sort_out(record)?.1)
+        rules.finish(rules.sort_out(record)?.1, Timestamp::UNIX_EPOCH)
     }
 
     #[test]

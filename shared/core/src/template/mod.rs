@@ -238,6 +238,8 @@ mod tests {
         use Markup::*;
         for (markup, template, expected) in [
             (Url, "h/{{ id }}?v={{ version }}&u={{ object.up }}", "h/a%2Fb%20c?v=7&u=.."),
+            (Xml, "{{ 'é <b>b</b>'|strip_html|slug }} {{ object.no|title_case }}", "e-b "),
+            (Plain, "{{ object.absent|coalesce(1.005)|round(2) }} {{ 2.5|round }}", "1.01 3.0"),
             (Form, "a={{ object.cells }}&b={{ object.no }}", "a=a%2Cb&b="),
             (Xml, "<a>{{ object.t }}</a>", "<a>=1 &lt;/t&gt;]]&gt; &quot;&amp;</a>"),
             (Xml, "<![CDATA[{{ object.t }}]]>", "<![CDATA[=1 </t>]]]]><![CDATA[> \"&]]>"),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use feedflip_core::hash::Hash;
-use feedflip_core::record::{Identity, Record, Rules};
+use feedflip_core::record::{Identity, Presence, Record, Rules};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -34,6 +34,8 @@ pub(super) struct Miss {
 pub(super) enum Provenance {
     FullScan,
     Delta,
+    /// Of a derived feed, which follows its inputs also back in time.
+    Inputs,
     StoredRejects,
 }
 
@@ -90,6 +92,10 @@ fn identify(
     let mut found = Identified::default();
     found.candidates.reserve(misses.len());
     for Miss { mut record, number, raw, is_repeat } in misses {
+        if let Some(absence) = absence_in(&record, number) {
+            found.candidates.push(absence);
+            continue;
+        }
         record.convert(&mut found.repairs);
         let omitted = &mut found.anomalies.omitted;
         let (id, kind, accepted) = match identify(&context.rules, &mut record, omitted) {
@@ -102,7 +108,11 @@ fn identify(
                     raw,
                     fingerprint,
                     modified: context.if_credible(modified),
-                    may_be_stale: provenance != Provenance::FullScan,
+                    may_be_stale: matches!(
+                        provenance,
+                        Provenance::Delta | Provenance::StoredRejects
+                    ),
+                    is_merged: false,
                     is_retry: provenance == Provenance::StoredRejects,
                     is_compact,
                     stage: Stage::Unjudged,
@@ -117,8 +127,9 @@ fn identify(
                 }
             }
         };
+        let links = record.derivation.and_then(|known| known.links).map(Box::from);
         let mut candidate =
-            Candidate { id, number, position: record.position, kind, text: record.text };
+            Candidate { id, number, position: record.position, kind, links, text: record.text };
         if is_repeat {
             candidate.advance(Stage::Settled, Bytes::new());
         } else if let Some(accepted) = accepted {
@@ -127,4 +138,17 @@ fn identify(
         found.candidates.push(candidate);
     }
     found
+}
+
+/// The candidate for a record that only says that an input has no such object.
+fn absence_in(record: &Record, number: u64) -> Option<Candidate> {
+    let known = record.derivation.as_ref().filter(|known| known.presence != Presence::Published)?;
+    Some(Candidate {
+        id: known.id.clone(),
+        number,
+        position: record.position.clone(),
+        kind: Kind::Absent { may_linger: known.presence == Presence::Absent },
+        links: None,
+        text: Bytes::new(),
+    })
 }

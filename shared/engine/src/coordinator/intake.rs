@@ -12,7 +12,9 @@ use feedflip_core::hash::Hash;
 use feedflip_core::record::{Record, note_repair};
 use feedflip_store::feed::{Reject, in_portions};
 use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::value::RawValue;
 
+use super::group_sizes::GroupSizes;
 use super::identifier::{Identified, Identifier, Miss, Provenance};
 use super::journal::Journal;
 use super::outbox::{Outbox, Route};
@@ -38,6 +40,7 @@ pub(super) struct Intake {
     pub outbox: Outbox,
     pub ranges: Ranges,
     pub journal: Journal,
+    group_sizes: Option<GroupSizes>,
     /// How many candidates this invocation has had, and their text.
     missed: u64,
     missed_bytes: usize,
@@ -53,7 +56,8 @@ impl Intake {
         let (context, tuning) = (Arc::clone(&route.context), route.tuning);
         let mut sieve = Sieve::new(Arc::clone(&context), tuning.sieve_rows);
         journal.restore_hits(&context.files, &mut sieve).await?;
-        let is_api = context.rules.config.http.paging.is_some() || context.has_details();
+        let config = &context.rules.config;
+        let is_api = config.http.paging.is_some() || context.has_details();
         Ok(Self {
             batch_bytes: tuning.batch_bytes,
             identifier: Identifier::new(Arc::clone(&context), route.pool.clone()),
@@ -61,6 +65,10 @@ impl Intake {
             outbox: Outbox::new(route, journal.unsaved.sent.len()),
             ranges: Ranges::new(&context, &tuning),
             journal,
+            group_sizes: config
+                .group
+                .as_ref()
+                .map(|_| GroupSizes::new(config.limits.record_size.0)),
             missed: 0,
             missed_bytes: 0,
             recent_ids: is_api.then(HashSet::new),
@@ -74,8 +82,12 @@ impl Intake {
             self.outbox.alongside(self.sieve.load()).await?;
         }
         let misses = self.sift(records);
-        self.identifier
-            .push(misses, if is_full { Provenance::FullScan } else { Provenance::Delta });
+        let provenance = match (&self.context.rules.config.from, is_full) {
+            (Some(_), _) => Provenance::Inputs,
+            (None, true) => Provenance::FullScan,
+            (None, false) => Provenance::Delta,
+        };
+        self.identifier.push(misses, provenance);
         // An API's ids are needed at once, to tell whether its pages go round in a circle.
         while (self.identifier.is_busy() || self.recent_ids.is_some())
             && let Some(identified) = self.identifier.next().await
@@ -123,10 +135,12 @@ impl Intake {
             let places = rejects.iter().map(|reject| reject.input.clone()).collect();
             let texts = self.outbox.alongside(self.context.files.read_ranges(places)).await?;
             let mut misses = Vec::new();
-            for ((reject, text), number) in rejects.into_iter().zip(texts).zip(&mut numbers) {
-                let record = Record::new(text, reject.position);
-                let raw = self.context.rules.raw_hash(&record);
-                misses.push(Miss { record, number, raw, is_repeat: false });
+            for (reject, text) in rejects.into_iter().zip(texts) {
+                for (text, number) in records_in(text).into_iter().zip(&mut numbers) {
+                    let record = Record::new(text, reject.position.clone());
+                    let raw = self.context.rules.raw_hash(&record);
+                    misses.push(Miss { record, number, raw, is_repeat: false });
+                }
             }
             self.identifier.push(misses, Provenance::StoredRejects);
             let identified = self.identifier.next().await.unwrap_or_default();
@@ -170,10 +184,20 @@ impl Intake {
             self.outbox.alongside(self.sieve.load_contents()).await?;
         }
         for mut candidate in candidates {
-            if self.admit(&mut candidate) {
-                self.journal.unsaved.samples.extend(self.ranges.sample(&candidate));
-                self.outbox.push(candidate).await?;
+            if !self.admit(&mut candidate) {
+                continue;
             }
+            let sample = self.ranges.sample(&candidate);
+            if self
+                .group_sizes
+                .as_mut()
+                .is_some_and(|sizes| !sizes.admit(&candidate, sample.is_some()))
+            {
+                self.journal.progress.anomalies.uncounted += 1;
+                continue;
+            }
+            self.journal.unsaved.samples.extend(sample);
+            self.outbox.push(candidate).await?;
         }
         Ok(())
     }
@@ -193,7 +217,7 @@ impl Intake {
                 return progress.anomalies.unlisted() == 0;
             }
             Kind::Readable(record) if record.stage == Stage::Settled => return true,
-            Kind::Readable(_) | Kind::Broken(_) => {}
+            Kind::Readable(_) | Kind::Broken(_) | Kind::Absent { .. } => {}
         }
         if let Some(ids) = &mut self.recent_ids {
             if ids.len() == MAX_RECENT_IDS {
@@ -210,5 +234,13 @@ impl Intake {
         }
         progress.changes += u64::from(!is_settled || self.context.refreshes_raw_hashes());
         true
+    }
+}
+
+/// The stored input of a reject is one record, or else the list of a group's rows.
+fn records_in(input: Bytes) -> Vec<Bytes> {
+    match serde_json::from_slice::<Vec<&RawValue>>(&input) {
+        Ok(rows) => rows.iter().map(|row| input.slice_ref(row.get().as_bytes())).collect(),
+        Err(_) => vec![input],
     }
 }

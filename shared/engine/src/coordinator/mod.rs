@@ -5,12 +5,14 @@
 //! the reading, `intake` takes each record through the `sieve` and on to the `outbox`, and `seal`
 //! prepares the reduce step.
 
+mod group_sizes;
 mod hash_index;
 mod identifier;
 mod intake;
 mod journal;
 mod outbox;
 mod plan;
+mod preview;
 mod ranges;
 mod requested_ids;
 mod scan;
@@ -22,6 +24,7 @@ mod tests;
 
 use std::sync::Arc;
 
+use feedflip_core::config::FeedConfig;
 use feedflip_core::error::{Error, Result, SourceError};
 use feedflip_core::record::Rules;
 use feedflip_store::configs::Configs;
@@ -29,15 +32,17 @@ use feedflip_store::runtime::Runtime;
 use jiff::Timestamp;
 use tracing::info;
 
+pub use self::preview::{Preview, Previewer};
 use self::scan::Scanner;
 pub(crate) use self::source::SourceReader;
 use crate::dependencies::{Dependencies, Tuning};
+use crate::derived::readiness;
 use crate::feed_store::FeedStore;
 use crate::message::{FencingToken, Job};
 use crate::ports::Pool;
 use crate::run::pinned::{pin_config, read_pinned_rules};
 use crate::run::{Run, RunContext, Runs};
-use crate::state::{Admission, Ending, Lock, Phase, Trigger};
+use crate::state::{Admission, Applicant, Ending, Lock, Phase, Trigger};
 
 /// How many restarts in a row a changing source may cause. One more change fails the run.
 const MAX_RESTARTS: u32 = 3;
@@ -106,7 +111,7 @@ impl Coordinator {
         let config = self.configs.current().await?;
         let config = config.feed(feed)?;
         let stall = self.runs.look_for_stall(feed).await?;
-        let applicant = self.runs.applicant(config);
+        let applicant = self.applicant(config).await?;
         let admitted = self.feeds.update(feed, |state| {
             Ok((state.admit(&applicant, trigger, stall.as_ref()), Run::of(state)))
         });
@@ -120,6 +125,11 @@ impl Coordinator {
             info!(feed, run = %run.token.run, "taking over an interrupted run");
         }
         self.coordinate(run, Arc::new(Rules::new(config.clone())?), cause, hand_over_at).await
+    }
+
+    async fn applicant<'a>(&self, config: &'a FeedConfig) -> Result<Applicant<'a>> {
+        let inputs = readiness(&self.feeds, config).await?;
+        Ok(Applicant { inputs, ..self.runs.applicant(config) })
     }
 
     pub async fn resume(
@@ -291,7 +301,7 @@ impl Coordinator {
     async fn start_over(&self, token: &FencingToken, why: &str) -> Result<Option<(Run, Rules)>> {
         let config = self.configs.current().await?;
         let rules = Rules::new(config.feed(&token.feed)?.clone())?;
-        let applicant = self.runs.applicant(&rules.config);
+        let applicant = self.applicant(&rules.config).await?;
         let restarted = self.feeds.update(&token.feed, |state| {
             let Lock { restarts, options, .. } = *state.locked(token)?;
             if restarts == MAX_RESTARTS {

@@ -1,16 +1,19 @@
 //! The plan of a scan: how much of the source to request, and the [`SourceState`] to leave for the
 //! next run.
 
+use std::collections::BTreeMap;
+
 use feedflip_core::config::Mode;
 use feedflip_core::error::{Error, Result};
 use feedflip_core::time::{age, is_ahead};
-use feedflip_store::feed::{Applied, SourceState, SourceVersion};
+use feedflip_store::feed::{Applied, InputVersion, SourceState, SourceVersion};
 use jiff::Timestamp;
 
 use crate::run::{Run, RunContext};
 
 /// What a run requests from its source. It depends only on the run and its base, so every
 /// invocation computes the same plan.
+#[derive(Default)]
 pub(super) struct ScanPlan {
     /// Whether absence from the source means deletion.
     pub is_full: bool,
@@ -19,19 +22,16 @@ pub(super) struct ScanPlan {
     /// The tag of the source version that is already published, and need not be read again.
     pub known_edition: Option<String>,
     pub applied: Applied,
+    /// In a derived feed, the versions that its scan has pinned.
+    pub inputs: BTreeMap<String, InputVersion>,
 }
 
 impl ScanPlan {
     pub async fn of(context: &RunContext, run: &Run) -> Result<Self> {
         let RunContext { files, base, rules, .. } = context;
         let (config, lock, is_routine) = (&rules.config, &run.lock, context.is_routine());
-        if context.is_for_requested_ids() {
-            return Ok(Self {
-                is_full: false,
-                since: None,
-                known_edition: None,
-                applied: Applied::new(),
-            });
+        if !context.reads_source() {
+            return Ok(Self::default());
         }
         let mut since = None;
         if let (Some(incremental), Some(cursor), true) =
@@ -58,6 +58,7 @@ impl ScanPlan {
             applied: base.source.read_applied(files).await?,
             since,
             known_edition: edition.map(|edition| edition.tag.clone()),
+            inputs: BTreeMap::new(),
         })
     }
 
@@ -65,9 +66,10 @@ impl ScanPlan {
     /// files, and the finalizer moves the cursor.
     pub fn after(&self, context: &RunContext, run: &Run, tag: Option<String>) -> SourceState {
         let mut state = context.base.source.clone();
-        if context.is_for_requested_ids() {
+        if !context.reads_source() {
             return state;
         }
+        state.inputs.clone_from(&self.inputs);
         state.is_cursor_held = false;
         if context.rules.config.incremental.is_none() {
             state.edition = tag.map(|tag| SourceVersion { config: run.lock.config, tag });

@@ -43,7 +43,9 @@ impl Ranges {
     pub fn new(context: &RunContext, tuning: &Tuning) -> Self {
         // Such a record takes a request of its own, or may stand for a far larger object.
         let config = &context.rules.config;
-        let is_slow = config.layout == Layout::Objects || config.merge_when.is_some();
+        let is_slow = config.layout == Layout::Objects
+            || config.merge_when.is_some()
+            || config.merges_groups();
         let share = tuning.range_bytes / tuning.batch_records as u64;
         Self {
             range_bytes: tuning.range_bytes,
@@ -67,11 +69,14 @@ impl Ranges {
     /// not seen count as edits.
     pub fn of_shards(context: &RunContext, newest: usize, sieve: Option<&Sieve>) -> Vec<Sample> {
         let (mut samples, mut first_row) = (Vec::new(), 0);
+        let lingering = context.base.lingering.as_ref().filter(|_| context.may_have_expired());
+        let expiring = lingering.map_or(0, |lingering| lingering.counts.total);
+        let row_weight = ROW_WEIGHT + expiring * EDIT_BYTES / context.base.counts.total.max(1);
         for shard in context.base.index.layers().take(newest).flatten() {
             let rows = first_row..first_row + shard.lines;
             first_row = rows.end;
             let unseen = sieve.map_or(0, |sieve| sieve.unseen(rows));
-            let weight = shard.lines * ROW_WEIGHT + unseen * EDIT_BYTES;
+            let weight = shard.lines * row_weight + unseen * EDIT_BYTES;
             samples.push(Sample { id: shard.first.clone(), weight });
         }
         samples

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use feedflip_core::error::{Result, SourceError};
-use feedflip_core::time::{age, later};
+use feedflip_core::error::{Error, Result, SourceError};
+use feedflip_core::time::{age, earliest, later};
 use feedflip_store::feed::Applied;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -16,8 +16,9 @@ use super::journal::Journal;
 use super::outbox::Route;
 use super::plan::ScanPlan;
 use super::seal::Sealer;
+use super::source::Source;
 use super::{Coordinator, Stop};
-use crate::ports::{Chunk, Dropped, Scan};
+use crate::ports::{Chunk, Dropped};
 use crate::run::{Run, RunContext};
 use crate::state::Phase;
 
@@ -53,10 +54,13 @@ impl<'a> Scanner<'a> {
     ) -> Result<Stop> {
         let Coordinator { source, runs, pool, tuning, runtime, .. } = coordinator;
         let journal = Journal::read(&context.files, checkpoint).await?;
-        let plan = ScanPlan::of(context, run).await?;
+        let mut plan = ScanPlan::of(context, run).await?;
         let bookmark = journal.progress.bookmark.as_deref();
         let opening = source.open(run, context, &plan, bookmark, hand_over_at);
         let Some(source) = opening.await? else { return Ok(Stop::SourceChanged) };
+        if let Source::Inputs(scan) = &source {
+            (plan.is_full, plan.inputs) = (scan.is_full, scan.versions.clone());
+        }
 
         let route = Route {
             context: Arc::clone(context),
@@ -94,7 +98,7 @@ impl<'a> Scanner<'a> {
     /// Returns whether the source has ended. If not, all that was read is checkpointed.
     async fn read_on(
         &mut self,
-        mut source: Box<dyn Scan>,
+        mut source: Source,
         hand_over_at: Option<Timestamp>,
     ) -> Result<bool> {
         let every = self.coordinator.tuning.checkpoint_every;
@@ -104,14 +108,14 @@ impl<'a> Scanner<'a> {
         let (mut bytes, mut left_out) = (0, 0);
         loop {
             let save_at = has_unsaved.then(|| later(considered_at, every));
-            let wake_at = save_at.into_iter().chain(leave_at).min();
+            let wake_at = earliest(save_at, leave_at).filter(|_| source.may_be_interrupted());
             let wait =
                 wake_at.map(|at| age(self.coordinator.runtime.now(), at)).unwrap_or_default();
             tokio::select! {
                 biased;
                 Some(sent) = self.intake.outbox.next_sent() => sent?,
                 chunk = source.next() => {
-                    if has_unsaved && matches!(chunk, Err(SourceError::Interrupted(_) | SourceError::Deferred { .. })) {
+                    if has_unsaved && matches!(chunk, Err(Error::Source(SourceError::Interrupted(_) | SourceError::Deferred { .. }))) {
                         self.checkpoint().await?;
                     }
                     let Some(chunk) = chunk? else { return Ok(true) };

@@ -60,7 +60,8 @@ impl Sealer<'_> {
         let may_change = progress.changes > 0 || sieve.unseen(0..sieve.rows()) > 0;
         let changes = progress.changes.saturating_sub(sieve.blind_rows).max(may_change.into());
         let rewritten = base.index.layers_to_rewrite(changes);
-        let read_layers = if self.is_full || !hits.is_empty() { usize::MAX } else { rewritten };
+        let visits_all_rows = self.is_full || !hits.is_empty() || self.context.may_have_expired();
+        let read_layers = if visits_all_rows { usize::MAX } else { rewritten };
         let with_absence = Some(&sieve).filter(|_| self.is_full);
         lists.samples.extend(Ranges::of_shards(self.context, read_layers, with_absence));
         let bounds = ranges.bounds(lists.samples, lists.sent.len());
@@ -76,6 +77,7 @@ impl Sealer<'_> {
             segments,
             batches,
             hits,
+            visits_all_rows,
             rewritten: Some(rewritten).filter(|_| !bounds.is_empty()),
             bounds,
             absence,
@@ -96,7 +98,7 @@ impl Sealer<'_> {
     fn retries_rejects(&self) -> bool {
         let RunContext { base, rules, .. } = self.context;
         let may_pass = base.rules != rules.hash || self.context.has_details();
-        may_pass && !self.is_full && !self.context.is_for_requested_ids()
+        may_pass && !self.is_full && self.context.reads_source()
     }
 
     /// Whether any of the `unparsed` records is not among the standing rejects.

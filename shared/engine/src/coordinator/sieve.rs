@@ -73,6 +73,11 @@ impl Sieve {
 
     pub async fn load(&mut self) -> Result<()> {
         let context = Arc::clone(&self.context);
+        // If one row of a group has changed, the others are needed too.
+        if context.rules.config.group.is_some() {
+            self.blind_rows = u64::MAX;
+            return Ok(());
+        }
         // New rules seed new hashes, so nothing would match.
         let can_match = context.trusts_index() && context.base.rules == context.rules.hash;
         if self.by_bytes.is_some() || !can_match {

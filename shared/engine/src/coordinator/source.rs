@@ -10,18 +10,46 @@ use feedflip_events::read_requested_ids;
 use feedflip_store::feed::Applied;
 use feedflip_store::ports::{Blobs, State};
 use feedflip_store::runtime::Runtime;
+use futures::TryStreamExt;
 use jiff::Timestamp;
 
 use super::journal::Journal;
 use super::plan::ScanPlan;
 use super::requested_ids::RequestedIds;
 use crate::dependencies::Dependencies;
+use crate::derived::DerivedScan;
 use crate::feed_store::FeedStore;
-use crate::ports::{Scan, ScanRequest, Sources, Spool};
+use crate::ports::{Chunk, Scan, ScanRequest, Sources, Spool};
+use crate::process::details::Details;
 use crate::rate::limiter::RateLimiter;
+use crate::report::RunKind;
 use crate::run::seal::Seal;
 use crate::run::{Run, RunContext};
 use crate::state::Phase;
+
+/// Where a scan's records come from.
+pub(super) enum Source {
+    Outside(Box<dyn Scan>),
+    Inputs(DerivedScan),
+    Nothing,
+}
+
+impl Source {
+    /// It is cancel safe.
+    pub async fn next(&mut self) -> Result<Option<Chunk>> {
+        match self {
+            Self::Outside(scan) => Ok(scan.next().await?),
+            Self::Inputs(scan) => scan.chunks.try_next().await,
+            Self::Nothing => Ok(None),
+        }
+    }
+
+    /// Whether other calls may be made while [`Self::next`] is half done. Reading inputs holds
+    /// connections to the same storage.
+    pub fn may_be_interrupted(&self) -> bool {
+        matches!(self, Self::Outside(_))
+    }
+}
 
 /// Opens a feed's source for a run.
 #[derive(Clone)]
@@ -63,6 +91,9 @@ impl SourceReader {
         let Some(bookmark) = bookmark else {
             return Ok(true);
         };
+        if rules.config.from.is_some() {
+            return Ok(!DerivedScan::is_current(&self.feeds, &rules.config, &bookmark).await?);
+        }
         let plan = ScanPlan::of(context, run).await?;
         let request = self.scan_request(run, rules, &plan, Some(&bookmark), deadline);
         Ok(matches!(self.sources.open(request).await, Ok(None) | Err(SourceError::Changed)))
@@ -113,11 +144,19 @@ impl SourceReader {
     pub(super) async fn open(
         &self,
         run: &Run,
-        context: &RunContext,
+        context: &Arc<RunContext>,
         plan: &ScanPlan,
         bookmark: Option<&str>,
         hand_over_at: Option<Timestamp>,
-    ) -> Result<Option<Box<dyn Scan>>> {
+    ) -> Result<Option<Source>> {
+        if context.kind == RunKind::Expiry {
+            return Ok(Some(Source::Nothing));
+        }
+        if context.rules.config.from.is_some() {
+            return Ok(Some(Source::Inputs(
+                DerivedScan::open(&self.feeds, context, bookmark).await?,
+            )));
+        }
         if context.is_for_requested_ids() {
             let mut ids = BTreeSet::new();
             for (stream, batches) in &run.lock.wanted {
@@ -126,7 +165,7 @@ impl SourceReader {
                         .await?,
                 );
             }
-            return Ok(Some(Box::new(RequestedIds::new(ids, bookmark))));
+            return Ok(Some(Source::Outside(Box::new(RequestedIds::new(ids, bookmark)))));
         }
         let work_folder = self.feeds.files(&run.token.feed).work_folder(&run.token.run);
         let request = ScanRequest {
@@ -134,6 +173,24 @@ impl SourceReader {
             known_edition: plan.known_edition.as_deref(),
             ..self.scan_request(run, &context.rules, plan, bookmark, hand_over_at)
         };
-        Ok(self.sources.open(request).await?)
+        Ok(self.sources.open(request).await?.map(Source::Outside))
+    }
+
+    /// Opens all of a source outside any run. It takes a download that has been kept.
+    pub(super) async fn open_for_preview(&self, context: &Arc<RunContext>) -> Result<Source> {
+        let RunContext { files, rules, .. } = &**context;
+        if rules.config.from.is_some() {
+            return Ok(Source::Inputs(DerivedScan::open(&self.feeds, context, None).await?));
+        }
+        let request =
+            ScanRequest { may_reuse: true, ..self.survey_request(&files.feed, &rules.config) };
+        Ok(self.sources.open(request).await?.map_or(Source::Nothing, Source::Outside))
+    }
+
+    pub(super) fn details(&self, context: &RunContext) -> Details<'_> {
+        let RunContext { files, rules, .. } = context;
+        let limiter =
+            RateLimiter::new(&self.records, &self.runtime, &files.feed, &rules.config, None);
+        Details { sources: &*self.sources, limiter }
     }
 }

@@ -89,7 +89,7 @@ impl<'a> Requests<'a> {
 
     /// Builds the request for a line. `json` is the object, or `None` for a removal. An error is
     /// the reason to park the line.
-    fn build(&self, pending: &PendingDelivery, json: Option<Bytes>) -> Result<Request, String> {
+    pub fn build(&self, pending: &PendingDelivery, json: Option<Bytes>) -> Result<Request, String> {
         let form = if json.is_some() { &self.put } else { &self.removal };
         if json.is_none() && !self.removal_names_object {
             return Err("its removal would name no object: give `delete` a `url` or a `template` \

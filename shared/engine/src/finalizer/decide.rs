@@ -8,7 +8,7 @@ use std::mem;
 use feedflip_core::config::{FeedConfig, Files, GuardAction, Layout};
 use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
-use feedflip_store::feed::{Draft, Manifest, Patch, RejectsFile, SourceState};
+use feedflip_store::feed::{Draft, Manifest, Patch, RejectsFile};
 use feedflip_store::monitor::{AlertKind, Finding};
 use jiff::Timestamp;
 
@@ -18,7 +18,7 @@ use super::rejects::StandingRejects;
 use super::results::Results;
 use crate::dependencies::Tuning;
 use crate::reduce::Reduced;
-use crate::report::{Counts, Outcome};
+use crate::report::{Counts, Outcome, RunKind};
 use crate::run::{Run, RunContext};
 use crate::state::{Ending, Held};
 
@@ -36,7 +36,7 @@ pub(super) struct Decider<'a> {
 
 impl Decider<'_> {
     pub async fn decide(&self, mut results: Results, reduced: Reduced) -> Result<Decision> {
-        let RunContext { files, base, rules, is_for_events, .. } = self.context;
+        let RunContext { files, base, rules, .. } = self.context;
         let outdated = Some(&reduced.outdated_rejects[..]).filter(|_| !results.is_full);
         let own = mem::take(&mut results.rejects);
         let rejects = StandingRejects::after_run(base.read_rejects(files).await?, own, outdated);
@@ -44,8 +44,8 @@ impl Decider<'_> {
         // end the grace period of the objects that they may hide.
         results.source.edition.take_if(|_| !rejects.all.is_empty());
         // An object that an event has removed may still be listed, which only a scan shows.
-        results.source.edition.take_if(|_| *is_for_events && results.tally.counts.deleted > 0);
-        results.tally.counts.total = self.inspection.after.total;
+        let has_removed = self.context.is_for_events() && results.tally.counts.deleted > 0;
+        results.source.edition.take_if(|_| has_removed);
 
         let (live, held) = self.write_manifests(&results, reduced, &rejects).await?;
         let findings = self.findings(&mut results, &rejects, held.is_some());
@@ -61,9 +61,10 @@ impl Decider<'_> {
             measured: self.inspection.drops(),
             ..Ending::counted(outcome, results.tally)
         };
+        let FeedConfig { incremental, files: dropped, from, .. } = &rules.config;
         Ok(Decision {
             head: live.head(),
-            has_cursor: rules.config.incremental.is_some() || rules.config.files == Files::Each,
+            has_cursor: incremental.is_some() || *dropped == Files::Each || from.is_some(),
             held,
             is_full: results.is_full,
             ending,
@@ -80,16 +81,16 @@ impl Decider<'_> {
     ) -> Result<(Manifest, Option<Held>)> {
         let RunContext { files, base, run, .. } = self.context;
         let rejects = RejectsFile::write(files, run, &rejects.all, base.rejects.as_ref()).await?;
-        let complete = self.draft(&results.source, results.is_full, rejects.clone());
+        let mut complete = self.draft(results, true, rejects.clone());
         let (live, withheld, mut tally): (_, Patch, _) = match self.inspection.action() {
             None | Some(GuardAction::Warn) => {
                 return Ok((complete.write_manifest(files, base, reduced.patch).await?, None));
             }
             Some(GuardAction::Hold) => (base.clone(), reduced.patch, results.tally.clone()),
             Some(GuardAction::HoldDeletes) => {
-                // While anything is held the source has to be read again, from the old cursor.
-                let partial = self.draft(&base.source, false, rejects);
+                let partial = self.draft(results, false, rejects);
                 let live = partial.write_manifest(files, base, reduced.patch).await?;
+                complete.lingering_since = live.lingering_since();
                 (live, reduced.withheld, reduced.withheld_tally)
             }
         };
@@ -119,19 +120,21 @@ impl Decider<'_> {
         Ok((live, Some(held)))
     }
 
-    /// With `has_all_objects`, the run's rules have shaped every object of the version.
+    /// Unless it `is_complete`, the guard holds some of the run's edits back.
     fn draft(
         &self,
-        source: &SourceState,
-        has_all_objects: bool,
+        results: &Results,
+        is_complete: bool,
         rejects: Option<RejectsFile>,
     ) -> Draft<'_> {
-        let RunContext { rules, run, .. } = self.context;
-        let is_shaped = has_all_objects || !self.context.is_reshaping;
-        Draft {
+        let RunContext { rules, run, base, kind, .. } = self.context;
+        let is_shaped = (results.is_full && is_complete) || !self.context.is_reshaping;
+        let draft = Draft {
             shaping: Some(if is_shaped { rules.config.shaping_hash() } else { Hash::default() }),
+            lingering_since: results.lingering_since,
             oldest_kept: self.run.oldest_kept,
-            source: source.clone(),
+            // While anything is held the source has to be read again, from the old cursor.
+            source: if is_complete { &results.source } else { &base.source }.clone(),
             run,
             now: self.now,
             rejects,
@@ -140,6 +143,16 @@ impl Decider<'_> {
             resets_baseline: false,
             shard_entries: self.tuning.shard_entries,
             span_parts: self.tuning.span_parts,
+        };
+        if *kind != RunKind::Expiry {
+            return draft;
+        }
+        // It has judged no record, so new rules are still new to the next sync.
+        Draft {
+            rules: base.rules,
+            shaping: base.shaping,
+            grouped_by: base.grouped_by.clone(),
+            ..draft
         }
     }
 
@@ -150,13 +163,13 @@ impl Decider<'_> {
         rejects: &StandingRejects,
         is_held: bool,
     ) -> Vec<(AlertKind, Finding)> {
-        let RunContext { files, base, rules, is_for_events, .. } = self.context;
+        let RunContext { files, base, rules, kind, .. } = self.context;
         let Results { warnings, tally, is_full, .. } = results;
         let dropped = self.inspection.suspicion().filter(|_| !is_held);
         let growth = self.inspection.growth();
-        // An event-triggered run has too few objects for its share of rejects to mean anything.
+        // A partial run has too few objects for its share of rejects to mean anything.
         let reject_share =
-            guard::reject_share(&rules.config.guard, &tally.counts).filter(|_| !is_for_events);
+            guard::reject_share(&rules.config.guard, &tally.counts).filter(|_| !kind.is_partial());
         warnings.extend([&dropped, &growth, &reject_share].into_iter().flatten().cloned());
         warnings.extend(advice_to_pack(&rules.config, &tally.counts));
         // `rejects` cannot list those of a dry run.
@@ -170,7 +183,7 @@ impl Decider<'_> {
             (AlertKind::Drop, dropped.map_or(Finding::Clear, Finding::New)),
             (AlertKind::Growth, growth.into()),
         ];
-        if !is_for_events {
+        if !kind.is_partial() {
             findings.push((AlertKind::RejectShare, reject_share.into()));
         }
         if self.inspection.action() != Some(GuardAction::Hold) {

@@ -38,6 +38,9 @@ pub(super) fn flip(
     if options.no_deliver {
         state.announced = state.version().unwrap_or_default();
     }
+    if options.no_followers {
+        state.followers_told = state.version().unwrap_or_default();
+    }
     let mut ending = decision.ending.clone();
     settle_hold(state, decision, &mut ending, now);
     for (kind, finding) in &decision.findings {

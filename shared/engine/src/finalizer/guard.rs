@@ -2,7 +2,9 @@
 //!
 //! An [`Inspection`] compares a run's deletions with the active version, and its remaining objects
 //! with the version of a day ago, which catches a gradual loss. It does so for the whole feed and
-//! for each `guard.by` group. Growth and a high share of rejects only cause warnings and alerts.
+//! for each `guard.by` group. Objects that linger count as deleted.
+//!
+//! Growth and a high share of rejects only cause warnings and alerts.
 
 use feedflip_core::config::{Guard, GuardAction};
 use feedflip_core::error::{Error, Result};
@@ -12,6 +14,7 @@ use feedflip_store::monitor::{Metric, percent_up};
 
 use crate::reduce::{Deletions, Reduced, Suspects};
 use crate::report::Counts;
+use crate::run::RunContext;
 
 /// The most groups that a feed may have, since every manifest stores a count for each.
 const MAX_GROUPS: usize = 10_000;
@@ -25,34 +28,60 @@ struct Trip {
     text: String,
 }
 
+/// An earlier version.
+struct Baseline<'a> {
+    manifest: &'a Manifest,
+    counts: Census,
+}
+
+impl<'a> Baseline<'a> {
+    fn of(manifest: &'a Manifest) -> Self {
+        Self { manifest, counts: manifest.live_counts() }
+    }
+}
+
 pub(super) struct Inspection<'a> {
     guard: &'a Guard,
-    active: &'a Manifest,
-    day_ago: &'a Manifest,
-    pub after: Census,
+    active: Baseline<'a>,
+    day_ago: Baseline<'a>,
+    after: Census,
+    /// What becomes of the lost objects, in words.
+    fate: &'static str,
     /// In order of group.
     trips: Vec<Trip>,
-    /// The first few of the deletions that have tripped it, quoted.
+    /// The first few of the deletions that have tripped it, in words.
     examples: String,
 }
 
 impl<'a> Inspection<'a> {
-    pub fn new(
-        guard: &'a Guard,
-        active: &'a Manifest,
+    pub async fn new(
+        context: &'a RunContext,
         day_ago: &'a Manifest,
         reduced: &Reduced,
     ) -> Result<Self> {
-        let after = reduced.patch.applied_to(&active.counts);
+        let RunContext { rules, base, .. } = context;
+        let (guard, mut after) = (&rules.config.guard, reduced.patch.counts_after(base));
         if guard.by.is_some() && after.groups.len() > MAX_GROUPS {
             return Err(Error::Invalid(format!(
                 "`guard.by` has more than {MAX_GROUPS} different values: name a field that groups \
                  objects, such as an office"
             )));
         }
+        after.remove_all(&reduced.patch.lingering_after(base));
         let Deletions { counts: deleted, .. } = &reduced.deletions;
-        let mut inspection =
-            Self { guard, active, day_ago, after, trips: Vec::new(), examples: String::new() };
+        let mut inspection = Self {
+            guard,
+            active: Baseline::of(base),
+            day_ago: Baseline::of(day_ago),
+            after,
+            fate: if rules.config.linger.is_some() {
+                "to linger or be deleted"
+            } else {
+                "to be deleted"
+            },
+            trips: Vec::new(),
+            examples: String::new(),
+        };
         let groups =
             deleted.groups.keys().filter(|_| guard.by.is_some()).map(|group| Some(group.as_str()));
         inspection.trips = [None]
@@ -60,7 +89,7 @@ impl<'a> Inspection<'a> {
             .chain(groups)
             .filter_map(|group| inspection.trip(group, deleted.of(group)))
             .collect();
-        inspection.examples = reduced.deletions.sample(&inspection.suspects());
+        inspection.examples = reduced.deletions.name_some(&inspection.suspects(), context).await?;
         Ok(inspection)
     }
 
@@ -77,15 +106,16 @@ impl<'a> Inspection<'a> {
         let (active, day_ago) = (self.active.counts.of(group), self.day_ago.counts.of(group));
         let lost = day_ago.saturating_sub(self.after.of(group));
         let by = self.guard.by.as_ref().map(ToString::to_string);
-        let is_comparable =
-            group.is_none() || (self.day_ago.grouped_by == by && self.active.grouped_by == by);
+        let is_comparable = group.is_none()
+            || ([&self.day_ago, &self.active].iter().all(|one| one.manifest.grouped_by == by));
         let text = if self.is_too_many(deleted, active) {
             format!(
-                "{deleted} of {active} {objects} ({}) are to be deleted",
-                percent(deleted, active)
+                "{deleted} of {active} {objects} ({}) are {}",
+                percent(deleted, active),
+                self.fate
             )
         } else if is_comparable && self.is_too_many(lost, day_ago) {
-            let version = self.day_ago.version;
+            let version = self.day_ago.manifest.version;
             format!(
                 "{lost} of {day_ago} {objects} ({}) are lost since version {version}",
                 percent(lost, day_ago)
@@ -124,18 +154,18 @@ impl<'a> Inspection<'a> {
 
     /// How far the count has fallen, whether or not that trips the guard.
     pub fn drops(&self) -> Vec<(Metric, u64)> {
-        let since = |earlier: &Manifest| {
+        let since = |earlier: &Baseline| {
             let before = earlier.counts.total;
             percent_up(before.saturating_sub(self.after.total), before)
         };
         vec![
-            (Metric::DropPercent, since(self.active)),
-            (Metric::DayDropPercent, since(self.day_ago)),
+            (Metric::DropPercent, since(&self.active)),
+            (Metric::DayDropPercent, since(&self.day_ago)),
         ]
     }
 
     pub fn growth(&self) -> Option<String> {
-        [self.active, self.day_ago].into_iter().find_map(|earlier| {
+        [&self.active, &self.day_ago].into_iter().find_map(|earlier| {
             let (before, after) = (earlier.counts.total, self.after.total);
             let gained = after.saturating_sub(before);
             let is_odd = before > 0
@@ -144,7 +174,7 @@ impl<'a> Inspection<'a> {
             is_odd.then(|| {
                 format!(
                     "the feed grew from {before} objects in version {} to {after}",
-                    earlier.version
+                    earlier.manifest.version
                 )
             })
         })

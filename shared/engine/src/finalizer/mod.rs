@@ -139,7 +139,7 @@ impl Finalizer {
             ));
         };
         let context = &RunContext::read(self.feeds.files(feed), run).await?;
-        let RunContext { files, base, rules, .. } = context;
+        let RunContext { files, base, .. } = context;
         let seal: Seal = files.read_document(key).await?;
         let mut gatherer =
             Gatherer::new(context, &*self.records, (key, &seal), &self.tuning).await?;
@@ -157,7 +157,7 @@ impl Finalizer {
         let now = self.runtime.now();
         let marks = base.next_marks(now);
         let day_ago = Manifest::read(files, marks.first().map(|mark| &*mark.manifest)).await?;
-        let inspection = &Inspection::new(&rules.config.guard, base, &day_ago, &reduced)?;
+        let inspection = &Inspection::new(context, &day_ago, &reduced).await?;
         if inspection.action() == Some(GuardAction::HoldDeletes) {
             let withholding = gatherer.withhold(inspection.suspects());
             match self.runtime.phase("gather", feed, withholding).await? {

@@ -88,6 +88,7 @@ mod tests {
     fn a_delta_that_repeats_a_broken_record_lists_it_once() {
         let broken = vec![Reject {
             id: Some("a".to_owned()),
+            label: None,
             problem: Problem::new(None, "it is not JSON".to_owned()),
             position: Position::Line(1),
             since: Timestamp::UNIX_EPOCH,

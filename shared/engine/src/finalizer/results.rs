@@ -4,6 +4,7 @@ use std::mem;
 
 use feedflip_core::config::{Child, FeedConfig};
 use feedflip_store::feed::{Reject, SourceState};
+use jiff::Timestamp;
 
 use crate::reduce::{Plan, Reduced};
 use crate::report::{Counts, Tally};
@@ -14,9 +15,10 @@ pub(super) struct Results {
     pub is_full: bool,
     pub file: Option<(String, bool)>,
     pub source: SourceState,
+    /// For [`Draft::lingering_since`](feedflip_store::feed::Draft).
+    pub lingering_since: Option<Timestamp>,
     /// In the order of the source.
     pub rejects: Vec<Reject>,
-    /// Complete, except for `total`.
     pub tally: Tally,
     pub warnings: Vec<String>,
 }
@@ -26,13 +28,15 @@ impl Results {
     pub fn of(context: &RunContext, seal: &Seal, plan: &Plan, reduced: &mut Reduced) -> Self {
         let config = &context.rules.config;
         let mut tally = reduced.tally.clone();
-        tally.counts.seen += seal.seen;
+        tally.counts.total = reduced.patch.counts_after(&context.base).total;
+        tally.counts.rows = config.group.as_ref().map(|_| seal.seen);
         tally.counts.rejected += seal.anomalies.unlisted();
         let shortfall = seal.shortfall(tally.counts.duplicates);
         let source = source_state(context, seal, reduced, shortfall.is_some());
 
         let mut anomalies = seal.anomalies.clone();
         anomalies.append(mem::take(&mut reduced.anomalies));
+        tally.counts.seen = (tally.counts.seen + seal.seen).saturating_sub(anomalies.uncounted);
         let mut warnings = seal.warnings.clone();
         warnings.extend(anomalies.of_records(seal.absence.is_some()));
         warnings.extend(shortfall);
@@ -40,13 +44,25 @@ impl Results {
         if has_parsed_all && seal.seen > seal.anomalies.nameless {
             warnings.extend(anomalies.unmatched_omit(config));
         }
+        if has_parsed_all
+            && tally.counts.inserted + tally.counts.updated + tally.counts.unchanged > 0
+        {
+            for segment in seal.segments.iter().chain(&plan.mapped) {
+                anomalies.filled.append(&segment.filled);
+            }
+            warnings.extend(anomalies.filled.warning(config, "every object"));
+        }
         warnings.extend(anomalies.of_objects(&why_spared(config, seal)));
         match &reduced.uncounted {
             Some(cause) => warnings.push(format!("[collect stats] skipped: {cause}")),
             None => warnings.extend(absent_children(config, &tally)),
         }
         let (is_full, rejects) = (plan.is_full(seal), reduced.take_rejects());
-        Self { is_full, file: seal.file.clone(), source, rejects, tally, warnings }
+        let lingering_since = match seal.visits_all_rows {
+            true => reduced.lingering_since,
+            false => context.base.lingering_since(),
+        };
+        Self { is_full, file: seal.file.clone(), source, lingering_since, rejects, tally, warnings }
     }
 
     /// The reason to fail the run if every record was rejected. The rules or the source are then at
@@ -66,7 +82,7 @@ fn source_state(
     is_short: bool,
 ) -> SourceState {
     let mut source = seal.source.clone();
-    if context.rules.config.incremental.is_some() && !context.is_for_requested_ids() {
+    if context.rules.config.incremental.is_some() && context.reads_source() {
         // No further than the run's start: a change during the scan may be on a page already read.
         let cursor = source.cursor.max(reduced.newest.map(|newest| newest.min(context.started)));
         // After a short scan the next run requests the same range. Only once, since a source may

@@ -44,6 +44,7 @@ impl Rollback {
             oldest_kept: run.oldest_kept,
             source: target.source.clone(),
             grouped_by: target.grouped_by.clone(),
+            lingering_since: self.active.manifest().lingering_since(),
             resets_baseline: true,
             shard_entries: tuning.shard_entries,
             span_parts: tuning.span_parts,

@@ -41,7 +41,7 @@ impl Details<'_> {
         }
         // In an event-triggered run one failure counts as an outage: it often has a single object,
         // and no later run would fetch that again.
-        check_for_outage(tasks, if context.is_for_events { 1 } else { 3 })
+        check_for_outage(tasks, if context.is_for_events() { 1 } else { 3 })
     }
 }
 

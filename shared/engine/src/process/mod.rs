@@ -7,6 +7,7 @@
 pub(crate) mod details;
 mod old_objects;
 mod processor;
+pub(crate) mod rows;
 mod task;
 mod verdict;
 

@@ -17,7 +17,8 @@ pub(super) struct OldObjects<'a> {
 
 impl<'a> OldObjects<'a> {
     pub async fn fetch(files: &'a FeedFiles, tasks: &[Task]) -> Result<Self> {
-        let processed = tasks.iter().filter(|task| matches!(task, Task::Process { .. }));
+        let processed =
+            tasks.iter().filter(|task| matches!(task, Task::Process { .. } | Task::Linger(_)));
         let places = processed.filter_map(Task::kept_object);
         let places =
             Vec::from_iter(places.filter(|place| Pack::size_in(&place.key).is_some()).cloned());

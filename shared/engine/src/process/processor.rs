@@ -25,6 +25,7 @@ use super::old_objects::OldObjects;
 use super::{Occurrence, RecordHashes, Task, Verdict, details};
 use crate::run::RunContext;
 use crate::run::candidate::NewObject;
+use crate::run::filled::FilledFields;
 
 /// Tasks under way at once. Most wait for the old version of their object.
 const CONCURRENCY: usize = 16;
@@ -34,6 +35,7 @@ pub(crate) struct Processed {
     pub verdicts: Vec<Verdict>,
     /// They must be written before anything refers to a verdict.
     pub files: Vec<(String, Bytes)>,
+    pub filled: FilledFields,
 }
 
 /// The result of a task, and the bytes that are not assigned to a file yet.
@@ -41,11 +43,13 @@ struct Judged {
     verdict: Verdict,
     object: Option<Bytes>,
     refused_input: Option<Bytes>,
+    /// Which of the `fields` have a value.
+    filled: Vec<bool>,
 }
 
 impl From<Verdict> for Judged {
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, object: None, refused_input: None }
+        Self { verdict, object: None, refused_input: None, filled: Vec::new() }
     }
 }
 
@@ -88,7 +92,13 @@ impl<'a> BatchProcessor<'a> {
         let judging = tasks.into_iter().map(|task| processor.task(task));
         let mut judged = concurrent::collect(judging, CONCURRENCY).await?;
         let files = processor.place(&mut judged, accepted);
-        Ok(Processed { verdicts: judged.into_iter().map(|one| one.verdict).collect(), files })
+        let mut filled = FilledFields::default();
+        judged.iter().for_each(|one| filled.add(&one.filled));
+        Ok(Processed {
+            verdicts: judged.into_iter().map(|one| one.verdict).collect(),
+            files,
+            filled,
+        })
     }
 
     /// Builds the files for the new objects and the rejected inputs, and fills in their ranges.
@@ -98,7 +108,7 @@ impl<'a> BatchProcessor<'a> {
         mut objects: Vec<NewObject<'j>>,
     ) -> Vec<(String, Bytes)> {
         let mut inputs = Pack::default();
-        for Judged { verdict: Verdict { edit, reject, .. }, object, refused_input } in judged {
+        for Judged { verdict: Verdict { edit, reject, .. }, object, refused_input, .. } in judged {
             if let (Some(reject), Some(input)) = (reject, refused_input.take()) {
                 inputs.push(&mut reject.input, input);
             }
@@ -136,9 +146,11 @@ impl<'a> BatchProcessor<'a> {
 
     async fn task(&self, task: Task) -> Result<Judged> {
         match task {
-            Task::Process { occurrence, id, hashes, modified, detail } => {
+            Task::Process { occurrence, id, hashes, modified, is_merged, detail } => {
+                let parsed = Box::pin(self.parse(&occurrence, &id, is_merged, &detail)).await?;
                 // Boxed, since it is large and would be moved several times.
-                Box::pin(self.record(occurrence, id, hashes, modified, detail)).await
+                Box::pin(self.record(occurrence, id, hashes, modified, parsed, detail.is_some()))
+                    .await
             }
             Task::Refuse { occurrence, id, problem, decides_entry } => {
                 let reject = self.reject(&occurrence, id, problem, false);
@@ -148,13 +160,34 @@ impl<'a> BatchProcessor<'a> {
                 let verdict = Verdict { reject: Some(reject), ..Verdict::default() };
                 Ok(Judged { refused_input: Some(occurrence.text), ..verdict.into() })
             }
-            Task::Remove(entry) => {
-                let after = Entry::bare(&entry.id, EntryState::Gone, self.now);
-                self.take_down(Edit::new(Some(entry), after)).await
+            Task::Remove(entry) => self.remove(entry).await,
+            Task::Linger(entry) => Box::pin(self.linger(entry)).await,
+            Task::Redact(entry) => {
+                self.redact(Verdict::from(Edit::new(Some(entry.clone()), entry)).into()).await
             }
             Task::Spare(entry) => Ok(self.spare(entry)),
             Task::SpareAndRedact(entry) => self.redact(self.spare(entry)).await,
         }
+    }
+
+    async fn remove(&self, entry: Entry) -> Result<Judged> {
+        let after = Entry::bare(&entry.id, EntryState::Gone, self.now);
+        self.take_down(Edit::new(Some(entry), after)).await
+    }
+
+    async fn linger(&self, entry: Entry) -> Result<Judged> {
+        let after = Entry { state: EntryState::Lingering, since: self.now, ..entry.clone() };
+        let edit = Edit::new(Some(entry.clone()), after);
+        let Old::Object(old) = self.old(&edit).await? else { return self.remove(entry).await };
+        let last = if self.context.is_reshaping { self.rules.redact(&old) } else { old.clone() };
+        let (object, problem) = match self.rules.lingering(&last, self.now) {
+            Ok(object) => (object, None),
+            Err(problem) => (last, Some(problem)),
+        };
+        let mut judged = self.publish(edit, Old::Object(old), object, true);
+        judged.verdict.unset =
+            problem.map(|problem| format!("in {}, {}", quote(&entry.id), problem.reason));
+        Ok(judged)
     }
 
     fn spare(&self, entry: Entry) -> Judged {
@@ -177,10 +210,31 @@ impl<'a> BatchProcessor<'a> {
         }
         let bytes = Bytes::from(format::to_json(&new));
         edit.after.object = Some(BlobRange::unplaced(&bytes));
-        edit.after.since = self.now;
+        // The time of an object that lingers says when that ends.
+        if !edit.after.lingers() {
+            edit.after.since = self.now;
+        }
         edit.fields = record::changed_fields(&old, &new);
         edit.is_redaction = true;
         Ok(Judged { object: Some(bytes), ..judged })
+    }
+
+    /// What the rules are to judge: the record, its detail, or the group that its rows make.
+    async fn parse(
+        &self,
+        Occurrence { text, before, .. }: &Occurrence,
+        id: &str,
+        is_merged: bool,
+        detail: &Option<Detail>,
+    ) -> Result<Result<Value, Problem>> {
+        let unreadable = |reason| Problem::new(None, reason);
+        if self.rules.config.group.is_some() {
+            let published = self.published(before.as_ref().filter(|_| is_merged)).await?;
+            return Ok(self.rules.assemble(text, published).map_err(unreadable));
+        }
+        let text =
+            detail.clone().map_or(Ok(text.clone()), |detail| self.rules.check_detail(id, detail));
+        Ok(text.and_then(|text| self.rules.parse(&text).map_err(unreadable)))
     }
 
     async fn record(
@@ -189,18 +243,15 @@ impl<'a> BatchProcessor<'a> {
         id: String,
         mut hashes: RecordHashes,
         mut modified: Option<Timestamp>,
-        detail: Option<Detail>,
+        parsed: Result<Value, Problem>,
+        is_detail: bool,
     ) -> Result<Judged> {
-        let input = &occurrence.text;
-        let listed = modified.filter(|_| detail.is_some());
-        let text = detail.map_or(Ok(input.clone()), |detail| self.rules.check_detail(&id, detail));
-        let parsed = text
-            .and_then(|text| self.rules.parse(&text).map_err(|reason| Problem::new(None, reason)));
+        let listed = modified.filter(|_| is_detail);
+        let own_time = parsed.as_ref().ok().filter(|_| is_detail);
+        let own_time = own_time.and_then(|record| self.rules.modified(record).ok()?);
         let scope = parsed.as_ref().ok().and_then(|record| self.rules.scope_of(record));
-        let lags_behind = listed.filter(|listed| {
-            let own = parsed.as_ref().ok().and_then(|record| self.rules.modified(record).ok()?);
-            own.is_some_and(|own| details::lags(own, *listed, self.now))
-        });
+        let lags_behind = listed
+            .filter(|listed| own_time.is_some_and(|own| details::lags(own, *listed, self.now)));
         if lags_behind.is_some() {
             // No record has these hashes, so the next scan has the detail fetched again.
             hashes = RecordHashes::default();
@@ -223,9 +274,9 @@ impl<'a> BatchProcessor<'a> {
         let before = occurrence.before.as_ref();
         // An event has only the id, so compare the detail's own `modified` to keep a stale copy
         // out.
-        if self.context.is_for_events && modified.is_none() {
+        if self.context.is_for_events() && modified.is_none() {
             let known = if_credible(self.modified_of(before).await?, self.now);
-            modified = if_credible(self.rules.modified(&record).unwrap_or_default(), self.now);
+            modified = if_credible(own_time, self.now);
             if modified.is_some() && modified < known {
                 return Ok(Verdict::default().into());
             }
@@ -233,11 +284,13 @@ impl<'a> BatchProcessor<'a> {
         // A withdrawal without a time of its own must still keep out the record that it withdraws.
         let last_time =
             before.and_then(|entry| entry.modified).filter(|_| state == EntryState::Withdrawn);
+        // A stub has the values of the object that it overlays. `fields` may have none of them.
+        let own_scope =
+            self.rules.scope_in(&record).filter(|_| self.rules.config.fields.is_empty());
         let after = Entry {
             raw: hashes.raw,
             fingerprint: hashes.fingerprint,
-            // A stub has the values of the object that it overlays.
-            scope: self.rules.scope_in(&record).or(scope),
+            scope: own_scope.or(scope),
             modified: modified.or(last_time.map(|at| later(at, Duration::from_nanos(1)))),
             ..Entry::bare(&id, state, self.since(before, state))
         };
@@ -246,7 +299,7 @@ impl<'a> BatchProcessor<'a> {
             && before.is_some_and(|entry| entry.fingerprint != after.fingerprint);
         let edit = Edit::new(occurrence.before, after);
         let mut judged = match state {
-            EntryState::Published => self.publish(edit, record, input.len(), is_reshaped).await?,
+            EntryState::Published => self.remember_and_publish(edit, record, is_reshaped).await?,
             _ => self.take_down(edit).await?,
         };
         judged.verdict.is_stub = is_stub;
@@ -263,10 +316,11 @@ impl<'a> BatchProcessor<'a> {
         Ok(match judgement {
             Judgement::Filtered => (EntryState::Filtered, Arc::unwrap_or_clone(record)),
             Judgement::Withdrawn => (EntryState::Withdrawn, Arc::unwrap_or_clone(record)),
-            Judgement::Stub => {
-                (EntryState::Published, self.rules.finish(Rules::overlay(published, record))?)
-            }
-            Judgement::Wanted => (EntryState::Published, self.rules.finish(record)?),
+            Judgement::Stub => (
+                EntryState::Published,
+                self.rules.finish(Rules::overlay(published, record), self.now)?,
+            ),
+            Judgement::Wanted => (EntryState::Published, self.rules.finish(record, self.now)?),
         })
     }
 
@@ -282,25 +336,34 @@ impl<'a> BatchProcessor<'a> {
         Ok(object)
     }
 
-    /// Compares `record` with the published object, and replaces that if they differ.
-    ///
-    /// `size` estimates the record's length as text. If the object `is_reshaped`, ignored paths are
-    /// compared too, since new rules may have changed them.
-    async fn publish(
+    async fn remember_and_publish(
         &self,
-        mut edit: Edit,
-        record: Value,
-        size: usize,
+        edit: Edit,
+        mut object: Value,
         is_reshaped: bool,
     ) -> Result<Judged> {
-        let old = self.old(&edit).await?;
+        let (old, config) = (self.old(&edit).await?, &self.rules.config);
+        let has_forgotten = matches!(old, Old::Damaged(_)) && config.remembers();
+        let earlier = if let Old::Object(old) = &old { Some(old) } else { None };
+        self.rules.remember(&mut object, earlier, self.now);
+        let filled = FilledFields::of(config, &object);
+        let judged = self.publish(edit, old, object, is_reshaped);
+        Ok(Judged { verdict: Verdict { has_forgotten, ..judged.verdict }, filled, ..judged })
+    }
+
+    /// Compares `record` with the `old` object, and replaces that if they differ.
+    ///
+    /// If the object `is_reshaped`, ignored paths are compared too, since new rules may have changed
+    /// them.
+    fn publish(&self, mut edit: Edit, old: Old, record: Value, is_reshaped: bool) -> Judged {
         let before = edit.published_before();
         let (old_place, added) =
             (before.and_then(|e| e.object.clone()), before.and_then(|e| e.added));
         edit.after.added = added.or(Some(self.now));
         edit.after.group = self.rules.group(&record);
 
-        let bytes = Bytes::from(record::to_text(&record, size));
+        let bytes =
+            Bytes::from(record::to_text(&record, record::least_size(&record) as usize * 9 / 8));
         let compares_all = is_reshaped
             || matches!(&old, Old::Object(old) if !self.rules.agree_where_omitted(old, &record));
         let (old, record) = if compares_all {
@@ -311,14 +374,14 @@ impl<'a> BatchProcessor<'a> {
         if let Old::Object(old) = &old {
             if *old == record {
                 edit.after.object = old_place;
-                return Ok(Verdict::from(edit).into());
+                return Verdict::from(edit).into();
             }
             edit.fields = record::changed_fields(old, &record);
         }
         edit.after.object = Some(BlobRange::unplaced(&bytes));
         edit.after.since = self.now;
         let verdict = self.count_children(edit, &old, Some(&record));
-        Ok(Judged { object: Some(bytes), ..verdict.into() })
+        Judged { object: Some(bytes), ..verdict.into() }
     }
 
     async fn take_down(&self, edit: Edit) -> Result<Judged> {
@@ -336,7 +399,14 @@ impl<'a> BatchProcessor<'a> {
     ) -> Reject {
         let (position, input) =
             (occurrence.position.clone(), BlobRange::unplaced(&occurrence.text));
-        Reject { id, problem, position, since: self.now, input, is_readable }
+        let label = self.label_of_rejected(&occurrence.text);
+        Reject { id, label, problem, position, since: self.now, input, is_readable }
+    }
+
+    fn label_of_rejected(&self, text: &[u8]) -> Option<String> {
+        self.rules.config.label.as_ref()?;
+        let record = self.rules.assemble(text, None).or_else(|_| self.rules.parse(text));
+        self.rules.label_of_rejected(record.ok()?)
     }
 
     /// Rejects a record. Its entry changes only in state, so the last good object stays published.

@@ -14,6 +14,8 @@ pub(crate) enum Task {
         id: String,
         hashes: RecordHashes,
         modified: Option<Timestamp>,
+        /// Whether its rows are merged into those of the published group.
+        is_merged: bool,
         /// What takes the record's place, if the source only lists ids.
         detail: Option<Detail>,
     },
@@ -26,6 +28,10 @@ pub(crate) enum Task {
     },
     /// Delete an object that was absent from a complete scan.
     Remove(Entry),
+    /// Let such an object begin to linger instead.
+    Linger(Entry),
+    /// Remove the fields that are now in `omit` from an object that lingers.
+    Redact(Entry),
     /// Keep an absent object as missing, since an unreadable record or paging may explain its
     /// absence.
     Spare(Entry),
@@ -61,8 +67,14 @@ impl Task {
             id: candidate.id.clone(),
             hashes: RecordHashes { raw: record.raw, fingerprint: record.fingerprint },
             modified: record.modified,
+            is_merged: record.is_merged,
             detail: None,
         }
+    }
+
+    /// The task for an entry whose id has left the source.
+    pub fn for_absent(entry: Entry, may_linger: bool) -> Self {
+        if may_linger && entry.object.is_some() { Self::Linger(entry) } else { Self::Remove(entry) }
     }
 
     /// About what the processor holds in memory for it. A small record can stand for a large object,
@@ -72,7 +84,7 @@ impl Task {
             Self::Process { occurrence, .. } | Self::Refuse { occurrence, .. } => {
                 occurrence.text.len()
             }
-            Self::Remove(_) | Self::Spare(_) | Self::SpareAndRedact(_) => 0,
+            _ => 0,
         };
         input.max(self.kept_object().map_or(0, |place| place.length as usize))
     }
@@ -83,7 +95,7 @@ impl Task {
             Self::Process { occurrence, .. } | Self::Refuse { occurrence, .. } => {
                 occurrence.before.as_ref()
             }
-            Self::SpareAndRedact(entry) => Some(entry),
+            Self::SpareAndRedact(entry) | Self::Linger(entry) | Self::Redact(entry) => Some(entry),
             Self::Remove(_) | Self::Spare(_) => None,
         };
         entry?.object.as_ref()

@@ -22,6 +22,10 @@ pub(crate) struct Verdict {
     pub is_stub: bool,
     /// The time in its list entry, if its detail is older than that.
     pub lags_behind: Option<Timestamp>,
+    /// Whether `once` and `track` had only a damaged object to go by.
+    pub has_forgotten: bool,
+    /// Why `linger.set` could not be applied.
+    pub unset: Option<String>,
 }
 
 impl From<Edit> for Verdict {

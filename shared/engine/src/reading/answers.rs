@@ -15,6 +15,8 @@ use crate::delivery::ObjectDelivery;
 pub struct Change {
     pub op: Op,
     pub id: String,
+    /// In a feed with `label`. For a deletion it is that of the object as it was.
+    pub label: Option<String>,
     /// One line of JSON, unless the object is deleted.
     pub object: Option<Bytes>,
 }
@@ -22,8 +24,9 @@ pub struct Change {
 impl Change {
     /// The change as a line of JSON, including the line break.
     pub fn to_json_line(&self) -> Vec<u8> {
-        let start =
-            format!(r#"{{"op":"{}","id":{},"object":"#, self.op.as_str(), to_json(&self.id));
+        let label = self.label.as_ref().map(|label| format!(r#""label":{},"#, to_json(label)));
+        let (op, id, label) = (self.op.as_str(), to_json(&self.id), label.unwrap_or_default());
+        let start = format!(r#"{{"op":"{op}","id":{id},{label}"object":"#);
         [start.as_bytes(), self.object.as_deref().unwrap_or(b"null"), b"}\n"].concat()
     }
 }
@@ -33,6 +36,8 @@ impl Change {
 #[non_exhaustive]
 pub struct ObjectExplanation {
     pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     pub state: ObjectState,
     /// Whether readers see an object now. A rejected or missing one keeps its last good version.
     pub published: bool,
@@ -48,6 +53,17 @@ pub struct ObjectExplanation {
     /// What approving the held run would do to it.
     pub held: Option<Op>,
     pub deliveries: Vec<ObjectDelivery>,
+    /// In a feed with `from`, unless the object is simply published: how it stands in its input.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<Box<InputExplanation>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct InputExplanation {
+    pub feed: String,
+    #[serde(flatten)]
+    pub object: ObjectExplanation,
 }
 
 /// What the source last said of an id.
@@ -63,6 +79,8 @@ pub enum ObjectState {
     Withdrawn,
     /// It is absent, but a record that could not be read may be to blame.
     Missing,
+    /// It is absent, and `linger` keeps it for a while.
+    Lingering,
     Absent,
 }
 
@@ -74,6 +92,7 @@ impl From<EntryState> for ObjectState {
             EntryState::Filtered => Self::Filtered,
             EntryState::Withdrawn => Self::Withdrawn,
             EntryState::Missing => Self::Missing,
+            EntryState::Lingering => Self::Lingering,
             EntryState::Gone => Self::Absent,
         }
     }
@@ -98,6 +117,8 @@ pub struct HistoryEntry {
 #[non_exhaustive]
 pub struct Rejected {
     pub id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     pub reason: String,
     pub field: Option<String>,
     /// Such as `line 7` or `record 7`.
@@ -107,9 +128,10 @@ pub struct Rejected {
 
 impl From<Reject> for Rejected {
     fn from(reject: Reject) -> Self {
-        let Reject { id, problem, position, since, .. } = reject;
+        let Reject { id, label, problem, position, since, .. } = reject;
         Self {
             id,
+            label,
             reason: problem.reason,
             field: problem.field,
             position: position.to_string(),

@@ -6,7 +6,9 @@ mod cached;
 mod reader;
 mod status;
 
-pub use self::answers::{Change, HistoryEntry, ObjectExplanation, ObjectState, Rejected};
+pub use self::answers::{
+    Change, HistoryEntry, InputExplanation, ObjectExplanation, ObjectState, Rejected,
+};
 pub use self::cached::{CachedReader, ObjectPage};
 pub use self::reader::Reader;
 pub use self::status::{Following, HeldRun, Running, Stage, Status, StatusReader};

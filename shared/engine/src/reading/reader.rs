@@ -2,14 +2,18 @@
 //! id.
 
 use bytes::Bytes;
-use feedflip_core::error::Result;
+use feedflip_core::error::{Result, unless_damaged};
 use feedflip_core::record::Object;
-use feedflip_store::feed::{Manifest, Op, Reject, Snapshot, Touched, with_objects};
+use feedflip_store::configs::Configs;
+use feedflip_store::feed::{
+    BlobRange, EntryState, Manifest, Op, Reject, Snapshot, Touched, with_objects,
+};
 use feedflip_store::sorted::{filter_map, flatten};
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Change, HistoryEntry, ObjectExplanation, ObjectState, Rejected};
+use super::{Change, HistoryEntry, InputExplanation, ObjectExplanation, ObjectState, Rejected};
 use crate::delivery::DeliveryReader;
 use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
@@ -19,11 +23,16 @@ use crate::state::FeedState;
 pub struct Reader {
     feeds: FeedStore,
     deliveries: DeliveryReader,
+    configs: Configs,
 }
 
 impl Reader {
     pub(crate) fn new(dependencies: &Dependencies) -> Self {
-        Self { feeds: FeedStore::new(dependencies), deliveries: DeliveryReader::new(dependencies) }
+        Self {
+            feeds: FeedStore::new(dependencies),
+            deliveries: DeliveryReader::new(dependencies),
+            configs: dependencies.configs(),
+        }
     }
 
     /// One object of `version`, or of the active version.
@@ -59,18 +68,27 @@ impl Reader {
             None => (self.feeds.active(&state).await?, ""),
         };
         let touched = snapshot.history_since(since).await?.touched(last_id);
-        let changes = filter_map(touched, |touched: Touched| {
+        let mut changes = filter_map(touched, |touched: Touched| {
             Some((touched.net_op(), touched.id, touched.object))
         });
+        let config = self.configs.last_valid().await?.feed(feed)?.clone();
+        if config.label.is_some() {
+            let before = snapshot.at_version(since).await?;
+            changes =
+                changes.and_then(move |page| with_deleted_objects(before.clone(), page)).boxed();
+        }
         let loaded = with_objects(
             snapshot.files(),
             flatten(changes).take(limit).boxed(),
             |(_, _, range)| range.as_ref(),
         );
-        Ok((
-            snapshot.version(),
-            loaded.map_ok(|((op, id, _), object)| Change { op, id, object }).boxed(),
-        ))
+        let change = move |((op, id, _), json): (Listed, Option<Bytes>)| Change {
+            op,
+            id,
+            label: json.as_ref().and_then(|json| config.label_in(json)),
+            object: json.filter(|_| op != Op::Delete),
+        };
+        Ok((snapshot.version(), loaded.map_ok(change).boxed()))
     }
 
     /// The records that are currently rejected.
@@ -88,8 +106,23 @@ impl Reader {
         let events = active.history_since(oldest_kept - 1).await?.events_of(id).await?;
         let range = entry.as_ref().and_then(|entry| entry.object.as_ref());
         let touched_by = events.last().map_or(0, |event| event.version);
+        let config = self.configs.last_valid().await?;
+        let config = config.feed(feed)?;
+        let json = match range.filter(|_| config.label.is_some()) {
+            Some(range) => unless_damaged(active.files().read_range(range).await)?,
+            None => None,
+        };
+        let is_published = entry.as_ref().is_some_and(|entry| entry.state == EntryState::Published);
+        let origin =
+            config.from.as_ref().filter(|_| !is_published).and_then(|from| from.origin(id));
+        let mut input = None;
+        if let Some((feed, id)) = origin {
+            let object = self.why_boxed(feed.as_str(), id).await?;
+            input = Some(Box::new(InputExplanation { feed: feed.to_string(), object }));
+        }
         Ok(ObjectExplanation {
             id: id.to_owned(),
+            label: json.and_then(|json| config.label_in(&json)),
             state: entry.as_ref().map_or(ObjectState::Absent, |entry| entry.state.into()),
             published: range.is_some(),
             since: entry.as_ref().map(|entry| entry.since),
@@ -99,8 +132,32 @@ impl Reader {
             oldest_kept,
             held: held_change(&state, &active, id).await?,
             deliveries: self.deliveries.deliveries(feed, id, range, touched_by).await?,
+            input,
         })
     }
+
+    /// A function of its own, so that the type of the recursive call is known.
+    fn why_boxed<'a>(
+        &'a self,
+        feed: &'a str,
+        id: &'a str,
+    ) -> BoxFuture<'a, Result<ObjectExplanation>> {
+        Box::pin(self.why(feed, id))
+    }
+}
+
+/// A change, with the object that is to be read for it.
+type Listed = (Op, String, Option<BlobRange>);
+
+/// Gives each deletion the object that the version `before` had.
+async fn with_deleted_objects(before: Snapshot, mut page: Vec<Listed>) -> Result<Vec<Listed>> {
+    let deletions = page.iter_mut().filter(|(op, ..)| *op == Op::Delete);
+    let (ids, places): (Vec<_>, Vec<_>) =
+        deletions.map(|(_, id, place)| (id.as_str(), place)).unzip();
+    for (place, entry) in places.into_iter().zip(before.lookup().entries(&ids).await?) {
+        *place = entry.and_then(|entry| entry.object);
+    }
+    Ok(page)
 }
 
 /// The rejects of the last run if it rejected every record, or else those of the active version.

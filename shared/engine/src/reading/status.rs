@@ -16,9 +16,10 @@ use serde::Serialize;
 
 use crate::delivery::{DeliveryReader, DestinationStatus};
 use crate::dependencies::Dependencies;
+use crate::derived::readiness;
 use crate::feed_store::FeedStore;
 use crate::report::{Counts, Report};
-use crate::state::{FeedState, Lock, Phase};
+use crate::state::{FeedState, Lock, Phase, Readiness};
 
 const REPORTS_PER_READ: usize = 200;
 
@@ -44,6 +45,12 @@ pub struct Status {
     pub unsent_alerts: usize,
     /// The time between scheduled runs.
     pub interval_seconds: Option<u64>,
+    /// The feeds that it follows, the joined ones included.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<String>,
+    /// One of those that has no version yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits_for: Option<String>,
     pub destinations: Vec<DestinationStatus>,
 }
 
@@ -140,6 +147,11 @@ impl StatusReader {
             paused: state.is_paused,
             running,
             interval_seconds: config.interval().map(|interval| interval.as_secs()),
+            inputs: config.inputs().into_iter().map(str::to_owned).collect(),
+            waits_for: match readiness(&self.feeds, config).await? {
+                Some(Readiness::WaitingFor(input)) => Some(input),
+                _ => None,
+            },
             destinations,
             last_run: self.report_before(&state, u64::MAX).await?,
             held: state.held.map(|held| HeldRun {

@@ -17,7 +17,7 @@ pub(super) struct AbsenceRule<'a> {
     absence: &'a Absence,
     is_short: bool,
     /// Whether an object that stays may have fields that are now omitted.
-    redacts: bool,
+    pub redacts: bool,
 }
 
 impl<'a> AbsenceRule<'a> {
@@ -40,7 +40,7 @@ impl<'a> AbsenceRule<'a> {
             return is_redacted.then_some(Task::SpareAndRedact(entry));
         }
         if !self.is_spared(&entry) {
-            return Some(Task::Remove(entry));
+            return Some(Task::for_absent(entry, self.context.rules.config.linger.is_some()));
         }
         anomalies.spared.add(&entry.id);
         if self.redacts {

@@ -16,7 +16,7 @@ mod resolver;
 use feedflip_core::config::Layout;
 use feedflip_core::error::Result;
 use feedflip_core::format::Versioned;
-use feedflip_store::feed::{Edit, PatchWriter, Reject};
+use feedflip_store::feed::{Edit, Op, PatchWriter, Reject};
 use feedflip_store::sorted::{IdRange, filter_map, pages_of};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
@@ -90,7 +90,7 @@ impl Reducer<'_> {
         for nameless in candidates.extract_if(.., |one| matches!(one.kind, Kind::Nameless(_))) {
             resolver.refuse_nameless(nameless);
         }
-        match self.seal.absence.is_some() || !self.seal.hits.is_empty() {
+        match self.seal.visits_all_rows {
             true => self.join_with_all_rows(&mut resolver, Groups(&mut candidates), ids).await?,
             false => self.join_with_own_rows(&mut resolver, Groups(&mut candidates)).await?,
         }
@@ -149,8 +149,9 @@ impl Reducer<'_> {
         };
         // Unlike in the map step, each record has its old object beside it.
         while let Some((origins, tasks)) = resolver.take_tasks(most, self.tuning.batch_bytes / 2) {
-            let Processed { verdicts, files } =
+            let Processed { verdicts, files, filled } =
                 BatchProcessor::process(self.context, tasks, Vec::new()).await?;
+            resolver.add_filled(&filled);
             if !files.is_empty() {
                 self.context.files.put(files).await?;
             }
@@ -193,7 +194,10 @@ impl Reducer<'_> {
         // It goes on top of the first patch, so it cannot rewrite any of the base's layers.
         writer.rewritten = Some(0);
         reduced.withheld = writer.write(&mut upload, || pages_of(withheld.iter().copied())).await?;
-        withheld.iter().for_each(|edit| reduced.withheld_tally.add_edit(edit));
+        for edit in withheld {
+            reduced.withheld_tally.add_edit(edit);
+            reduced.withheld_tally.counts.seen += u64::from(edit.op() == Some(Op::Update));
+        }
         upload.flush().await
     }
 }

@@ -2,6 +2,7 @@
 
 use feedflip_core::config::FeedConfig;
 use feedflip_core::format::Versioned;
+use feedflip_core::time::earliest;
 use feedflip_store::feed::{MAX_LISTED_REJECTS, Patch, Reject};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,8 @@ use crate::run::anomalies::Anomalies;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Reduced {
-    /// Without `total`. Its `seen` has only the stored rejects that were tried again.
+    /// Without `total`. Its `seen` has only what the scan has not read: the stored rejects that
+    /// were tried again, and the objects that begin to linger.
     pub tally: Tally,
     pub deletions: Deletions,
     pub patch: Patch,
@@ -28,6 +30,8 @@ pub(crate) struct Reduced {
     /// The highest `modified`, and the lowest one whose detail lagged behind it.
     pub newest: Option<Timestamp>,
     pub oldest_lagging: Option<Timestamp>,
+    /// The earliest time since which an entry lingers, among those that it has seen.
+    pub lingering_since: Option<Timestamp>,
 }
 
 impl Versioned for Reduced {
@@ -57,6 +61,7 @@ impl Reduced {
             uncounted: None,
             newest: None,
             oldest_lagging: None,
+            lingering_since: None,
         }
     }
 
@@ -72,7 +77,8 @@ impl Reduced {
         self.anomalies.append(later.anomalies);
         self.uncounted = self.uncounted.take().or(later.uncounted);
         self.newest = self.newest.max(later.newest);
-        self.oldest_lagging = self.oldest_lagging.into_iter().chain(later.oldest_lagging).min();
+        self.oldest_lagging = earliest(self.oldest_lagging, later.oldest_lagging);
+        self.lingering_since = earliest(self.lingering_since, later.lingering_since);
     }
 
     /// The rejects to list, in the order of the source.

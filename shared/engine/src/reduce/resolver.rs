@@ -6,14 +6,17 @@
 use std::collections::VecDeque;
 
 use feedflip_core::error::{Error, Result};
+use feedflip_core::time::earliest;
 use feedflip_store::feed::{Edit, Entry, EntryState, Row};
 
 use super::absent::AbsenceRule;
 use super::contest::{Contender, Contest};
 use super::reduced::NumberedReject;
 use super::{Plan, Reduced};
+use crate::process::rows::merge_rows;
 use crate::process::{Occurrence, Task, Verdict};
 use crate::run::candidate::{Candidate, Kind, Readable, Stage};
+use crate::run::filled::FilledFields;
 use crate::run::seal::Seal;
 use crate::run::{RunContext, Settled};
 
@@ -32,6 +35,13 @@ pub(super) struct Origin {
     number: u64,
     is_nameless: bool,
     has_hidden_a_change: bool,
+    links: Option<Box<str>>,
+}
+
+impl Origin {
+    fn of(candidate: &Candidate) -> Self {
+        Self { number: candidate.number, links: candidate.links.clone(), ..Self::default() }
+    }
 }
 
 impl<'a> Resolver<'a> {
@@ -56,9 +66,36 @@ impl<'a> Resolver<'a> {
 
     /// For a row that has no record.
     pub fn note_absent(&mut self, row: Row) {
+        if row.state() == EntryState::Lingering {
+            return self.note_lingering(row.entry());
+        }
         let anomalies = &mut self.reduced.anomalies;
         let task = self.absence.as_ref().and_then(|rule| rule.task_for(row, anomalies));
         self.tasks.extend(task.map(|task| (Origin::default(), task)));
+    }
+
+    fn note_lingering(&mut self, entry: Entry) {
+        let RunContext { rules, started, .. } = self.context;
+        if rules.config.has_lingered(entry.since, *started) {
+            return self.tasks.push_back((Origin::default(), Task::Remove(entry)));
+        }
+        self.reduced.lingering_since = earliest(self.reduced.lingering_since, Some(entry.since));
+        if self.absence.as_ref().is_some_and(|rule| rule.redacts) {
+            self.tasks.push_back((Origin::default(), Task::Redact(entry)));
+        }
+    }
+
+    /// For an id that the input of a derived feed does not have.
+    fn note_absent_from_input(&mut self, before: Option<Entry>, may_linger: bool) {
+        self.reduced.anomalies.uncounted += 1;
+        let may_linger = may_linger && self.context.rules.config.linger.is_some();
+        match before {
+            Some(entry) if entry.lingers() && may_linger => self.note_lingering(entry),
+            Some(entry) => {
+                self.tasks.push_back((Origin::default(), Task::for_absent(entry, may_linger)))
+            }
+            None => {}
+        }
     }
 
     pub fn refuse_nameless(&mut self, candidate: Candidate) {
@@ -76,7 +113,27 @@ impl<'a> Resolver<'a> {
         before: Option<Entry>,
         hit: Option<u64>,
     ) -> Result<()> {
+        if let [Candidate { kind: Kind::Absent { may_linger }, .. }] = records {
+            self.note_absent_from_input(before, *may_linger);
+            return Ok(());
+        }
+        // Its records may leave it lingering.
+        let since = before.as_ref().filter(|entry| entry.lingers()).map(|entry| entry.since);
+        self.reduced.lingering_since = earliest(self.reduced.lingering_since, since);
         let records = self.without_needless_retries(records, hit);
+        if self.context.rules.config.group.is_none() {
+            return self.resolve_records(records, before, hit);
+        }
+        self.reduced.anomalies.uncounted += records.len() as u64 - 1;
+        self.resolve_records(&mut [merge_rows(self.context, records)], before, None)
+    }
+
+    fn resolve_records(
+        &mut self,
+        records: &mut [Candidate],
+        before: Option<Entry>,
+        hit: Option<u64>,
+    ) -> Result<()> {
         let contest = self.contest(records, before.as_ref(), hit);
         self.refuse_broken(records, before.as_ref(), hit, contest.winner.is_some());
         self.reduced.tally.counts.duplicates += contest.duplicates;
@@ -86,11 +143,8 @@ impl<'a> Resolver<'a> {
         }
         let Some(winner) = contest.winner else { return Ok(()) };
         let Some(place) = winner.place else { return self.count_as_entry(before.as_ref()) };
-        let origin = Origin {
-            number: records[place].number,
-            is_nameless: false,
-            has_hidden_a_change: contest.has_hidden_a_change,
-        };
+        let Contest { has_hidden_a_change, .. } = contest;
+        let origin = Origin { has_hidden_a_change, ..Origin::of(&records[place]) };
         self.apply(origin, &mut records[place], before)
     }
 
@@ -152,8 +206,7 @@ impl<'a> Resolver<'a> {
                 problem: (**problem).clone(),
                 decides_entry: !is_repeat && !has_winner,
             };
-            let origin =
-                Origin { number: candidate.number, is_nameless: is_repeat, ..Origin::default() };
+            let origin = Origin { is_nameless: is_repeat, ..Origin::of(candidate) };
             self.tasks.push_back((origin, task));
         }
     }
@@ -239,14 +292,21 @@ impl<'a> Resolver<'a> {
             }
             None => tally.counts.unchanged += u64::from(verdict.edit.is_none()),
         }
-        let Some(edit) = verdict.edit else { return };
+        anomalies.unset = anomalies.unset.take().or(verdict.unset);
+        let Some(mut edit) = verdict.edit else { return };
+        if let Some(links) = origin.links {
+            edit.after.scope = Some(links.into());
+        }
         let id = &edit.after.id;
+        if verdict.has_forgotten {
+            anomalies.forgetful.add(id);
+        }
         if verdict.is_stub && origin.has_hidden_a_change {
             anomalies.hiding_stubs.add(id);
         }
         if let Some(listed) = verdict.lags_behind {
             anomalies.lagging.add(id);
-            *oldest_lagging = Some(oldest_lagging.map_or(listed, |oldest| oldest.min(listed)));
+            *oldest_lagging = earliest(*oldest_lagging, Some(listed));
         }
         if edit.is_redaction {
             anomalies.redacted.add(id);
@@ -255,9 +315,17 @@ impl<'a> Resolver<'a> {
         match edit.after.state {
             EntryState::Published if edit.op().is_none() => tally.counts.unchanged += 1,
             EntryState::Filtered | EntryState::Withdrawn => tally.counts.filtered += 1,
+            EntryState::Lingering if edit.begins_to_linger() => {
+                tally.counts.seen += 1;
+                tally.counts.unchanged += u64::from(edit.op().is_none());
+            }
             _ => {}
         }
         self.edits.push(edit);
+    }
+
+    pub fn add_filled(&mut self, filled: &FilledFields) {
+        self.reduced.anomalies.filled.append(filled);
     }
 
     /// All that was found, and the edits in order of id.

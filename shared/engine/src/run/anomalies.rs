@@ -8,6 +8,8 @@ use feedflip_core::text::{SAMPLE_IDS, count, sample};
 use feedflip_store::feed::MAX_LISTED_REJECTS;
 use serde::{Deserialize, Serialize};
 
+use super::filled::FilledFields;
+
 /// How many conflicting duplicates a delta needs for a warning. A few are normal, since a delta may
 /// contain an object twice.
 const MANY_CONFLICTS: u64 = 10;
@@ -34,6 +36,13 @@ pub(crate) struct Anomalies {
     pub unscoped: Examples,
     /// Absent objects that are kept as missing.
     pub spared: Examples,
+    /// Objects whose earlier form was damaged, in a feed with `once` or `track`.
+    pub forgetful: Examples,
+    /// Why `linger.set` failed for the first object for which it did.
+    pub unset: Option<String>,
+    /// Records that `seen` leaves out: a group's rows after the first, and word of an absence.
+    pub uncounted: u64,
+    pub filled: FilledFields,
 }
 
 /// A number of occurrences, with the first few ids.
@@ -78,6 +87,10 @@ impl Anomalies {
         self.redacted.append(&later.redacted);
         self.unscoped.append(&later.unscoped);
         self.spared.append(&later.spared);
+        self.forgetful.append(&later.forgetful);
+        self.unset = self.unset.take().or(later.unset);
+        self.uncounted += later.uncounted;
+        self.filled.append(&later.filled);
     }
 
     /// The rejects that are counted, but not stored.
@@ -108,7 +121,7 @@ impl Anomalies {
             warnings.push(format!(
                 "{records} ({ids}) had the id of an earlier one but other content, and only the last \
                  of each id is published. If they are variants, add the field that tells them apart \
-                 to `id`"
+                 to `id`, or `group` them"
             ));
         }
         if let Some((records, ids)) = self.ahead.describe("record") {
@@ -149,6 +162,13 @@ impl Anomalies {
                  {ids}"
             ));
         }
+        if let Some((objects, ids)) = self.forgetful.describe("object") {
+            warnings.push(format!(
+                "`once` and `track` begin anew for {objects} whose file was damaged: {ids}"
+            ));
+        }
+        let unset = |cause| format!("`linger.set` failed, so an object lingers as it was: {cause}");
+        warnings.extend(self.unset.as_ref().map(unset));
         if let Some((objects, ids)) = self.redacted.describe("object") {
             warnings.push(format!(
                 "omitted fields are taken out of the last good form of {objects}: {ids}"

@@ -25,6 +25,8 @@ pub(crate) struct Candidate {
     pub number: u64,
     pub position: Position,
     pub kind: Kind,
+    /// In a feed with joins, what its entry has to keep of the ids that it is joined by.
+    pub links: Option<Box<str>>,
     /// The record without its omitted fields, unless [`Stage`] says otherwise.
     #[serde(skip)]
     pub text: Bytes,
@@ -36,6 +38,10 @@ pub(crate) enum Kind {
     /// It could not be read, but has an id.
     Broken(Box<Problem>),
     Nameless(Box<Problem>),
+    /// No record, but word that the input of a derived feed has no such object.
+    Absent {
+        may_linger: bool,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -46,6 +52,8 @@ pub(crate) struct Readable {
     pub modified: Option<Timestamp>,
     /// Whether it came in a delta, where a record that is older than its entry does not apply.
     pub may_be_stale: bool,
+    /// Whether it holds rows that are merged into those of the published group.
+    pub is_merged: bool,
     /// Whether it is a stored reject, which counts only if the source has no record with its id.
     pub is_retry: bool,
     /// Whether its text has the published form.
@@ -86,7 +94,7 @@ impl Candidate {
     pub fn readable(&self) -> Option<&Readable> {
         match &self.kind {
             Kind::Readable(record) => Some(record),
-            Kind::Broken(_) | Kind::Nameless(_) => None,
+            Kind::Broken(_) | Kind::Nameless(_) | Kind::Absent { .. } => None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use feedflip_core::config::FeedConfig;
 use feedflip_core::error::Result;
 use feedflip_core::record::Rules;
 use feedflip_core::time::if_credible;
@@ -24,7 +25,7 @@ pub(crate) struct RunContext {
     /// same files.
     pub started: Timestamp,
     pub options: RunOptions,
-    pub is_for_events: bool,
+    pub kind: RunKind,
     /// Whether the base may have objects that were shaped by earlier rules.
     pub is_reshaping: bool,
 }
@@ -42,7 +43,10 @@ impl Settled {
         match state {
             EntryState::Published => Some(Self::Unchanged),
             EntryState::Filtered | EntryState::Withdrawn => Some(Self::StillFiltered),
-            EntryState::Rejected | EntryState::Missing | EntryState::Gone => None,
+            EntryState::Rejected
+            | EntryState::Missing
+            | EntryState::Lingering
+            | EntryState::Gone => None,
         }
     }
 }
@@ -64,7 +68,7 @@ impl RunContext {
             rules,
             started: run.lock.started,
             options: run.lock.options,
-            is_for_events: run.lock.kind == RunKind::Events,
+            kind: run.lock.kind,
         })
     }
 
@@ -76,7 +80,22 @@ impl RunContext {
     /// Whether only the objects that events have named are read. A feed that is new or has new
     /// rules needs a scan first, which fetches every object.
     pub fn is_for_requested_ids(&self) -> bool {
-        self.is_for_events && self.is_routine()
+        self.is_for_events() && self.is_routine()
+    }
+
+    pub fn is_for_events(&self) -> bool {
+        self.kind == RunKind::Events
+    }
+
+    /// Whether the run opens the feed's source, or its inputs.
+    pub fn reads_source(&self) -> bool {
+        self.kind != RunKind::Expiry && !self.is_for_requested_ids()
+    }
+
+    /// Whether some object may have lingered long enough.
+    pub fn may_have_expired(&self) -> bool {
+        let has_lingered = |since| self.rules.config.has_lingered(since, self.started);
+        self.base.lingering_since().is_some_and(has_lingered)
     }
 
     /// Whether a record that matches its entry needs no judging. A detail can change without its
@@ -97,7 +116,8 @@ impl RunContext {
     /// Whether an entry takes on the hash of a record's bytes when only those have changed. Ignored
     /// and omitted fields may differ in every scan, which would then rewrite the whole index.
     pub fn refreshes_raw_hashes(&self) -> bool {
-        self.rules.config.ignore.is_empty() && self.rules.config.omit.is_empty()
+        let FeedConfig { ignore, omit, group, .. } = &self.rules.config;
+        ignore.is_empty() && omit.is_empty() && group.is_none()
     }
 
     pub fn if_credible(&self, modified: Option<Timestamp>) -> Option<Timestamp> {

@@ -88,7 +88,7 @@ impl Runs {
 
     pub fn applicant<'a>(&self, config: &'a FeedConfig) -> Applicant<'a> {
         let (holder, now) = (self.states.holder(), self.runtime.now());
-        Applicant { config, pinned: config.pinned_hash(), holder, now }
+        Applicant { config, pinned: config.pinned_hash(), holder, now, inputs: None }
     }
 
     pub async fn look_for_stall(&self, feed: &str) -> Result<Option<Stall>> {

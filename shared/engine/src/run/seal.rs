@@ -18,6 +18,8 @@ pub(crate) struct Seal {
     pub segments: Vec<Segment>,
     pub batches: Vec<Hash>,
     pub hits: Hits,
+    /// Whether the reduce tasks go through the whole index, or only look up the candidates.
+    pub visits_all_rows: bool,
     /// The last id of each range but the last.
     pub bounds: Vec<String>,
     /// How many layers of the index the reduce tasks rewrite. A single task decides that itself.

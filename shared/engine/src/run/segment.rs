@@ -15,6 +15,7 @@ use feedflip_store::sorted::IdRange;
 use serde::{Deserialize, Serialize};
 
 use super::candidate::{Candidate, append, decode_block, encode_block};
+use super::filled::FilledFields;
 
 const SEGMENTS_AT_ONCE: usize = 32;
 
@@ -24,6 +25,9 @@ pub(crate) struct Segment {
     /// Its lowest and its highest id.
     first: String,
     last: String,
+    /// Of the objects that the map step has made of it.
+    #[serde(default, skip_serializing_if = "FilledFields::is_empty")]
+    pub filled: FilledFields,
 }
 
 /// A line of the directory.
@@ -57,7 +61,7 @@ impl Segment {
         file.extend_from_slice(&directory);
         let key = files.key(run, "work/segment.bin", Hash::of(&file));
         let directory = BlobRange::of(key.as_str().into(), offset, &directory);
-        (Self { directory, first, last }, (key, file.into()))
+        (Self { directory, first, last, filled: FilledFields::default() }, (key, file.into()))
     }
 
     /// The candidates of all `segments` that are in `ids`, sorted.
@@ -144,6 +148,7 @@ mod tests {
             fingerprint: Hash::of("content"),
             modified: Some(Timestamp::UNIX_EPOCH),
             may_be_stale: true,
+            is_merged: false,
             is_retry: false,
             is_compact: true,
             stage: Stage::Inserted(Box::new(insert)),
@@ -153,6 +158,7 @@ mod tests {
             id: format!("{:02}", number / 3),
             number,
             position: Position::Line(number),
+            links: None,
             kind: if number.is_multiple_of(2) { Kind::Readable(readable) } else { broken },
             text: "x".repeat(number as usize % 4).into(),
         }

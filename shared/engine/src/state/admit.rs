@@ -9,7 +9,7 @@ use feedflip_core::hash::Hash;
 use feedflip_core::time::show;
 use jiff::Timestamp;
 
-use super::{Ending, FeedState, Lock, Phase};
+use super::{Ending, FeedState, Lock, Phase, Readiness};
 use crate::message::{FencingToken, RunOptions};
 use crate::report::RunKind;
 
@@ -22,6 +22,8 @@ pub(crate) struct Applicant<'a> {
     pub pinned: Hash,
     pub holder: Option<String>,
     pub now: Timestamp,
+    /// For a sync of a feed with `from`.
+    pub inputs: Option<Readiness>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -67,7 +69,9 @@ impl FeedState {
             }
             Trigger::Request { number, options } => (Some(number), Some(options)),
             Trigger::Tick { slot } => {
-                let is_due = self.take_due_run(slot) || self.is_file_due(applicant.now);
+                let has_new_inputs = self.take_news_of_inputs(applicant);
+                let is_due =
+                    self.take_due_run(slot) || self.is_file_due(applicant.now) || has_new_inputs;
                 (None, is_due.then(RunOptions::default))
             }
         };
@@ -79,10 +83,8 @@ impl FeedState {
             None => Admission::None,
         };
         let Some(options) = wanted else {
-            if self.lock.is_some() || self.is_paused || !self.has_events_to_sync() {
-                return admission;
-            }
-            self.begin(applicant, RunKind::Events, RunOptions::default());
+            let Some(kind) = self.partial_run_due(applicant) else { return admission };
+            self.begin(applicant, kind, RunOptions::default());
             return Admission::Begun;
         };
         let run = match &self.lock {
@@ -99,6 +101,9 @@ impl FeedState {
             None if self.is_paused => {
                 self.skip(applicant, "the feed is paused: `unpause` lets it sync again")
             }
+            None if let Some(Readiness::WaitingFor(input)) = &applicant.inputs => {
+                self.skip(applicant, &format!("it waits for {input}, which has no version yet"))
+            }
             None => {
                 admission = Admission::Begun;
                 self.begin(applicant, RunKind::Sync, options).run.clone()
@@ -110,8 +115,20 @@ impl FeedState {
         admission
     }
 
-    /// Whether a scheduled run is to be begun or skipped now. During a compaction or an
-    /// event-triggered run it stays pending instead, since those may follow each other without a
+    /// The kind of run that is due when no sync is. None begins while a run is held, since any new
+    /// version would prevent its approval.
+    fn partial_run_due(&self, Applicant { config, now, .. }: &Applicant) -> Option<RunKind> {
+        if self.lock.is_some() || self.is_paused || self.held.is_some() {
+            return None;
+        }
+        if self.has_events_to_sync() {
+            return Some(RunKind::Events);
+        }
+        config.has_lingered(self.head.as_ref()?.lingering_since?, *now).then_some(RunKind::Expiry)
+    }
+
+    /// Whether a scheduled run is to be begun or skipped now. During a compaction or a
+    /// partial run it stays pending instead, since those may follow each other without a
     /// gap.
     fn take_due_run(&mut self, slot: Option<Timestamp>) -> bool {
         if self.is_paused {
@@ -121,7 +138,7 @@ impl FeedState {
         self.last_slot = self.last_slot.max(slot);
         self.lock
             .as_ref()
-            .is_none_or(|lock| !matches!(lock.kind, RunKind::Events | RunKind::Compaction))
+            .is_none_or(|lock| !lock.kind.is_partial() && lock.kind != RunKind::Compaction)
             && std::mem::take(&mut self.is_sync_owed)
     }
 
@@ -158,7 +175,7 @@ impl FeedState {
                 return Admission::None;
             }
         }
-        if let (RunKind::Events, Some(options)) = (lock.kind, wanted) {
+        if let Some(options) = wanted.filter(|_| lock.kind.is_partial()) {
             self.restart(
                 applicant,
                 options,

@@ -211,7 +211,10 @@ impl FeedState {
         kind: RunKind,
         options: RunOptions,
     ) -> &mut Lock {
-        self.file_due.take_if(|due| kind == RunKind::Sync && *due <= applicant.now);
+        if kind == RunKind::Sync {
+            self.file_due.take_if(|due| *due <= applicant.now);
+            self.note_inputs(applicant);
+        }
         let lock = self.new_lock(applicant, kind, options);
         self.lock.insert(lock)
     }
@@ -219,6 +222,7 @@ impl FeedState {
     /// Ends the live run as skipped, and begins one that answers the same requests.
     pub fn restart(&mut self, applicant: &Applicant, options: RunOptions, why: &str) -> &mut Lock {
         let old = self.end(Ending::skipped(why), applicant.now).and_then(|report| report.run);
+        self.note_inputs(applicant);
         let lock = self.new_lock(applicant, RunKind::Sync, options);
         self.redirect(old.as_ref(), &lock.run);
         self.lock.insert(lock)
@@ -249,6 +253,9 @@ impl FeedState {
         let lock = self.lock.take().filter(|lock| lock.kind != RunKind::Compaction)?;
         if !lock.kind.is_in_one_go() {
             self.note_ending(&lock, &ending, now);
+        }
+        if lock.kind.is_in_one_go() || ending.outcome == Outcome::Skipped {
+            self.followed = None;
         }
         let has_published = lock.base_version.is_some_and(|base| self.version() > Some(base));
         let report = self.record(lock, ending, now);
@@ -310,6 +317,7 @@ impl FeedState {
             // A held run's events stay pending, since a scan that supersedes it would not fetch
             // their objects.
             Outcome::Held => {}
+            _ if lock.kind == RunKind::Expiry => return,
             _ if is_for_events => self.note_synced(&lock.wanted),
             Outcome::Published | Outcome::Unchanged => self.note_success(now),
         }
@@ -352,7 +360,7 @@ impl FeedState {
         self.skipped += u64::from(ending.outcome == Outcome::Skipped);
         self.ended.push(report.clone());
         let sample = report.sample(ending.measured.into_iter().chain(share));
-        if ending.outcome.has_counts() && report.kind != RunKind::Events {
+        if ending.outcome.has_counts() && !report.kind.is_partial() {
             self.gauges = sample.values.clone();
             self.gauges.retain(|metric, _| GAUGES.contains(metric));
         }

@@ -8,6 +8,7 @@
 //! The record also lists the follow-up that is pending after a run, so that a crash loses none.
 
 mod admit;
+mod following;
 mod lock;
 mod requested;
 mod review;
@@ -24,6 +25,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::admit::{Admission, Applicant, Stall, Trigger};
+use self::following::Followed;
+pub(crate) use self::following::Readiness;
 pub(crate) use self::lock::{Ending, Lock, Phase};
 pub(crate) use self::requested::RequestedBatches;
 use crate::ports::NewVersion;
@@ -65,12 +68,21 @@ pub(crate) struct FeedState {
     /// The batches of events whose objects are to be synced, by stream.
     #[serde(default)]
     pub wanted: BTreeMap<String, RequestedBatches>,
+    /// In a feed with `from`: what its last sync began with, unless that has been undone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    followed: Option<Followed>,
+    /// Whether an input has published a version since this feed last looked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_news_of_inputs: bool,
     pub last_collected: Option<Timestamp>,
     /// The sequence that `current.json` is known to have reached.
     pub mirrored: u64,
     /// The version that the destinations have been told of.
     #[serde(default)]
     pub announced: u64,
+    /// The version that the feeds which follow this one have been told of.
+    #[serde(default)]
+    pub followers_told: u64,
     /// Reports that are not in the log yet.
     pub ended: Vec<Report>,
     /// The metrics of ended runs that are not published yet.

@@ -54,6 +54,7 @@ impl FeedState {
         let may_run = self.lock.is_none() && !self.is_paused;
         may_run
             && (self.is_sync_owed
+                || self.has_news_of_inputs
                 || self.is_file_due(now)
                 || (self.has_events_to_sync() && !self.is_failing()))
     }

@@ -107,8 +107,13 @@ mod tests {
         let config = toml::from_str("source = 'a'\nid = 'id'\nevery = '1h'").unwrap();
         let at = |minute: i64| Timestamp::from_second(minute * 60).unwrap();
         let begin = |state: &mut FeedState, now| {
-            let applicant =
-                Applicant { config: &config, pinned: Hash::default(), holder: None, now };
+            let applicant = Applicant {
+                config: &config,
+                pinned: Hash::default(),
+                holder: None,
+                now,
+                inputs: None,
+            };
             state.begin(&applicant, RunKind::Sync, RunOptions::default());
         };
         let success = || Ending { outcome: Outcome::Unchanged, ..Ending::skipped("") };

@@ -40,7 +40,7 @@ impl Feed {
 
     fn admit(&mut self, minute: i64, trigger: Trigger, stall: Option<Stall>) -> Admission {
         let (config, pinned) = (&self.config, Hash::default());
-        let applicant = Applicant { config, pinned, holder: None, now: at(minute) };
+        let applicant = Applicant { config, pinned, holder: None, now: at(minute), inputs: None };
         self.state.admit(&applicant, trigger, stall.as_ref())
     }
 

@@ -142,6 +142,18 @@ impl Rig {
         self.sync_with(RunOptions::default()).await
     }
 
+    /// Syncs another feed than [`FEED`], which [`Self::configure`] has been given a table for.
+    pub async fn sync_other(&self, feed: &str, records: &[Value]) -> Report {
+        self.feed(records);
+        self.engine.request_run(feed, RunOptions::default()).await.unwrap();
+        self.drain().await;
+        self.last_run(feed).await
+    }
+
+    pub async fn last_run(&self, feed: &str) -> Report {
+        self.engine.status.status(feed).await.unwrap().last_run.unwrap()
+    }
+
     pub async fn sync_with(&self, options: RunOptions) -> Report {
         let request = self.engine.request_run(FEED, options).await.unwrap();
         self.drain().await;
@@ -191,7 +203,11 @@ impl Rig {
     }
 
     pub async fn version(&self, version: Option<u64>) -> Vec<Value> {
-        let objects = self.engine.reader.export(FEED, version).await.unwrap();
+        self.objects_of(FEED, version).await
+    }
+
+    pub async fn objects_of(&self, feed: &str, version: Option<u64>) -> Vec<Value> {
+        let objects = self.engine.reader.export(feed, version).await.unwrap();
         let parse = |object: Object| serde_json::from_slice::<Value>(&object.json).unwrap();
         objects.map_ok(parse).try_collect().await.unwrap()
     }

@@ -24,6 +24,7 @@ use super::Compactor;
 use super::sweep::{Sweep, oldest_to_keep};
 use crate::delivery::DestinationStore;
 use crate::dependencies::Dependencies;
+use crate::derived::oldest_followed;
 use crate::feed_store::FeedStore;
 use crate::message::{Job, MAX_HOPS};
 use crate::ports::Queue;
@@ -269,13 +270,15 @@ impl Collector {
         // meanwhile starts from a kept version.
         let state = self.feeds.state(feed).await?;
         let config = self.configs.current().await?;
+        let followed = oldest_followed(&self.feeds, &config, feed).await?;
         let config = config.feed(feed)?;
         let keep = Keep { age: Period(config.keep.age.0.max(grace)), ..config.keep };
         let mirror = self.feeds.read_mirror(&self.feeds.files(feed)).await?;
         let (active, now) = (self.feeds.active(&state).await?, self.runtime.now());
         let oldest =
             oldest_to_keep(active, state.oldest_version(), mirror.as_ref(), &keep, now).await?;
-        let oldest = oldest.min(self.destinations.oldest_position(feed, config).await?);
+        let oldest =
+            oldest.min(followed).min(self.destinations.oldest_position(feed, config).await?);
         let fence = |state: &mut FeedState| {
             state.oldest_kept = state.oldest_kept.max(oldest);
             Ok(Sweep::new(state, own_run.clone(), grace, self.runtime.now()))

@@ -71,6 +71,10 @@ impl Edit {
         }
     }
 
+    pub fn begins_to_linger(&self) -> bool {
+        self.after.lingers() && !self.before.as_deref().is_some_and(Entry::lingers)
+    }
+
     pub fn changes_entry(&self) -> bool {
         self.before.as_deref() != Some(&self.after)
     }

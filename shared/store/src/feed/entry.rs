@@ -28,7 +28,7 @@ pub struct Entry {
     /// The object's value for `guard.by`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// The record's values for `scope`.
+    /// The record's values for `scope`. In a feed with joins, the ids that it is joined by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
     /// The start of the run that first published the object.
@@ -50,9 +50,15 @@ pub enum EntryState {
     /// A tombstone for an id that is absent from the source. Only patches have these, to cancel
     /// older entries.
     Gone,
+    /// Absent from the source since the entry's `since`, and kept for a while by `linger`.
+    Lingering,
 }
 
 impl Entry {
+    pub fn lingers(&self) -> bool {
+        self.state == EntryState::Lingering
+    }
+
     /// An entry without an object.
     pub fn bare(id: &str, state: EntryState, since: Timestamp) -> Self {
         Self {

@@ -38,6 +38,8 @@ pub struct Manifest {
     /// The last manifest of the version before.
     pub parent: Option<String>,
     pub counts: Census,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lingering: Option<Lingering>,
     /// The `guard.by` path that `counts.groups` is grouped by.
     pub grouped_by: Option<String>,
     pub rules: Hash,
@@ -78,6 +80,14 @@ pub struct Mark {
     pub manifest: String,
 }
 
+/// Those of a version's objects that linger.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Lingering {
+    pub counts: Census,
+    /// None of them began before this time.
+    pub since: Timestamp,
+}
+
 /// A number of objects, in all and per group.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Census {
@@ -105,7 +115,7 @@ impl Census {
         }
     }
 
-    pub(super) fn remove_all(&mut self, other: &Self) {
+    pub fn remove_all(&mut self, other: &Self) {
         self.total = self.total.saturating_sub(other.total);
         for (group, removed) in &other.groups {
             match self.groups.get_mut(group) {
@@ -125,6 +135,9 @@ pub struct Head {
     pub published: Timestamp,
     pub total: u64,
     pub rejects: u64,
+    /// A copy of [`Lingering::since`], so that a tick need not read the manifest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lingering_since: Option<Timestamp>,
 }
 
 impl Versioned for Head {
@@ -192,7 +205,19 @@ impl Manifest {
             published: self.published,
             total: self.counts.total,
             rejects: self.rejects.as_ref().map_or(0, |file| file.lines),
+            lingering_since: self.lingering_since(),
         })
+    }
+
+    pub fn lingering_since(&self) -> Option<Timestamp> {
+        self.lingering.as_ref().map(|lingering| lingering.since)
+    }
+
+    /// The counts without the objects that linger.
+    pub fn live_counts(&self) -> Census {
+        let mut counts = self.counts.clone();
+        self.lingering.iter().for_each(|lingering| counts.remove_all(&lingering.counts));
+        counts
     }
 
     /// The keys of the manifest and of its index, changes, rejects and applied files. Objects are

@@ -6,12 +6,14 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 
 use feedflip_core::error::Result;
+use feedflip_core::time::earliest;
 use futures::TryStreamExt;
 use indexmap::IndexSet;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::index::write_shards;
-use super::{BlobRange, Census, Edit, Entry, FeedFiles, Index, Pack, Shard};
+use super::{BlobRange, Census, Edit, Entry, FeedFiles, Index, Manifest, Pack, Shard};
 use crate::sorted::{IdRange, Pages, Piece, PieceWriter, filter_map};
 use crate::upload::Upload;
 
@@ -24,9 +26,37 @@ pub struct Patch {
     pub(super) changes: Vec<Piece>,
     pub(super) has_new_files: bool,
     pub(super) new_packs: IndexSet<Arc<str>>,
-    /// The objects that the edited ids had before, and those that they have now.
+    objects: Turnover,
+    lingering: Turnover,
+    /// The earliest time since which an edited entry lingers.
+    pub(super) lingering_since: Option<Timestamp>,
+}
+
+/// What the edited ids had before, and what they have now.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Turnover {
     before: Census,
     after: Census,
+}
+
+impl Turnover {
+    fn add(&mut self, edit: &Edit, counts: fn(&Entry) -> bool) {
+        edit.before.iter().filter(|entry| counts(entry)).for_each(|entry| self.before.add(entry));
+        if counts(&edit.after) {
+            self.after.add(&edit.after);
+        }
+    }
+
+    fn append(&mut self, later: &Self) {
+        self.before.add_all(&later.before);
+        self.after.add_all(&later.after);
+    }
+
+    fn applied_to(&self, mut counts: Census) -> Census {
+        counts.remove_all(&self.before);
+        counts.add_all(&self.after);
+        counts
+    }
 }
 
 impl Patch {
@@ -38,26 +68,28 @@ impl Patch {
         self.changes.extend(later.changes);
         self.has_new_files |= later.has_new_files;
         self.new_packs.extend(later.new_packs);
-        self.before.add_all(&later.before);
-        self.after.add_all(&later.after);
+        self.objects.append(&later.objects);
+        self.lingering.append(&later.lingering);
+        self.lingering_since = earliest(self.lingering_since, later.lingering_since);
     }
 
-    /// The counts of a version that has these `counts` before the patch.
-    pub fn applied_to(&self, counts: &Census) -> Census {
-        let mut counts = counts.clone();
-        counts.remove_all(&self.before);
-        counts.add_all(&self.after);
-        counts
+    /// The counts of the version that it makes of `base`.
+    pub fn counts_after(&self, base: &Manifest) -> Census {
+        self.objects.applied_to(base.counts.clone())
+    }
+
+    /// Like [`Self::counts_after`], for the objects that linger.
+    pub fn lingering_after(&self, base: &Manifest) -> Census {
+        let before = base.lingering.as_ref().map(|lingering| lingering.counts.clone());
+        self.lingering.applied_to(before.unwrap_or_default())
     }
 
     fn count(&mut self, edit: &Edit) {
         self.changed_entries += u64::from(edit.changes_entry());
-        if let Some(before) = edit.published_before() {
-            self.before.add(before);
-        }
-        if edit.after.object.is_some() {
-            self.after.add(&edit.after);
-        }
+        self.objects.add(edit, |entry| entry.object.is_some());
+        self.lingering.add(edit, Entry::lingers);
+        let since = edit.after.lingers().then_some(edit.after.since);
+        self.lingering_since = earliest(self.lingering_since, since);
     }
 
     fn note_new_object(&mut self, BlobRange { key, .. }: BlobRange) {

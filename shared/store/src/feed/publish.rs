@@ -5,10 +5,13 @@ use std::borrow::Borrow;
 
 use feedflip_core::error::Result;
 use feedflip_core::hash::Hash;
+use feedflip_core::time::earliest;
 use jiff::Timestamp;
 
 use super::span::SpanWriter;
-use super::{Edit, FeedFiles, Manifest, Patch, PatchWriter, RejectsFile, RunId, SourceState};
+use super::{
+    Edit, FeedFiles, Lingering, Manifest, Patch, PatchWriter, RejectsFile, RunId, SourceState,
+};
 use crate::sorted::{IdRange, Pages};
 
 /// The fields of a new manifest that replace those of its base.
@@ -20,6 +23,8 @@ pub struct Draft<'a> {
     pub shaping: Option<Hash>,
     pub source: SourceState,
     pub grouped_by: Option<String>,
+    /// No entry that the patch leaves as it is has lingered since before this.
+    pub lingering_since: Option<Timestamp>,
     /// Whether the guard is to forget the versions before this one.
     pub resets_baseline: bool,
     pub shard_entries: usize,
@@ -58,12 +63,14 @@ impl Draft<'_> {
         base: &Manifest,
         patch: Patch,
     ) -> Result<Manifest> {
-        if patch.changed_entries == 0 && self.has_metadata_of(base) {
+        let lingering = self.lingering_after(base, &patch);
+        if patch.changed_entries == 0 && lingering == base.lingering && self.has_metadata_of(base) {
             return Ok(base.clone());
         }
         let mut upload = files.upload(self.run);
         let mut manifest = Manifest {
-            counts: patch.applied_to(&base.counts),
+            counts: patch.counts_after(base),
+            lingering,
             index: match patch.changed_entries {
                 0 => base.index.clone(),
                 _ => base.index.with_layer(patch.rewritten, patch.layer),
@@ -97,6 +104,12 @@ impl Draft<'_> {
             manifest.marks.clear();
         }
         manifest.write(upload).await
+    }
+
+    fn lingering_after(&self, base: &Manifest, patch: &Patch) -> Option<Lingering> {
+        let counts = Some(patch.lingering_after(base)).filter(|counts| counts.total > 0)?;
+        let since = earliest(self.lingering_since, patch.lingering_since);
+        Some(Lingering { counts, since: since.or(base.lingering_since())? })
     }
 
     fn has_metadata_of(&self, base: &Manifest) -> bool {

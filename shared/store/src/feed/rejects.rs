@@ -9,7 +9,7 @@ use feedflip_core::error::Result;
 use feedflip_core::format::{Versioned, encode_lines};
 use feedflip_core::hash::Hash;
 use feedflip_core::record::{Position, Problem};
-use feedflip_core::text::quote;
+use feedflip_core::text::{name_of, quote};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,8 @@ pub const MAX_LISTED_REJECTS: usize = 10_000;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reject {
     pub id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     pub problem: Problem,
     pub position: Position,
     /// The start of the first run that rejected this record for this reason.
@@ -39,7 +41,8 @@ impl Versioned for Reject {
 
 impl Reject {
     pub fn describe(&self) -> String {
-        let id = self.id.as_deref().map_or("a record without an id".to_owned(), quote);
+        let id = self.id.as_deref().map(|id| name_of(id, self.label.as_deref()));
+        let id = id.as_deref().unwrap_or("a record without an id");
         let field = self.problem.field.as_deref().map(|field| format!(", field {}", quote(field)));
         format!("{id} ({}{}): {}", self.position, field.unwrap_or_default(), self.problem.reason)
     }

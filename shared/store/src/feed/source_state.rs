@@ -1,4 +1,5 @@
-//! How far a version has read its source: a cursor, a tag, or a list of applied files.
+//! How far a version has read its source: a cursor, a tag, a list of applied files, or the
+//! versions of other feeds.
 //!
 //! [`SourceState`] is part of the manifest, so it advances only with a flip, and a rollback
 //! restores it.
@@ -22,6 +23,9 @@ pub struct SourceState {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cursor_held: bool,
     pub edition: Option<SourceVersion>,
+    /// In a feed with `from`: the version of each input that it is made of.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, InputVersion>,
     /// The dropped files that have been applied, oldest layer first. A run writes only what it
     /// has changed, since the whole list in each manifest would cost the square of its length.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -47,6 +51,13 @@ pub struct AppliedFile {
 pub struct SourceVersion {
     pub config: Hash,
     pub tag: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InputVersion {
+    pub version: u64,
+    /// The run that published it. A feed that was set up anew uses the same numbers again.
+    pub run: Option<RunId>,
 }
 
 /// A file of [`Line`]s.

@@ -30,13 +30,14 @@ use crate::sorted::IdRange;
 const ABSENT: U32 = U32::MAX_VALUE;
 
 /// The states, indexed by their stored number. The order is part of the file format.
-const STATES: [EntryState; 6] = [
+const STATES: [EntryState; 7] = [
     EntryState::Published,
     EntryState::Rejected,
     EntryState::Filtered,
     EntryState::Withdrawn,
     EntryState::Missing,
     EntryState::Gone,
+    EntryState::Lingering,
 ];
 
 #[derive(Serialize, Deserialize)]
@@ -292,7 +293,7 @@ mod tests {
             modified: times.get(number).copied(),
             group: ["", "é"].get(number).map(|group| (*group).to_owned()),
             scope: (number == 4).then(|| "a/pack".to_owned()),
-            added: times.get(5 - number).copied(),
+            added: times.get(6 - number).copied(),
             ..Entry::bare(&format!("é{}", 2 * number), state, times[number % 3])
         };
         STATES.into_iter().enumerate().map(entry).collect()
@@ -327,7 +328,7 @@ mod tests {
             for file in [file.slice(..at), spoilt.into()] {
                 match Table::decode("t", file) {
                     Ok(table) => {
-                        assert_eq!(table.rows().map(Row::entry).collect::<Vec<_>>().len(), 6)
+                        assert_eq!(table.rows().map(Row::entry).collect::<Vec<_>>().len(), 7)
                     }
                     Err(_) => refused += 1,
                 }

@@ -64,6 +64,7 @@ impl Feed {
             edits.push(Edit::new(before, after));
         }
         let draft = Draft {
+            lingering_since: None,
             run: &run,
             now,
             rejects: None,

@@ -2,14 +2,17 @@
 
 use super::Linter;
 use super::address::{check_fixed_url, check_location, check_pattern, check_url, lint_request};
-use crate::config::{FeedConfig, Format, IdPaths, SourceKind};
+use crate::config::{FeedConfig, Format, IdPaths, SourceKind, TRACK_SUFFIXES};
 use crate::record::{Expression, Path};
 
 pub(super) fn lint(linter: &mut Linter, feed: &FeedConfig) {
-    lint_source(linter, feed);
+    if feed.from.is_none() {
+        lint_source(linter, feed);
+    }
     lint_http(linter, feed);
     lint_paths(linter, feed);
     lint_expressions(linter, feed);
+    lint_formulas(linter, feed);
     linter.time_format(feed.time_format.as_deref());
 }
 
@@ -69,6 +72,10 @@ fn lint_paths(linter: &mut Linter, feed: &FeedConfig) {
     linter.paths("types", feed.types.keys());
     linter.paths("set", feed.set.keys());
     linter.paths("children", feed.children.iter().flat_map(|child| &child.id));
+    linter.paths("once", &feed.once);
+    linter.paths("track", &feed.track);
+    linter.paths("group.id", feed.group.iter().flat_map(|group| &group.id));
+    linter.paths("join", feed.join.values().map(|join| &join.on));
     linter.paths("http.total_path", &feed.http.total_path);
     linter.paths("http.paging.path", feed.http.paging.iter().flat_map(|paging| &paging.path));
 
@@ -83,7 +90,9 @@ fn lint_paths(linter: &mut Linter, feed: &FeedConfig) {
     let children = feed.children.iter().map(|child| ("children", &child.path));
     for (key, path) in children.chain(feed.guard.by.iter().map(|path| ("guard.by", path))) {
         linter.paths(key, [path]);
-        if !feed.set.keys().any(|set| Path::begins_with(path.as_str(), set.as_str())) {
+        if !feed.fields.is_empty() {
+            lint_published(linter, feed, key, path.as_str());
+        } else if !feed.set.keys().any(|set| Path::begins_with(path.as_str(), set.as_str())) {
             lint_omitted(linter, feed, key, path.as_str());
         }
     }
@@ -115,6 +124,38 @@ fn lint_expressions(linter: &mut Linter, feed: &FeedConfig) {
         let names = Vec::from_iter(feed.context.keys().map(String::as_str).chain(["file"]));
         linter.condition("full_when", full_when);
         linter.sees_only("full_when", full_when, &names);
+    }
+}
+
+fn lint_formulas(linter: &mut Linter, feed: &FeedConfig) {
+    for (name, formula) in &feed.fields {
+        let key = format!("fields.{name}");
+        linter.check(&key, formula.expression().check());
+        let is_set =
+            |input: &str| feed.set.keys().any(|set| Path::begins_with(input, set.as_str()));
+        for input in formula.expression().inputs().iter().filter(|input| !is_set(input)) {
+            lint_omitted(linter, feed, &key, input);
+        }
+    }
+    let lingering = feed.linger.iter().flat_map(|linger| &linger.set);
+    let lingering = lingering.map(|(path, formula)| (format!("linger.set.{path}"), formula));
+    for (key, formula) in
+        lingering.chain(feed.label.iter().map(|label| ("label".to_owned(), label)))
+    {
+        linter.check(&key, formula.expression().check());
+        for input in formula.expression().inputs().iter().filter(|input| *input != "now") {
+            lint_published(linter, feed, &key, input);
+        }
+    }
+}
+
+/// Checks that `path` can be in an object that is made by `fields`.
+fn lint_published(linter: &mut Linter, feed: &FeedConfig, key: &str, path: &str) {
+    let is_field = feed.fields.keys().any(|name| Path::begins_with(path, name));
+    let is_added =
+        |tracked: &Path| TRACK_SUFFIXES.iter().any(|end| tracked.with_suffix(end).as_str() == path);
+    if !feed.fields.is_empty() && !is_field && !feed.track.iter().any(is_added) {
+        linter.refuse(key, &format!("uses `{path}`, but sees only the `fields`"));
     }
 }
 

@@ -2,12 +2,19 @@
 //!
 //! CEL refuses `200 * 1.5`, because one is an `int` and the other a `double`. A feed has only one
 //! kind of number, so these functions replace the operators and first give both the same type.
+//! Amounts with few decimals are reckoned in decimal, so that `0.1 + 0.2` is 0.3.
+//!
+//! With a third operand, an operator gives null if either of the others is null.
 
 use cel::common::ast::operators::{ADD, DIVIDE, MODULO, MULTIPLY, SUBSTRACT};
 use cel::common::functions::Function;
-use cel::common::types::{CelDouble, CelInt, CelUInt, DYN_TYPE};
+use cel::common::types::{CelDouble, CelInt, CelNull, CelUInt, DYN_TYPE};
 use cel::common::value::{CowVal, Val};
 use cel::{Env, ExecutionError};
+use rust_decimal::Decimal;
+
+/// A number with more decimals is a measurement, or the result of a division.
+const MAX_DECIMALS: u32 = 10;
 
 /// Each operator, with the name and the body of the function that replaces it.
 const REPLACEMENTS: [(&str, &str, Function); 5] = [
@@ -20,8 +27,10 @@ const REPLACEMENTS: [(&str, &str, Function); 5] = [
 
 pub(super) fn declare(env: &mut Env) {
     for (_, name, function) in REPLACEMENTS {
-        env.add_overload(name, name, vec![DYN_TYPE, DYN_TYPE], function)
-            .expect("no function of CEL's own begins with @");
+        for types in [vec![DYN_TYPE, DYN_TYPE], vec![DYN_TYPE, DYN_TYPE, DYN_TYPE]] {
+            env.add_overload(name, &format!("{name}{}", types.len()), types, function)
+                .expect("no function of CEL's own begins with @");
+        }
     }
 }
 
@@ -32,18 +41,18 @@ pub(super) fn replacement(operator: &str) -> Option<&'static str> {
 
 fn apply<'b, 'v>(
     operator: &str,
-    operands: Vec<CowVal<'b, 'v>>,
+    mut operands: Vec<CowVal<'b, 'v>>,
 ) -> Result<CowVal<'b, 'v>, ExecutionError> {
     let wrong_kinds = || ExecutionError::no_such_overload(operator, Vec::new());
+    let passes_null = operands.split_off(2.min(operands.len())).len() == 1;
+    if passes_null && operands.iter().any(|operand| operand.downcast_ref::<CelNull>().is_some()) {
+        return Ok(CowVal::owned(CelNull));
+    }
     let [left, right] = <[_; 2]>::try_from(operands).map_err(|_| wrong_kinds())?;
     if let Some((left, right)) = as_doubles(&*left, &*right) {
-        return Ok(CowVal::owned(CelDouble::from(match operator {
-            ADD => left + right,
-            SUBSTRACT => left - right,
-            MULTIPLY => left * right,
-            DIVIDE => left / right,
-            _ => left % right,
-        })));
+        let result =
+            in_decimal(operator, left, right).unwrap_or_else(|| in_binary(operator, left, right));
+        return Ok(CowVal::owned(CelDouble::from(result)));
     }
     let is_mixed = left.get_type() != right.get_type();
     let (left, right) = if is_mixed { (signed(left), signed(right)) } else { (left, right) };
@@ -55,6 +64,35 @@ fn apply<'b, 'v>(
         _ => left.as_modder().map(|left| left.modulo(&*right)),
     };
     Ok(CowVal::Owned(result.ok_or_else(wrong_kinds)??.into_owned()))
+}
+
+/// `None` unless both are amounts, and the result is within range.
+fn in_decimal(operator: &str, left: f64, right: f64) -> Option<f64> {
+    // The shortest spelling of a double is the one that it was read from.
+    let amount = |number: f64| {
+        Decimal::from_str_exact(&number.to_string())
+            .ok()
+            .filter(|exact| exact.scale() <= MAX_DECIMALS)
+    };
+    let (left, right) = (amount(left)?, amount(right)?);
+    let result = match operator {
+        ADD => left.checked_add(right),
+        SUBSTRACT => left.checked_sub(right),
+        MULTIPLY => left.checked_mul(right),
+        DIVIDE => left.checked_div(right),
+        _ => left.checked_rem(right),
+    };
+    result?.to_string().parse().ok()
+}
+
+fn in_binary(operator: &str, left: f64, right: f64) -> f64 {
+    match operator {
+        ADD => left + right,
+        SUBSTRACT => left - right,
+        MULTIPLY => left * right,
+        DIVIDE => left / right,
+        _ => left % right,
+    }
 }
 
 /// Both as doubles, if both are numbers and at least one is a double.

@@ -9,10 +9,11 @@ use itertools::Itertools;
 
 use super::rewrite::{children, is_constant, is_variable};
 use super::{ENV, Expression, explain};
+use crate::functions::{FUNCTIONS, Function};
 use crate::record::Path;
 use crate::text::{clip, nearest};
 
-/// The signature of every function. They are listed here because the interpreter cannot list them.
+/// The signatures of all functions but the shared ones. They are listed here because the interpreter cannot list them.
 const SIGNATURES: &str = "\
     bool(_) bytes(_) double(_) duration(_) dyn(_) field(_) has(_) int(_) matches(_,_) size(_) \
     sort(_) sortBy(_,_) string(_) timestamp(_) type(_) uint(_) \
@@ -69,6 +70,9 @@ fn check_calls(node: &mut IdedExpr) -> Result<(), String> {
 }
 
 fn check_signature(call: &CallExpr) -> Result<(), String> {
+    if let Some(function) = Function::named(&call.func_name) {
+        return function.check_count(call.args.len() + usize::from(call.target.is_some()));
+    }
     let target = match &call.target {
         Some(target) if is_variable(target, "optional") => "optional.",
         Some(_) => "_.",
@@ -84,7 +88,7 @@ fn check_signature(call: &CallExpr) -> Result<(), String> {
     if !right.is_empty() {
         return Err(format!("calls {written}, which is written {right}"));
     }
-    let names = || signatures().map(name_in);
+    let names = || signatures().map(name_in).chain(FUNCTIONS.iter().map(|one| one.name));
     let advice = match nearest(name, names()) {
         Some(nearest) => format!("the nearest is `{nearest}`"),
         None => format!("the functions are {}", names().sorted().dedup().join(", ")),
@@ -158,7 +162,7 @@ fn dotted_name(node: &IdedExpr) -> Option<String> {
     }
 }
 
-fn text_of(node: &IdedExpr) -> Option<&str> {
+pub(super) fn text_of(node: &IdedExpr) -> Option<&str> {
     match &node.expr {
         Expr::Literal(LiteralValue::String(text)) => Some(text.inner()),
         _ => None,
@@ -193,6 +197,8 @@ mod tests {
             ("true || title.shout()", "unknown function `shout`; the functions are all, bool,"),
             ("a.all(b, {1: b.startswith('x')}[1])", "the nearest is `startsWith`"),
             ("contains(title, 'x')", "calls contains(_,_), which is written _.contains(_)"),
+            ("a.slug('-')", "gives `slug` the wrong number of values: 2, not 1"),
+            ("titlecase(a)", "the nearest is `title_case`"),
             ("a.all(true)", "which is written _.all(_,_)"),
             ("title.matches('(')", "`matches` that always fails"),
             ("timestamp(at) > timestamp('2026-01-02')", "`timestamp` that always fails"),

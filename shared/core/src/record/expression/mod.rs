@@ -1,12 +1,16 @@
 //! CEL (Common Expression Language) expressions over a record.
 //!
 //! An [`Expression`] is parsed once, and rewritten so that each evaluation has a step budget
-//! (`budget`) and can mix integers with doubles (`arithmetic`). A failed evaluation is a
-//! [`Problem`] of that one record. `check` finds the mistakes that would fail for every record.
+//! (`budget`), can mix integers with doubles (`arithmetic`) and has the shared functions (`calls`).
+//! A [`Formula`] also lets null through (`nulls`). A failed evaluation is a [`Problem`] of that one
+//! record. `check` finds the mistakes that would fail for every record.
 
 mod arithmetic;
 mod budget;
+mod calls;
 mod check;
+mod formula;
+mod nulls;
 mod rewrite;
 mod values;
 
@@ -14,21 +18,27 @@ use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 use cel::{Context, DeclarationError, Env, ExecutionError, IdedExpr};
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::budget::{BASE_STEPS, Budget, Meter};
+pub use self::formula::Formula;
+use self::nulls::{NOW, NullRewriter, variable_for};
 use self::rewrite::rewrite;
 use self::values::{field, sort, sort_by, to_cel, to_json};
-use super::Problem;
+use super::{Path, Problem};
 use crate::text::clip;
+use crate::time::show;
 
 const MAX_EXPRESSION_BYTES: usize = 4096;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
     arithmetic::declare(&mut env);
+    calls::declare(&mut env);
+    nulls::declare(&mut env);
     Arc::new(env)
 });
 
@@ -40,6 +50,8 @@ pub struct Expression {
     program: Arc<IdedExpr>,
     /// The names it mentions, in the order they are written. Only these are converted for CEL.
     names: Vec<String>,
+    /// The paths that are null if they are absent. Each is a variable of its own.
+    paths: Vec<Path>,
     /// What it calls of the functions that each evaluation has to declare anew.
     meters: Vec<Meter>,
     calls_field: bool,
@@ -50,6 +62,12 @@ impl TryFrom<String> for Expression {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        Self::compile(text, false)
+    }
+}
+
+impl Expression {
+    fn compile(text: String, is_formula: bool) -> Result<Self, String> {
         if text.len() > MAX_EXPRESSION_BYTES {
             return Err(format!(
                 "an expression has at most {MAX_EXPRESSION_BYTES} bytes: split it"
@@ -59,14 +77,16 @@ impl TryFrom<String> for Expression {
             let cause = errors.errors.first().map_or("", |error| &error.msg);
             format!("{text:?} is no valid expression: {}", clip(cause, 200))
         })?;
+        let paths = NullRewriter::rewrite(&mut program, is_formula);
         rewrite(&mut program, false);
         let references = program.references();
         let mut names: Vec<_> = references.variables().into_iter().map(str::to_owned).collect();
+        names.retain(|name| !name.starts_with('@'));
         names.sort_by_key(|name| (text.find(name.as_str()), name.clone()));
         let calls = |name| references.has_function(name);
         let meters = Meter::ALL.into_iter().filter(|meter| calls(meter.name())).collect();
         let (calls_field, calls_sort) = (calls("field"), calls("sort") || calls("sortBy"));
-        Ok(Self { text, program: Arc::new(program), names, meters, calls_field, calls_sort })
+        Ok(Self { text, program: Arc::new(program), names, paths, meters, calls_field, calls_sort })
     }
 }
 
@@ -85,16 +105,20 @@ impl fmt::Debug for Expression {
 impl Expression {
     /// Evaluates the expression as a condition. An error or a non-boolean result is a [`Problem`].
     pub fn holds(&self, record: &Arc<Value>) -> Result<bool, Problem> {
-        match self.evaluate(record)? {
+        match self.evaluate(record, None)? {
             cel::Value::Bool(holds) => Ok(holds),
             _ => Err(self.undecided(self.subject(record), "it is neither true nor false")),
         }
     }
 
     pub(super) fn value(&self, record: &Arc<Value>) -> Result<Value, Problem> {
+        self.value_at(record, None)
+    }
+
+    fn value_at(&self, record: &Arc<Value>, now: Option<Timestamp>) -> Result<Value, Problem> {
         let not_json =
             || self.undecided(self.subject(record), "its value cannot be written as JSON");
-        to_json(&self.evaluate(record)?).ok_or_else(not_json)
+        to_json(&self.evaluate(record, now)?).ok_or_else(not_json)
     }
 
     /// The fields that it may refer to: its variables, the names after `record.`, and the arguments
@@ -110,17 +134,18 @@ impl Expression {
             .filter(|name| *name != "record")
             .chain(members)
             .chain(paths)
+            .chain(self.paths.iter().map(Path::as_str))
     }
 
     /// The top-level fields that it reads, unless it may read others too.
     pub(super) fn only_fields(&self) -> Option<&[String]> {
         let sees_all = self.calls_field || self.names.iter().any(|name| name == "record");
-        (!sees_all).then_some(&self.names)
+        (!sees_all && self.paths.is_empty()).then_some(&self.names)
     }
 
-    fn evaluate(&self, record: &Arc<Value>) -> Result<cel::Value, Problem> {
+    fn evaluate(&self, record: &Arc<Value>, now: Option<Timestamp>) -> Result<cel::Value, Problem> {
         let budget = Arc::new(Budget::new(Arc::clone(record)));
-        let result = self.run(record, &budget);
+        let result = self.run(record, now, &budget);
         // Checked even on success, since `||` and `exists` may have swallowed the budget's error.
         if budget.is_exceeded() {
             let cause = format!(
@@ -151,7 +176,12 @@ impl Expression {
         self.names.iter().find(|name| record.get(name).is_some()).cloned()
     }
 
-    fn run(&self, record: &Arc<Value>, budget: &Arc<Budget>) -> Result<cel::Value, ExecutionError> {
+    fn run(
+        &self,
+        record: &Arc<Value>,
+        now: Option<Timestamp>,
+        budget: &Arc<Budget>,
+    ) -> Result<cel::Value, ExecutionError> {
         let mut context = Context::with_env(Arc::clone(&ENV));
         self.declare_functions(&mut context, record, budget)
             .map_err(|error| ExecutionError::InternalError(error.to_string()))?;
@@ -160,6 +190,12 @@ impl Expression {
             if let Some(value) = value {
                 context.add_variable_from_value(name, to_cel(value));
             }
+        }
+        for (number, path) in self.paths.iter().enumerate() {
+            context.add_variable_from_value(variable_for(number), to_cel(&path.value_in(record)));
+        }
+        if let Some(now) = now {
+            context.add_variable_from_value(NOW, show(now));
         }
         context.resolve(&self.program)
     }
@@ -191,7 +227,11 @@ fn explain(error: &ExecutionError) -> String {
         ExecutionError::NoSuchOverload { .. }
         | ExecutionError::ValuesNotComparable(..)
         | ExecutionError::UnsupportedBinaryOperator(..) => {
-            "its values are of the wrong kinds, such as text where a number is needed".to_owned()
+            "its values are of the wrong kinds, such as text or null where a number is needed"
+                .to_owned()
+        }
+        ExecutionError::FunctionError { function, message } if function == calls::CALL => {
+            message.clone()
         }
         other => other.to_string(),
     }
@@ -215,6 +255,7 @@ mod tests {
             "price > 0 && area > 2 && price < 5.5",
             "record.price == 5 && !has(record.absent)",
             "field('a.@b') == 'x' && field('absent') == null",
+            "coalesce(a.absent, absent, price) == 5 && tags.join('-').upper() == upper('new')",
             "int(text) == 7 && tags.exists(t, t == 'new')",
         ] {
             assert_eq!(holds(text), Ok(true), "{text}");
@@ -251,6 +292,10 @@ mod tests {
             (
                 "[whole == 200.0, part < 3, whole >= 199.5, whole in [200.0]]",
                 "[true,true,true,true]",
+            ),
+            (
+                "[0.1 + 0.2, 100.1 - 100, 19.99 * 3, 0.3 / 0.1, 1 / 3.0]",
+                "[0.3,0.1,59.97,3.0,0.3333333333333333]",
             ),
             ("[1, 2.5].map(n, n * 2)", "[2,5.0]"),
             ("['a' + 'b', [1] + [2]]", r#"["ab",[1,2]]"#),

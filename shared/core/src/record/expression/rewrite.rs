@@ -1,4 +1,4 @@
-//! Prepares a parsed expression for evaluation: adds the meters, and replaces the arithmetic.
+//! Prepares a parsed expression for evaluation: adds the meters, and redirects arithmetic and calls.
 //!
 //! Outside a loop each part runs once, so only what builds a larger value is metered there. A plain
 //! condition such as `price > 0` is left as it is.
@@ -10,11 +10,12 @@ use cel::common::ast::operators::{
 };
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue};
 
-use super::arithmetic;
 use super::budget::{BYTES_PER_STEP, Meter};
+use super::{arithmetic, calls};
+use crate::functions::Function;
 
 /// The variable in which `all`, `map` and the like gather their result.
-const ACCUMULATOR: &str = "@result";
+pub(super) const ACCUMULATOR: &str = "@result";
 
 /// `matches` compiles its pattern on every call.
 const MATCH_STEPS: usize = 100;
@@ -24,8 +25,10 @@ pub(super) fn rewrite(node: &mut IdedExpr, in_loop: bool) {
         Expr::Comprehension(comprehension) => rewrite_loop(comprehension, in_loop),
         Expr::Call(call) => {
             let returns_copy = matches!(call.func_name.as_str(), "field" | OPT_INDEX | OPT_SELECT);
+            let is_shared = Function::named(&call.func_name).is_some();
+            let may_grow = matches!(call.func_name.as_str(), "join" | "replace");
             rewrite_call(call, in_loop);
-            if in_loop && returns_copy {
+            if may_grow || (in_loop && (returns_copy || is_shared)) {
                 wrap(node, Meter::Copy, None);
             }
         }
@@ -86,6 +89,7 @@ fn rewrite_call(call: &mut CallExpr, in_loop: bool) {
     if let Some(name) = arithmetic::replacement(&call.func_name) {
         name.clone_into(&mut call.func_name);
     }
+    calls::redirect(call);
 }
 
 /// Wraps `node` in a meter, unless its whole cost is static and so counted by `steps`.
