@@ -164,6 +164,9 @@ pub struct InitArgs {
     /// Start from what is known about this kind of feed
     #[arg(long, value_enum)]
     pub preset: Option<Preset>,
+    /// Publish the fields that all property presets share: title, town, price, photos and so on
+    #[arg(long, requires = "preset")]
+    pub site: bool,
     /// Send this with each request, such as 'Authorization: Bearer ${TOKEN}'
     #[arg(long, value_name = "H")]
     pub header: Vec<String>,

@@ -15,6 +15,7 @@ pub const INIT: &str = "\
 Examples:
   feedflip init export.zip
   feedflip init 'incoming/*.xml' --preset openimmo --name homes
+  feedflip init kyero.xml --preset kyero --site
   feedflip init https://api.example.com/homes --header 'Authorization: Bearer ${TOKEN}'";
 
 pub const PREVIEW: &str = "\

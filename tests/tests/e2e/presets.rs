@@ -11,9 +11,9 @@ on_both_back_ends!(
     the_presets_for_files_read_them,
 );
 
-/// What each source marks as private has `PRIVATE` or 777777 in it.
-#[test]
-fn no_preset_publishes_what_its_source_marks_as_private() {
+/// For each preset: a feed, its token's variable, and what is published of it. What the source marks
+/// as private has `PRIVATE` or 777777 in it.
+fn private_cases() -> [(&'static str, String, Option<&'static str>, Value); 8] {
     let reaxml = "<propertyList>
         <residential><agentID>A</agentID><uniqueID>1</uniqueID><vendorDetails><name>PRIVATE</name></vendorDetails>
           <price display='no'>777777</price><priceView>PRIVATE</priceView><extraFields name='lat' value='PRIVATE'/>
@@ -53,7 +53,7 @@ fn no_preset_publishes_what_its_source_marks_as_private() {
         <property><id>2</id><price>5.5</price></property></root>";
     let blm = "#HEADER#\n#DEFINITION#\nAGENT_REF^ADDRESS_1^PRICE^PRICE_QUALIFIER^~\n#DATA#\n1^PRIVATE^777777^1^~\n#END#";
     let merchant = "<rss><channel><item><g:id>1</g:id><g:cost_of_goods_sold>777777</g:cost_of_goods_sold></item></channel></rss>";
-    let cases = [
+    [
         (
             "reaxml",
             reaxml.to_owned(),
@@ -97,8 +97,12 @@ fn no_preset_publishes_what_its_source_marks_as_private() {
         ("kyero", kyero.to_owned(), None, json!([{"price": null}, {"price": 5.5}])),
         ("blm", blm.to_owned(), None, json!([{"AGENT_REF": "1"}])),
         ("google-merchant", merchant.to_owned(), None, json!([{"g:id": "1"}])),
-    ];
-    for (preset, feed, token, expected) in cases {
+    ]
+}
+
+#[test]
+fn no_preset_publishes_what_its_source_marks_as_private() {
+    for (preset, feed, token, expected) in private_cases() {
         let site = Site::embedded();
         site.source.always(Reply::ok(feed));
         init(&site, preset, &format!("{}/feed", site.source.url), token);
@@ -107,6 +111,164 @@ fn no_preset_publishes_what_its_source_marks_as_private() {
         assert!(!published.contains("PRIVATE") && !published.contains("777777"), "{published}");
         assert_like(&site.json("export homes"), expected);
     }
+}
+
+#[test]
+fn no_mapping_for_a_site_publishes_what_is_private() {
+    for (preset, feed, token, expected) in private_cases() {
+        if preset == "google-merchant" {
+            continue;
+        }
+        let site = Site::embedded();
+        let homes = sync_for_site(&site, preset, feed, token);
+        assert_eq!(homes.len(), expected.as_array().unwrap().len(), "{preset}");
+        let shown = site.ok("export homes") + &site.ok("changes homes --since 0");
+        assert!(!shown.to_uppercase().contains("PRIVATE") && !shown.contains("777777"), "{shown}");
+        assert!(homes[0]["price"].is_null() && homes[0]["title"].is_string(), "{shown}");
+    }
+}
+
+/// In each format: home 1 is complete, and home 2 has little but odd values.
+fn site_cases() -> [(&'static str, String, Option<&'static str>, Value); 7] {
+    let realworks = json!({"paginering": {"totaalAantal": 2}, "resultaten": [
+        {"id": 1, "vertrouwelijk": false, "teksten": {"aanbiedingstekst": "<b>Big</b> house"},
+         "adres": {"straat": "Laan", "huisnummer": {"hoofdnummer": 7}, "postcode": "1000 AA", "plaats": "ELM"},
+         "financieel": {"overdracht": {"koopprijs": 250000, "status": "ONDER_BOD"}},
+         "algemeen": {"aantalKamers": 4, "woonoppervlakte": 93},
+         "detail": {"etages": [{"aantalSlaapkamers": 1}, {}, {"aantalSlaapkamers": 2}]},
+         "media": [{"soort": "FOTO", "vrijgave": true, "link": "a.jpg"}, {"soort": "DOCUMENT", "vrijgave": true, "link": "d"}]},
+        {"id": 2, "vertrouwelijk": false, "adres": {"plaats": ""}, "algemeen": {"aantalKamers": "some"},
+         "financieel": {"overdracht": {"koopprijs": "POA"}}}]});
+    let realworks_xml = "<ObjectenLijst><Object><ObjectSystemID>1</ObjectSystemID><ObjectDetails>
+        <Adres><Nederlands><Straatnaam>Laan</Straatnaam><Huisnummer>7</Huisnummer><Woonplaats>ELM</Woonplaats></Nederlands></Adres>
+        <Koop><Koopprijs>250000</Koopprijs></Koop><Aanbiedingstekst><b>Big</b> house</Aanbiedingstekst></ObjectDetails>
+        <Wonen><Verdiepingen><AantalSlaapKamers>3</AantalSlaapKamers></Verdiepingen></Wonen>
+        <MediaLijst><Media><Groep>Foto</Groep><URL>a.jpg</URL></Media></MediaLijst></Object>
+        <Object><ObjectSystemID>2</ObjectSystemID><ObjectDetails><Adres/><Koop><Koopprijs>POA</Koopprijs></Koop></ObjectDetails>
+        <MediaLijst/></Object></ObjectenLijst>";
+    let reso = json!({"value": [
+        {"ListingKey": "1", "StreetNumber": "7", "StreetName": "Lane", "City": "Elm", "ListPrice": 250000, "BedroomsTotal": 3,
+         "LivingArea": 1000, "Latitude": 35.25, "StandardStatus": "Closed", "PublicRemarks": "Big house",
+         "Media": [{"MediaKey": "a", "MediaURL": "a.jpg"}]},
+        {"ListingKey": "2", "City": "", "ListPrice": "POA", "LivingArea": "", "Media": null}]});
+    let openimmo = "<openimmo><uebertragung umfang='TEIL'/><anbieter><anbieternr>1</anbieternr><immobilie>
+        <geo><ort>Elm</ort><strasse>Weg</strasse><land iso_land='DEU'/></geo><preise><kaufpreis>250000.00</kaufpreis></preise>
+        <flaechen><wohnflaeche>92,5</wohnflaeche><anzahl_schlafzimmer>3.00</anzahl_schlafzimmer></flaechen>
+        <freitexte><objektbeschreibung>Big house</objektbeschreibung></freitexte>
+        <anhaenge><anhang gruppe='BILD'><daten><pfad>a.jpg</pfad></daten></anhang></anhaenge>
+        <verwaltung_techn><openimmo_obid>1</openimmo_obid></verwaltung_techn></immobilie>
+        <immobilie><geo><ort/></geo><preise><kaufpreis>POA</kaufpreis></preise><anhaenge><anhang/></anhaenge>
+        <verwaltung_techn><openimmo_obid>2</openimmo_obid></verwaltung_techn></immobilie></anbieter></openimmo>";
+    let kyero = "<root><property><id>1</id><price>250000</price><type>villa</type><town>elm</town><beds>3</beds>
+        <desc><en>Big house</en></desc><images><image id='1'><url>a.jpg</url></image></images></property>
+        <property><id>2</id><price>POA</price><town/><beds>-</beds><desc><en><br/></en></desc><images/></property></root>";
+    let blm = "#HEADER#\n#DEFINITION#\nAGENT_REF^ADDRESS_2^DISPLAY_ADDRESS^TOWN^PRICE^BEDROOMS^DESCRIPTION^MEDIA_IMAGE_00^MEDIA_IMAGE_60^~
+#DATA#\n1^Lane^Lane, Elm^Elm^250,000^3^<b>Big</b> house^a.jpg^chart.png^~\n2^Lane^^^POA^some^^^^~\n#END#";
+    let reaxml = "<propertyList><residential status='current'><agentID>A</agentID><uniqueID>1</uniqueID>
+        <price display='yes'>250000</price><address><street>Lane</street><suburb display='yes'>ELM</suburb></address>
+        <features><bedrooms>3</bedrooms></features><buildingDetails><area unit='square'>10</area></buildingDetails>
+        <description>Big house</description><images><img id='m' url='a.jpg'/><img id='a'/></images></residential>
+        <land><agentID>A</agentID><uniqueID>2</uniqueID><price>POA</price><address><suburb display='yes'/></address>
+        <buildingDetails><area unit='square'/></buildingDetails><images/></land></propertyList>";
+    [
+        (
+            "realworks",
+            realworks.to_string(),
+            Some("REALWORKS_TOKEN"),
+            json!({"street": "Laan 7", "status": "under_offer", "photos": ["a.jpg"]}),
+        ),
+        (
+            "realworks-xml",
+            realworks_xml.to_owned(),
+            None,
+            json!({"street": "Laan 7", "slug": "elm-1", "photos": ["a.jpg"]}),
+        ),
+        (
+            "reso",
+            reso.to_string(),
+            Some("RESO_TOKEN"),
+            json!({"area": 92.9, "latitude": 35.25, "status": "sold", "photos": []}),
+        ),
+        (
+            "openimmo",
+            openimmo.to_owned(),
+            None,
+            json!({"area": 92.5, "country": "DE", "photos": ["a.jpg"]}),
+        ),
+        ("kyero", kyero.to_owned(), None, json!({"title": "Villa, Elm", "photos": ["a.jpg"]})),
+        ("blm", blm.to_owned(), None, json!({"street": "Lane", "photos": ["a.jpg"]})),
+        (
+            "reaxml",
+            reaxml.to_owned(),
+            None,
+            json!({"area": 92.9, "slug": "a-1", "photos": ["a.jpg"]}),
+        ),
+    ]
+}
+
+#[test]
+fn every_property_preset_gives_a_site_the_same_fields() {
+    let names = "id title street postcode town country latitude longitude offer status price currency period \
+                 rooms bedrooms area description photos slug listed price_before price_changed_at";
+    let numbers = ["latitude", "longitude", "price", "rooms", "bedrooms", "area"];
+    let never_null = ["id", "title", "offer", "status", "currency", "photos", "slug", "listed"];
+    for (preset, feed, token, expected) in site_cases() {
+        let homes = sync_for_site(&Site::embedded(), preset, feed, token);
+        assert_eq!(homes.len(), 2, "{preset}");
+        for home in homes.iter().map(|home| home.as_object().unwrap()) {
+            assert_eq!(Vec::from_iter(home.keys().cloned()).join(" "), names, "{preset}");
+            for (name, value) in home {
+                let fits = match value {
+                    Value::Null => !never_null.contains(&name.as_str()),
+                    _ if name == "photos" => value.is_array(),
+                    _ if numbers.contains(&name.as_str()) => value.is_number(),
+                    _ => value.as_str().is_some_and(|text| !text.is_empty()),
+                };
+                assert!(fits, "{preset}: {name} is {value}");
+            }
+        }
+        let common = json!({"town": "Elm", "offer": "sale", "price": 250000, "bedrooms": 3, "description": "Big house"});
+        assert_like(&homes[0], common);
+        assert_like(&homes[0], expected);
+        assert_like(&homes[1], json!({"street": null, "town": null, "price": null, "photos": []}));
+    }
+}
+
+#[test]
+fn a_site_keeps_nothing_of_a_price_or_an_address_that_is_hidden_later() {
+    let site = Site::embedded();
+    let listing = |display: &str, price: u32| {
+        format!(
+            "<propertyList><land status='current'><agentID>A</agentID><uniqueID>1</uniqueID><price display='{display}'>{price}</price>
+             <address display='{display}'><street>PRIVATE</street><suburb display='{display}'>PRIVATE</suburb></address></land></propertyList>"
+        )
+    };
+    sync_for_site(&site, "reaxml", listing("yes", 777_777), None);
+    site.source.always(Reply::ok(listing("yes", 777_776)));
+    site.ok("sync");
+    assert_like(&site.json("export homes"), json!([{"price_before": 777_777}]));
+    site.source.always(Reply::ok(listing("no", 777_776)));
+    site.ok("sync");
+    let published = site.ok("export homes").to_uppercase();
+    assert!(!published.contains("PRIVATE") && !published.contains("77777"), "{published}");
+}
+
+#[test]
+fn only_a_property_preset_has_a_mapping_for_a_site() {
+    let site = Site::embedded();
+    assert_has(site.fails(2, "init a.xml --config new.toml --site"), "--preset");
+    let refusal = site.fails(2, "init a.xml --config new.toml --preset google-merchant --site");
+    assert_has(refusal, "a preset for products");
+    assert!(!site.path("new.toml").exists());
+}
+
+/// Publishes `feed` under the preset with `--site`, and returns the objects.
+fn sync_for_site(site: &Site, preset: &str, feed: String, token: Option<&str>) -> Vec<Value> {
+    site.source.always(Reply::ok(feed));
+    init(site, &format!("{preset} --site"), &format!("{}/feed", site.source.url), token);
+    site.ok("config check");
+    site.ok("sync");
+    site.json("export homes").as_array().unwrap().clone()
 }
 
 /// Dropped files are taken at once, and `token` is where this back end keeps secrets.

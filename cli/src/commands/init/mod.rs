@@ -5,6 +5,7 @@
 
 mod access;
 mod draft;
+mod mapping;
 mod preset;
 
 use std::fs::File;
@@ -33,12 +34,13 @@ pub async fn init(global: &Global, args: InitArgs, output: Output) -> Result<()>
     let name = Name::try_from(args.name.clone().unwrap_or_else(|| name_for(&args.source)))
         .map_err(ConfigError)?;
     let access = Access::new(&args.source, &args.header, &config_folder(global))?;
+    let mapping = args.preset.filter(|_| args.site).map(Preset::mapping).transpose()?;
     let draft = match args.preset {
         // An API is not sampled: its preset knows what to send, and its token may not be set yet.
-        Some(preset) if access.is_url() => preset.draft(&name, &access, None, &args.id),
+        Some(preset) if access.is_url() => preset.draft(&name, &access, None, &args.id, mapping),
         Some(preset) => {
             let survey = survey(global, &access, preset.records(), &args.id).await;
-            preset.draft(&name, &access, Some(survey), &args.id)
+            preset.draft(&name, &access, Some(survey), &args.id, mapping)
         }
         None => draft::from_survey(
             &name,
@@ -49,7 +51,7 @@ pub async fn init(global: &Global, args: InitArgs, output: Output) -> Result<()>
     };
     let Draft { text, notes } = draft;
     let config = checked(&text)?.config()?;
-    let feed = config.feed(name.as_str())?;
+    let feed = config.feed(&mapping::source_name(name.as_str(), mapping))?;
     match File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(exists(path).into()),
         written => written.with_context(|| format!("cannot write {}", path.display()))?,

@@ -4,10 +4,11 @@ use std::fmt;
 
 use clap::ValueEnum;
 use feedflip_connectors::Survey;
-use feedflip_core::config::{FeedConfig, Name, SourceKind};
+use feedflip_core::config::{ConfigError, FeedConfig, Name, SourceKind};
 
 use super::access::Access;
 use super::draft::{Draft, id_line, quoted};
+use super::mapping::{kept_lines, source_name};
 
 /// The line that starts the part of a preset that applies only if the source is a URL.
 const HTTP_TABLE: &str = "[feeds.NAME.http]";
@@ -44,6 +45,24 @@ impl Preset {
         }
     }
 
+    /// What `--site` adds to the preset.
+    pub(super) fn mapping(self) -> Result<&'static str, ConfigError> {
+        Ok(match self {
+            Self::Realworks => include_str!("../../../presets/site/realworks.toml"),
+            Self::RealworksXml => include_str!("../../../presets/site/realworks-xml.toml"),
+            Self::Reso => include_str!("../../../presets/site/reso.toml"),
+            Self::Openimmo => include_str!("../../../presets/site/openimmo.toml"),
+            Self::Kyero => include_str!("../../../presets/site/kyero.toml"),
+            Self::Blm => include_str!("../../../presets/site/blm.toml"),
+            Self::Reaxml => include_str!("../../../presets/site/reaxml.toml"),
+            Self::GoogleMerchant => {
+                return Err(ConfigError(format!(
+                    "--site writes the fields of a property site, and {self} is a preset for products. Leave out --site"
+                )));
+            }
+        })
+    }
+
     fn feed(self) -> Option<FeedConfig> {
         super::checked(self.text()).ok()?.config().ok()?.feeds.into_values().next()
     }
@@ -75,6 +94,7 @@ impl Preset {
         access: &Access,
         survey: Option<anyhow::Result<Survey>>,
         id: &[String],
+        mapping: Option<&str>,
     ) -> Draft {
         let mut notes =
             vec![format!("It follows the preset {self}, whose comments say what it assumes.")];
@@ -93,7 +113,12 @@ impl Preset {
         let (feed, http) = self.text().split_once(HTTP_TABLE).unwrap_or((self.text(), ""));
         let headers = access.written.headers();
         let mut lines = Vec::new();
-        for line in feed.trim_end().replace("feeds.NAME", &format!("feeds.{name}")).lines() {
+        let source_name = source_name(name.as_str(), mapping);
+        if source_name != name.as_str() {
+            notes.push(format!("The feed {source_name} reads the source, and {name} maps it."));
+        }
+        let table = format!("feeds.{source_name}");
+        for line in kept_lines(&feed.trim_end().replace("feeds.NAME", &table), mapping) {
             lines.extend(match line.split(" = ").next() {
                 Some("source") => Some(format!("source = {}", quoted(&access.written.source))),
                 Some("id") if id.is_some() => id.clone(),
@@ -101,10 +126,11 @@ impl Preset {
                 _ => Some(line.to_owned()),
             });
         }
+        lines.extend(mapping.map(|text| text.trim_end().replace("NAME", name.as_str())));
         if access.is_url() && (!http.is_empty() || headers.is_some()) {
-            lines.push(format!("\n[feeds.{name}.http]"));
+            lines.push(format!("\n[{table}.http]"));
             lines.extend(headers.clone());
-            let http = http.trim().replace("feeds.NAME", &format!("feeds.{name}"));
+            let http = http.trim().replace("feeds.NAME", &table);
             let own =
                 http.lines().filter(|line| headers.is_none() || !line.starts_with("headers = "));
             for line in own {
