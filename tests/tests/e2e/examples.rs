@@ -23,7 +23,10 @@ fn the_first_demo_shows_every_kind_of_change() {
 #[test]
 fn an_agencys_export_reaches_its_site_and_a_throttled_portal() {
     let output = demo("agency");
-    assert_has(&output, r#"{"@ref":"A102","Status":"sold","Price":189500,"Photos":{"Photo":["#);
+    let sold = r#""town":"Oakham Bay","status":"sold","price":189500,"photos":["102a.jpg"],"slug":"oakham-bay-a102""#;
+    assert_has(&output, sold);
+    assert_has(&output, r#""title":"15 High Street","town":"Elmford","status":"unavailable""#);
+    assert_has(&output, r#""price_before":325000"#);
     let listed =
         output.lines().filter_map(|line| line.strip_prefix("/listings/")?.split(' ').next());
     assert_eq!(Vec::from_iter(listed), ["A101", "A104", "A105", "A107"]);
