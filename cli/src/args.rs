@@ -207,6 +207,13 @@ pub struct SyncArgs {
     pub no_deliver: bool,
 }
 
+impl SyncArgs {
+    /// Whether `feed` is meant, and does not just follow the one that is.
+    pub fn asks_for(&self, feed: &str) -> bool {
+        self.feed.as_deref().is_none_or(|named| named == feed)
+    }
+}
+
 #[derive(clap::Args)]
 pub struct DeliverArgs {
     pub feed: String,

@@ -268,9 +268,7 @@ pub fn explanation(explanation: &ObjectExplanation) -> Vec<String> {
 fn event(event: &HistoryEntry) -> String {
     let what = match (event.op, event.state) {
         (Op::Insert, _) => "inserted".to_owned(),
-        (Op::Update, ObjectState::Lingering) => {
-            format!("absent, so it lingers: {}", event.fields.join(", "))
-        }
+        (Op::Update, ObjectState::Lingering) => "updated: it was absent, and lingers".to_owned(),
         (Op::Update, _) if event.fields.is_empty() => {
             "updated by a rollback or a repair".to_owned()
         }

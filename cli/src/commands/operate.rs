@@ -27,9 +27,8 @@ pub async fn rollback(global: &Global, feed: &str, to: u64, output: Output) -> R
     let site = Site::open(global, Some(feed), Access::Write).await?;
     let report = site.engine.operator.rollback(feed, to).await?;
     report_and_deliver(&site, report, output).await?;
-    output.say([format!(
-        "  The feed has the content of version {to}, and is paused until `unpause`."
-    )])
+    output
+        .say([format!("  {feed} has the content of version {to}, and is paused until `unpause`.")])
 }
 
 pub async fn recover(global: &Global, feed: &str, output: Output) -> Result<()> {

@@ -72,6 +72,9 @@ impl OnFeed {
     }
 
     pub async fn why(self, id: &str) -> Result<()> {
-        self.output.print(&self.engine.reader.why(&self.feed, id).await?, show::explanation)
+        self.output.print(&self.engine.reader.why(&self.feed, id).await?, show::explanation)?;
+        let config = self.engine.config().await?;
+        let advice = config.feed(&self.feed)?.from.as_ref().and_then(|from| from.advice_on(id));
+        self.output.say(advice.map(|advice| format!("  {advice}")))
     }
 }

@@ -81,7 +81,10 @@ pub(super) async fn sync_in_order(
         let mut runs =
             FuturesOrdered::from_iter(ready.iter().map(|feed| sync_feed(site, feed, args)));
         while let Some(report) = runs.try_next().await? {
-            exit = exit.max(report.outcome.into());
+            // A follower that waits or is paused is no fault of the feed that is named.
+            if args.asks_for(&report.feed) || report.outcome != Outcome::Skipped {
+                exit = exit.max(report.outcome.into());
+            }
             reports.add(report, args.dry_run)?;
         }
     }
@@ -102,7 +105,7 @@ async fn sync_feed(site: &Site, feed: &str, args: &SyncArgs) -> Result<Report> {
     let run =
         Run { engine: &engine, feed, config: site.config.feed(feed)?, started: Timestamp::now() };
     // `--full` and `--repair` are not meant for the feeds that only follow the one that is named.
-    let is_named = args.feed.as_deref().is_none_or(|named| named == feed);
+    let is_named = args.asks_for(feed);
     let options = RunOptions {
         full: args.full && is_named,
         repair: args.repair && is_named,
@@ -110,6 +113,10 @@ async fn sync_feed(site: &Site, feed: &str, args: &SyncArgs) -> Result<Report> {
         no_followers: true,
     };
     let mut report = run.complete(options, dispatcher.as_mut()).await;
+    if args.dry_run && run.config.from.is_some() {
+        let note = "it goes by what its inputs have published, not by what they would";
+        report.warnings.push(note.to_owned());
+    }
     // Under `files = "each"`, every file gets its own run. A dry run stops after the first, since
     // it keeps no objects for a second to build on.
     while report.more_files && !args.dry_run {

@@ -209,3 +209,51 @@ async fn what_an_input_withdraws_does_not_linger_and_why_says_where_it_went() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn deletions_that_new_rules_bring_stay_held_when_an_input_moves_on() {
+    let keys = format!("{FOLLOWER}guard.action = 'hold_deletes'\n");
+    let rig = Rig::new(&keys).await;
+    rig.sync(&homes(30, 1)).await;
+    rig.configure(&format!("{keys}where = \"id < 'h10'\"")).await;
+    rig.tick().await;
+    rig.sync(&[&homes(1, 2), &homes(30, 1)[1..]].concat()).await;
+    assert_eq!(rig.engine.operator.approve("site", None).await.unwrap().counts.total, 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_row_does_not_revive_a_withdrawn_group() {
+    let keys = "mode = 'delta'\nmodified = 'at'\ndeleted_when = 'has(record.gone)'\ngroup = { into = 'rows', id = 'v' }";
+    let rig = Rig::new(keys).await;
+    rig.sync(&[
+        json!({"id": "a", "v": 1, "at": "2025-01-02", "gone": true}),
+        json!({"id": "b", "v": 1}),
+    ])
+    .await;
+    assert_eq!(rig.sync(&[json!({"id": "a", "v": 2, "at": "2025-01-01"})]).await.counts.total, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn repeated_rows_that_make_up_the_total_delete_no_group() {
+    let (rig, all) = (Rig::new("group.into = 'rows'").await, homes(30, 1));
+    rig.outside().total = Some(30);
+    rig.sync(&all).await;
+    assert_eq!(rig.sync(&[&all[..29], &all[..1]].concat()).await.counts.total, 30);
+}
+
+#[tokio::test(start_paused = true)]
+async fn misspelt_joins_and_row_ids_are_warned_of() {
+    let keys = format!(
+        "group = {{ into = 'rows', id = 'verison' }}\n{}[feeds.site]\nfrom = ['homes']\n\
+         join.edit = {{ feed = 'edits', on = '#id' }}\njoin.other = {{ feed = 'edits', on = 'ref' }}\n\
+         fields = {{ wrong = 'edit.title', right = 'edit.Title' }}",
+        source("edits", "")
+    );
+    let rig = Rig::new(&keys).await;
+    assert_has(rig.sync(&homes(1, 1)).await.warnings, "lack `verison`: check `group.id`");
+    rig.sync_other("edits", &[json!({"id": "homes:h00", "Title": "Nice"})]).await;
+    assert_eq!(rig.objects_of("site", None).await, [json!({"wrong": null, "right": "Nice"})]);
+    let warnings = rig.last_run("site").await.warnings;
+    assert_has(&warnings, "`edit.title` may be misspelt: the objects of edits have");
+    assert_has(&warnings, "none of the first records has `ref`");
+}

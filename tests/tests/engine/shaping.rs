@@ -147,7 +147,29 @@ async fn changes_and_rejects_have_labels() {
 "#;
     assert_eq!(String::from_utf8(lines).unwrap(), expected);
     assert_has(
-        &rig.item()["watch"]["conditions"]["rejects"]["text"].as_str(),
+        rig.item()["watch"]["conditions"]["rejects"]["text"].as_str(),
         r#"\"Street d\" (id \"d\")"#,
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn lingering_that_changes_no_field_still_shows_the_guard_a_gradual_loss() {
+    let (rig, all) = (Rig::new("linger.for = '30d'").await, homes(100, 1));
+    rig.sync(&all).await;
+    rig.pass_hours(48);
+    assert_eq!(rig.sync(&all[15..]).await.counts.updated, 15);
+    assert_eq!(rig.sync(&all[30..]).await.outcome, Outcome::Held);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rejected_record_neither_ends_lingering_nor_is_hidden_by_it() {
+    let rig = Rig::new(&format!("{LINGERS}rules = [{{ check = 'price > 0' }}]")).await;
+    rig.sync(&homes(30, 1)).await;
+    assert_has(rig.sync(&homes(29, 0)).await.reason, "every record was rejected (29)");
+    rig.sync(&homes(30, 1)[1..]).await;
+    rig.pass_hours(47);
+    assert_eq!(rig.sync(&[&homes(1, 0), &homes(30, 1)[1..]].concat()).await.counts.rejected, 1);
+    rig.pass_hours(1);
+    rig.tick().await;
+    assert_eq!(rig.published().await, homes(30, 1)[1..]);
 }

@@ -13,6 +13,9 @@ use super::{Config, FeedConfig, Files, Mode, Name, Path};
 /// The field that names the input of a record, in a feed that follows several.
 pub const FEED_FIELD: &str = "#feed";
 
+/// What `on` says for the id of the record itself.
+pub const OWN_ID: &str = "#id";
+
 const MAX_INPUTS: usize = 100;
 const MAX_JOINS: usize = 16;
 
@@ -50,6 +53,12 @@ impl Inputs {
         }
     }
 
+    /// Advice for an `id` that lacks its input's name.
+    pub fn advice_on(&self, id: &str) -> Option<String> {
+        let first = self.names().first().filter(|_| self.origin(id).is_none())?;
+        Some(format!("an id in this feed begins with the name of its input, as in {first}:{id}"))
+    }
+
     /// The input that the object `id` comes from, and its id there.
     pub fn origin<'a>(&self, id: &'a str) -> Option<(&Name, &'a str)> {
         self.names()
@@ -75,7 +84,7 @@ impl<'de> Deserialize<'de> for Inputs {
 #[serde(deny_unknown_fields)]
 pub struct Join {
     pub feed: Name,
-    /// The path of that object's id, or of a list of ids.
+    /// The path of that object's id, or of a list of ids. `#id` is the record's own id.
     pub on: Path,
 }
 

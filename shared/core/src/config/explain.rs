@@ -95,7 +95,11 @@ fn reword(message: &str, key: Option<&str>) -> String {
     match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid ")) {
         Some((found, expected)) => {
             let is_path = key.starts_with("set.") || key.starts_with("context.");
-            let hint = if is_path && found == "invalid type: map" { QUOTE_PATHS } else { "" };
+            let hint = match found {
+                "invalid type: map" if is_path => QUOTE_PATHS,
+                "invalid type: map" if key.starts_with("fields.") => NEST_FIELDS,
+                _ => "",
+            };
             format!("`{key}` must be {}{hint}", in_words(expected))
         }
         None => format!("`{key}`: {message}"),
@@ -106,6 +110,7 @@ fn lacks(key: &str) -> String {
     format!("this table needs the key `{key}`")
 }
 
+const NEST_FIELDS: &str = ". For a nested object, write an expression like \"{'town': Town}\"";
 const QUOTE_PATHS: &str = ". A key with dots in it needs quotes, as in \"address.city\"";
 
 /// Translates serde's name for an expected type into a user's words.

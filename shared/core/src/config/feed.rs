@@ -175,18 +175,21 @@ impl FeedConfig {
         // With `fields`, these are in the published object.
         let published = self.guard.by.iter().chain(&self.once).chain(&self.track);
         let paths = paths.chain(published.filter(|_| self.fields.is_empty()));
-        let conditions = [&self.filter, &self.deleted_when, &self.merge_when].into_iter().flatten();
-        let expressions =
-            conditions.chain(self.rules.iter().map(|rule| &rule.check)).chain(self.set.values());
-        let expressions = expressions.chain(self.fields.values().map(Formula::expression));
         let schema =
             self.schema.iter().filter_map(|schema| schema.document.get("properties")?.as_object());
         let properties = schema.flat_map(|properties| properties.keys().map(String::as_str));
         paths
             .map(Path::as_str)
-            .chain(expressions.flat_map(Expression::field_names))
+            .chain(self.expressions().flat_map(Expression::field_names))
             .chain(properties)
             .collect()
+    }
+
+    /// The expressions that see a record.
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        let conditions = [&self.filter, &self.deleted_when, &self.merge_when].into_iter().flatten();
+        let checks = conditions.chain(self.rules.iter().map(|rule| &rule.check));
+        checks.chain(self.set.values()).chain(self.fields.values().map(Formula::expression))
     }
 
     /// Whether some of its runs bring only changes.

@@ -33,7 +33,7 @@ use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Serialize};
 
 pub use self::bundle::Bundle;
-pub use self::composing::{FEED_FIELD, Group, Inputs, Join};
+pub use self::composing::{FEED_FIELD, Group, Inputs, Join, OWN_ID};
 pub use self::database_url::{DatabaseServer, DatabaseUrl, Protocol, SslMode};
 pub use self::destination::TemplateText;
 pub use self::destination::{Destination, DestinationKind, ExportFormat, Method};

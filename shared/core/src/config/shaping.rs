@@ -45,6 +45,11 @@ impl FeedConfig {
         self.label.as_ref().and_then(|_| self.label_of(parse(json).ok()?))
     }
 
+    pub fn is_added_by_track(&self, name: &str) -> bool {
+        let mut tracked = TRACK_SUFFIXES.iter().filter_map(|suffix| name.strip_suffix(suffix));
+        tracked.any(|name| self.track.iter().any(|path| path.as_str() == name))
+    }
+
     /// Whether an object that began to linger at `since` has to go.
     pub fn has_lingered(&self, since: Timestamp, now: Timestamp) -> bool {
         self.linger.as_ref().is_none_or(|linger| age(since, now) >= linger.period.0)
@@ -63,6 +68,11 @@ pub(super) fn check_shaping(feed: &FeedConfig) -> Result<(), Mistake> {
         let problem =
             format!("keeps `{path}` from changing, which `track` or `linger` expects it to");
         return Err(("once", problem));
+    }
+    if feed.merge_when.is_some() && lingering().next().is_some() {
+        let problem = "cannot be combined with `merge_when`, since a stub would keep its values: \
+                       let objects linger in a second feed, with `from`";
+        return Err(("linger.set", problem.to_owned()));
     }
     if feed.label.as_ref().is_some_and(Formula::uses_now) {
         return Err(("label", "cannot use `now`".to_owned()));
@@ -91,9 +101,7 @@ fn check_fields(feed: &FeedConfig) -> Result<(), Mistake> {
                 "uses `now` for `{name}`, which would change in every run: add it to `once`"
             ));
         }
-        let is_added =
-            |path: &Path| TRACK_SUFFIXES.iter().any(|end| path.with_suffix(end).as_str() == name);
-        if feed.track.iter().any(is_added) {
+        if feed.is_added_by_track(name) {
             return refuse(format!("has `{name}`, which `track` adds itself: remove it"));
         }
     }

@@ -3,16 +3,16 @@
 //! They work on JSON values. Each gives null if an argument is null, except for `coalesce`.
 
 mod html;
+mod numbers;
 
 use std::ops::RangeInclusive;
 
 use itertools::Itertools;
-use rust_decimal::{Decimal, RoundingStrategy};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use self::html::strip_html;
-use crate::record::plain_text;
-use crate::text::{clip, quote};
+use crate::record::{is_same, plain_text};
+use crate::text::clip;
 
 /// The longest text that `replace` or `join` builds. Their results can be far larger than their
 /// arguments.
@@ -28,16 +28,21 @@ pub(crate) struct Function {
 
 pub(crate) const COALESCE: &str = "coalesce";
 
-pub(crate) static FUNCTIONS: [Function; 12] = [
+pub(crate) static FUNCTIONS: [Function; 17] = [
     Function::new(COALESCE, 2..=16, |values| Ok(coalesce(values))),
     Function::new("join", 1..=2, join),
     Function::new("lower", 1..=1, |values| Ok(text(&values[0])?.to_lowercase().into())),
+    Function::new("max", 1..=1, |values| numbers::reduce(&values[0], |a, b| Some(a.max(b)))),
+    Function::new("min", 1..=1, |values| numbers::reduce(&values[0], |a, b| Some(a.min(b)))),
+    Function::new("nullif", 2..=2, |values| Ok(nullif(&values[0], &values[1]))),
+    Function::new("number", 1..=2, numbers::number),
     Function::new("replace", 3..=4, replace),
-    Function::new("round", 1..=2, round),
+    Function::new("round", 1..=2, numbers::round),
     Function::new("slug", 1..=1, |values| Ok(slug::slugify(text(&values[0])?).into())),
     Function::new("split", 2..=3, split),
     Function::new("strip_html", 1..=1, |values| Ok(strip_html(text(&values[0])?).into())),
     Function::new("substring", 2..=3, substring),
+    Function::new("sum", 1..=1, |values| numbers::reduce(&values[0], |a, b| a.checked_add(b))),
     Function::new("title_case", 1..=1, |values| Ok(title_case(text(&values[0])?).into())),
     Function::new("trim", 1..=1, |values| Ok(text(&values[0])?.trim().into())),
     Function::new("upper", 1..=1, |values| Ok(text(&values[0])?.to_uppercase().into())),
@@ -59,7 +64,7 @@ impl Function {
     /// The error is a sentence.
     pub fn call(&self, values: &[Value]) -> Result<Value> {
         self.check_count(values.len()).map_err(|problem| format!("it {problem}"))?;
-        if self.name != COALESCE && values.iter().any(Value::is_null) {
+        if self.name != COALESCE && values.iter().any(is_null) {
             return Ok(Value::Null);
         }
         (self.body)(values).map_err(|problem| format!("`{}` {problem}", self.name))
@@ -73,6 +78,11 @@ impl Function {
         let takes = [self.arguments.start(), self.arguments.end()].iter().dedup().join(" to ");
         Err(format!("gives `{}` the wrong number of values: {count}, not {takes}", self.name))
     }
+}
+
+/// A single value counts as a list of one, as a lone XML element is.
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
 fn text(value: &Value) -> Result<&str> {
@@ -93,6 +103,13 @@ fn check_length(bytes: usize) -> Result<()> {
     }
 }
 
+/// An XML element with only attributes, such as `xsi:nil`, has no value either.
+fn is_null(value: &Value) -> bool {
+    let is_bare =
+        |fields: &Map<_, _>| !fields.is_empty() && fields.keys().all(|name| name.starts_with('@'));
+    value.is_null() || value.as_object().is_some_and(is_bare)
+}
+
 /// An empty text is how CSV and XML leave a value out.
 fn is_given(value: &&Value) -> bool {
     !value.is_null() && value.as_str() != Some("")
@@ -102,9 +119,12 @@ fn coalesce(values: &[Value]) -> Value {
     values.iter().find(is_given).or(values.last()).cloned().unwrap_or_default()
 }
 
+fn nullif(value: &Value, unwanted: &Value) -> Value {
+    if is_same(value, unwanted) { Value::Null } else { value.clone() }
+}
+
 fn join(values: &[Value]) -> Result<Value> {
-    let items = values[0].as_array().map_or(&values[..1], Vec::as_slice);
-    let parts: Vec<_> = items.iter().filter(is_given).map(text).try_collect()?;
+    let parts: Vec<_> = items(&values[0]).iter().filter(is_given).map(text).try_collect()?;
     let separator = values.get(1).map_or(Ok(""), text)?;
     check_length(parts.len().saturating_mul(separator.len()))?;
     Ok(parts.join(separator).into())
@@ -130,17 +150,6 @@ fn split(values: &[Value]) -> Result<Value> {
 fn substring(values: &[Value]) -> Result<Value> {
     let (start, end) = (count(values.get(1))?, count(values.get(2))?);
     Ok(String::from_iter(text(&values[0])?.chars().take(end).skip(start)).into())
-}
-
-fn round(values: &[Value]) -> Result<Value> {
-    let number = text(&values[0])?.trim();
-    let exact = number.parse().or_else(|_| Decimal::from_scientific(number));
-    let exact = exact.map_err(|_| format!("needs a number, not {}", quote(number)))?;
-    let digits = values.get(1).map_or(Some(0), Value::as_u64).filter(|digits| *digits <= 20);
-    let digits = digits.ok_or_else(|| "takes 0 to 20 digits".to_owned())?;
-    let rounded =
-        exact.round_dp_with_strategy(digits as u32, RoundingStrategy::MidpointAwayFromZero);
-    rounded.normalize().to_string().parse().map_err(|error| format!("fails: {error}"))
 }
 
 /// A word that mixes cases already, like "IJssel" or "McLean", stays as it is.
@@ -187,6 +196,14 @@ mod tests {
             ("substring", json!(["één", 1, 160]), json!("én")),
             ("round", json!([1.005, 2]), json!(1.01)),
             ("round", json!(["-2.5"]), json!(-3)),
+            ("trim", json!([{"@nil": "true"}]), json!(null)),
+            ("number", json!(["£1,250.00"]), json!(1250)),
+            ("number", json!(["1.250,5", ","]), json!(1250.5)),
+            ("number", json!(["POA"]), json!(null)),
+            ("sum", json!([[0.1, "0.2", null]]), json!(0.3)),
+            ("max", json!([["9", 10]]), json!(10)),
+            ("min", json!([[]]), json!(null)),
+            ("nullif", json!([0.0, 0]), json!(null)),
             ("coalesce", json!([null, "", 0, 1]), json!(0)),
             ("coalesce", json!([null, ""]), json!("")),
         ] {

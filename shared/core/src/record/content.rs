@@ -126,6 +126,12 @@ pub fn write_string(text: &str, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
+/// Numbers are compared by value, so `5.0` is the same as `5`.
+pub(crate) fn is_same(a: &Value, b: &Value) -> bool {
+    let is_spelling = a.is_f64() || b.is_f64();
+    a == b || (is_spelling && a.as_f64() == b.as_f64())
+}
+
 /// The paths at which two objects differ. A list counts as one field.
 pub fn changed_fields(old: &Value, new: &Value) -> Vec<String> {
     let mut paths = Vec::new();

@@ -1,9 +1,11 @@
 //! Makes one record of the *rows* that share an id.
 
+use std::borrow::Cow;
+
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{Rules, parse_json, plain_text};
+use super::{Path, Rules, parse_json, plain_text};
 use crate::config::Group;
 use crate::format::to_json;
 
@@ -28,9 +30,7 @@ impl Rules {
         let modified = |row: &Value| self.modified(row).unwrap_or_default();
         let mut distinct = IndexMap::new();
         for row in rows {
-            let id = path.find(&row).into_iter().find_map(plain_text).filter(|id| !id.is_empty());
-            // A row without an id is known by its content, so that sending it again adds nothing.
-            let key = id.map(str::to_owned).ok_or_else(|| to_json(&row));
+            let key = self.key_of(path, &row);
             let is_older = |kept| modified(&row).is_some_and(|own| Some(own) < modified(kept));
             if !distinct.get(&key).is_some_and(is_older) {
                 distinct.insert(key, row);
@@ -39,12 +39,32 @@ impl Rules {
         distinct.into_values().collect()
     }
 
+    /// A row without an id is known by its content, so that sending it again adds nothing.
+    fn key_of(&self, path: &Path, row: &Value) -> Result<String, String> {
+        // The published rows have had `lists` and `types` applied.
+        let mut row = Cow::Borrowed(row);
+        if !self.config.types.is_empty() || !self.config.lists.is_empty() {
+            self.prepare(row.to_mut()).ok();
+        }
+        id_of_row(path, &row).map(str::to_owned).ok_or_else(|| to_json(&row))
+    }
+
+    /// Whether any row of an assembled `record` has a value at `group.id`.
+    pub fn has_row_id(&self, record: &Value) -> bool {
+        let Some(Group { into, id: Some(path) }) = &self.config.group else { return false };
+        record[into].as_array().into_iter().flatten().any(|row| id_of_row(path, row).is_some())
+    }
+
     /// The rows of a record that has been assembled. The paths of `omit`, `lists`, `types` and
     /// `ignore` apply to each of them too.
     pub(super) fn rows_of<'a>(&self, record: &'a mut Value) -> &'a mut [Value] {
         let rows = self.config.group.as_ref().and_then(|group| record.get_mut(&group.into));
         rows.and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
     }
+}
+
+fn id_of_row<'a>(path: &Path, row: &'a Value) -> Option<&'a str> {
+    path.find(row).into_iter().find_map(plain_text).filter(|id| !id.is_empty())
 }
 
 #[cfg(test)]
@@ -65,6 +85,15 @@ mod tests {
         let record = rules.assemble(rows.to_string().as_bytes(), Some(published)).unwrap();
         let merged = json!([{"v": 1, "at": "2026-01-02"}, {"v": "2", "new": true}, {"photo": "a"}, {"v": 3}]);
         assert_eq!(record, json!({"v": 1, "at": "2026-01-02", "rows": merged}));
+    }
+
+    #[test]
+    fn a_row_that_is_sent_again_is_known_although_the_published_one_is_typed() {
+        let rules =
+            rules("types = { v = 'integer', n = 'integer' }\ngroup = { into = 'rows', id = 'v' }");
+        let published = json!({"rows": [{"v": 7}, {"n": 1}]});
+        let record = rules.assemble(br#"[{"v":"007"},{"n":"1"}]"#, Some(published)).unwrap();
+        assert_eq!(record["rows"].as_array().unwrap().len(), 2);
     }
 
     #[test]

@@ -204,10 +204,11 @@ impl Rules {
         if self.config.ignore.is_empty() || self.config.group.is_some() {
             return fingerprint(seed, &record);
         }
+        let rules = self.for_fingerprint.as_deref().unwrap_or(self);
         let judged =
-            self.sort_out(record.clone()).and_then(|(judgement, record)| match judgement {
+            rules.sort_out(record.clone()).and_then(|(judgement, record)| match judgement {
                 Judgement::Wanted => {
-                    Ok((judgement, Some(self.finish(record, Timestamp::UNIX_EPOCH)?)))
+                    Ok((judgement, Some(rules.finish(record, Timestamp::UNIX_EPOCH)?)))
                 }
                 _ => Ok((judgement, None)),
             });
@@ -296,6 +297,18 @@ mod tests {
                 "{identity:?}"
             );
         }
+    }
+
+    #[test]
+    fn a_fingerprint_over_arithmetic_stays_as_it_was_first_stored() {
+        let config =
+            toml::from_str("source = 'a'\nid = 'id'\nignore = ['at']\nset.sum = 'a + 0.2'")
+                .unwrap();
+        let (rules, record) = (Rules::new(config).unwrap(), serde_json::json!({"a": 0.1}));
+        let first_form = serde_json::json!({"a": 0.1, "sum": 0.1 + 0.2});
+        let first = fingerprint(rules.hash.and(br#"["Wanted",null,null]"#), &first_form);
+        assert_eq!(rules.fingerprint(rules.hash, record.clone()), first);
+        assert_eq!(rules.finish(record.into(), Timestamp::UNIX_EPOCH).unwrap()["sum"], 0.3);
     }
 
     #[test]

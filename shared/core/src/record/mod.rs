@@ -29,6 +29,7 @@ mod types;
 mod validate;
 
 pub use self::children::{ChildCounts, count_children};
+pub(crate) use self::content::is_same;
 pub use self::content::parse_json;
 pub use self::content::{changed_fields, least_size, parse, parse_within, to_text, write_string};
 pub use self::expression::{Expression, Formula};
@@ -44,3 +45,4 @@ pub use self::projection::Accepted;
 pub use self::rows::{Mapping, Row, Rows, TableMapping, ValueMapping};
 pub use self::rules::{Judgement, Problem, Rules};
 pub use self::schema::CompiledSchema;
+pub(crate) use self::types::read_number;

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::content::{least_size, levels, to_text};
 use super::{Judgement, Problem, Rules, types};
-use crate::config::{FeedConfig, Limits, Size};
+use crate::config::{FeedConfig, Limits};
 
 impl Rules {
     /// Normalises a record and judges it. A record that is withdrawn or filtered out is not
@@ -54,11 +54,21 @@ impl Rules {
         !self.config.omit.is_empty()
     }
 
-    /// A copy of a published object without the `omit` paths. A value that `set` writes at such a
+    /// Whether [`Self::redact`] can change anything.
+    pub fn redacts(&self) -> bool {
+        !self.config.omit.is_empty() || !self.config.fields.is_empty()
+    }
+
+    /// A copy of a published object without the `omit` paths, or with just today's `fields`.
+    /// A value that `set` writes at such a
     /// path is recomputed, since the published one may have come from the source.
     pub fn redact(&self, published: &Value) -> Value {
+        if !self.config.fields.is_empty() {
+            return self.with_current_fields(published);
+        }
         let mut object = published.clone();
         self.omit(&mut object);
+        self.omit_from_earlier_values(&mut object);
         let bare = Arc::new(object.clone());
         for (path, expression) in &self.config.set {
             if path.find(published) != path.find(&bare)
@@ -77,7 +87,7 @@ impl Rules {
     }
 
     /// Applies `lists` and `types`.
-    fn prepare(&self, record: &mut Value) -> Result<(), Problem> {
+    pub(super) fn prepare(&self, record: &mut Value) -> Result<(), Problem> {
         for path in &self.config.lists {
             path.change(record, &mut |value| {
                 *value = match value.take() {
@@ -132,16 +142,42 @@ impl Rules {
     /// [remembers](Self::remember). `now` is the start of the run.
     pub fn finish(&self, record: Arc<Value>, now: Timestamp) -> Result<Value, Problem> {
         self.validate(&record)?;
-        let FeedConfig { set, merge_when, group, fields, limits, .. } = &self.config;
+        let FeedConfig { set, merge_when, fields, .. } = &self.config;
         let mut object = self.apply_set(record)?;
         if !fields.is_empty() {
             object = self.map_fields(object, now)?;
         }
-        if !set.is_empty() || merge_when.is_some() || group.is_some() || !fields.is_empty() {
-            check_growth(&object, limits.record_size)
-                .map_err(|reason| Problem::new(None, reason))?;
+        if !set.is_empty() || merge_when.is_some() || self.is_built() {
+            self.check_growth(&object).map_err(|reason| Problem::new(None, reason))?;
         }
         Ok(object)
+    }
+
+    /// Whether an object is made of parts, rather than being its record with some changes.
+    fn is_built(&self) -> bool {
+        self.config.group.is_some() || !self.config.fields.is_empty()
+    }
+
+    /// Checks the size and depth limits again, since the rules can grow a record.
+    pub(super) fn check_growth(&self, object: &Value) -> Result<(), String> {
+        if levels(object) > Limits::MAX_DEPTH {
+            let cause = if self.is_built() { "the rules nest" } else { "`set` nests" };
+            return Err(format!("{cause} it more than {} levels deep", Limits::MAX_DEPTH));
+        }
+        // An escape makes a byte six at most, so a small object need not be written to tell.
+        let most = self.config.limits.record_size.0;
+        if 6 * least_size(object) > most && to_text(object, 2048).len() as u64 > most {
+            return Err(self.too_large());
+        }
+        Ok(())
+    }
+
+    fn too_large(&self) -> String {
+        let cause = if self.is_built() { "the rules make" } else { "`set` or `merge_when` makes" };
+        format!(
+            "{cause} it larger than {}: raise `limits.record_size`",
+            self.config.limits.record_size
+        )
     }
 
     /// Every expression under `set` sees the record as it was before any of them.
@@ -162,7 +198,7 @@ impl Rules {
     /// Takes the size of `value` off `room`, so that many large values are never held at once.
     pub(super) fn take_room(&self, room: &mut u64, value: &Value) -> Result<(), String> {
         let left = room.checked_sub(least_size(value));
-        *room = left.ok_or_else(|| too_large(self.config.limits.record_size))?;
+        *room = left.ok_or_else(|| self.too_large())?;
         Ok(())
     }
 
@@ -170,20 +206,4 @@ impl Rules {
     pub fn agree_where_omitted(&self, a: &Value, b: &Value) -> bool {
         self.config.omit.iter().all(|path| path.find(a) == path.find(b))
     }
-}
-
-/// Checks the size and depth limits again, since the rules can grow a record.
-pub(super) fn check_growth(object: &Value, most: Size) -> Result<(), String> {
-    if levels(object) > Limits::MAX_DEPTH {
-        return Err(format!("the rules nest it more than {} levels deep", Limits::MAX_DEPTH));
-    }
-    // An escape makes a byte six at most, so a small object need not be written to tell.
-    if 6 * least_size(object) > most.0 && to_text(object, 2048).len() as u64 > most.0 {
-        return Err(too_large(most));
-    }
-    Ok(())
-}
-
-fn too_large(most: Size) -> String {
-    format!("the rules make it larger than {most}: raise `limits.record_size`")
 }

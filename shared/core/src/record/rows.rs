@@ -75,6 +75,11 @@ impl Mapping {
         hash
     }
 
+    /// Whether `value` is one that `track` fills only at the first change.
+    pub fn is_filled_later(&self, value: &ValueMapping) -> bool {
+        value.path.as_ref().is_some_and(|path| self.feed.is_added_by_track(path.as_str()))
+    }
+
     /// `None` if the object fails `where`. An error is the reason to park it.
     pub fn rows(&self, json: &[u8]) -> Result<Option<Rows>, String> {
         let object = Arc::new(parse(json)?);
@@ -135,8 +140,7 @@ impl TableMapping {
 impl ValueMapping {
     fn text_in(&self, whole: &Value, feed: &FeedConfig) -> Result<Option<String>, String> {
         let found = self.path.as_ref().map_or_else(|| vec![whole], |path| path.find(whole));
-        let has_star =
-            self.path.iter().any(|path| path.as_str().split('.').any(|step| step == "*"));
+        let has_star = self.path.iter().any(Path::has_wildcard);
         match (self.kind, &found[..]) {
             (_, []) => Ok(None),
             (ColumnType::Json, many) if has_star || many.len() > 1 => Ok(Some(to_json(&many))),

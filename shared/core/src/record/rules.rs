@@ -53,14 +53,27 @@ pub struct Rules {
     pub hash: Hash,
     pub(super) schema: Option<CompiledSchema>,
     pub(super) projection: Option<Projection>,
+    /// With `ignore`, a fingerprint covers what `set` makes. Fingerprints are stored, so these are
+    /// the same rules with the arithmetic of the first release.
+    pub(super) for_fingerprint: Option<Box<Self>>,
 }
 
 impl Rules {
     pub fn new(config: FeedConfig) -> Result<Self, ConfigError> {
+        let mut rules = Self::compile(config)?;
+        if !rules.config.ignore.is_empty() && !rules.config.set.is_empty() {
+            let mut config = rules.config.clone();
+            config.set.values_mut().for_each(|expression| *expression = expression.in_binary());
+            rules.for_fingerprint = Some(Box::new(Self::compile(config)?));
+        }
+        Ok(rules)
+    }
+
+    fn compile(config: FeedConfig) -> Result<Self, ConfigError> {
         let document = config.schema.as_ref().map(|schema| &schema.document);
         let schema = document.map(CompiledSchema::new).transpose().map_err(ConfigError)?;
         let (hash, projection) = (config.rules_hash(), Projection::of(&config));
-        Ok(Self { config, hash, schema, projection })
+        Ok(Self { config, hash, schema, projection, for_fingerprint: None })
     }
 
     pub fn parse(&self, text: &[u8]) -> Result<Value, String> {

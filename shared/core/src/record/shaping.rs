@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::pipeline::check_growth;
-use super::{Path, Problem, Rules};
+use super::{Path, Problem, Rules, is_same};
 use crate::config::TRACK_SUFFIXES;
 use crate::time::show;
 
@@ -26,6 +26,10 @@ impl Rules {
 
     /// Applies `once` and `track` to an `object` that takes the place of `old`.
     pub fn remember(&self, object: &mut Value, old: Option<&Value>, now: Timestamp) {
+        // What has been omitted since must not come back by way of memory.
+        let may_reveal = self.config.remembers() && self.config.fields.is_empty() && self.redacts();
+        let redacted = old.filter(|_| may_reveal).map(|old| self.redact(old));
+        let old = redacted.as_ref().or(old);
         let earlier = |path: &Path| old.and_then(|old| path.find(old).first().copied().cloned());
         // A path that cannot be set leads through a plain value, so there is nothing to remember.
         for path in &self.config.once {
@@ -50,6 +54,27 @@ impl Rules {
         }
     }
 
+    /// An object whose record is not at hand, with null for each of the `fields` that it lacks, and
+    /// without any others.
+    pub(super) fn with_current_fields(&self, published: &Value) -> Value {
+        let value_of =
+            |name: &str| (name.to_owned(), published.get(name).cloned().unwrap_or_default());
+        let names = self.config.fields.keys().map(String::as_str);
+        let others = published.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+        let tracked = others.filter(|name| self.config.is_added_by_track(name));
+        Map::from_iter(names.chain(tracked).map(value_of)).into()
+    }
+
+    /// Applies `omit` to the copies that `track` has made.
+    pub(super) fn omit_from_earlier_values(&self, object: &mut Value) {
+        for (tracked, omitted) in self.config.track.iter().cartesian_product(&self.config.omit) {
+            if Path::begins_with(omitted.as_str(), tracked.as_str()) {
+                let rest = &omitted.as_str()[tracked.as_str().len()..];
+                tracked.with_suffix(TRACK_SUFFIXES[0]).with_suffix(rest).redact(object);
+            }
+        }
+    }
+
     /// The form in which the published object `old` lingers.
     pub fn lingering(&self, old: &Value, now: Timestamp) -> Result<Value, Problem> {
         let (seen, mut object) = (Arc::new(old.clone()), old.clone());
@@ -60,8 +85,7 @@ impl Rules {
                 .map_err(|why| Problem::at(path, why))?;
         }
         self.remember(&mut object, Some(old), now);
-        check_growth(&object, self.config.limits.record_size)
-            .map_err(|why| Problem::new(None, why))?;
+        self.check_growth(&object).map_err(|why| Problem::new(None, why))?;
         Ok(object)
     }
 
@@ -79,12 +103,6 @@ impl Rules {
         });
         self.config.label_of(Map::from_iter(fields).into())
     }
-}
-
-/// Numbers are compared by value, so that `5.0` after `5` is no change.
-fn is_same(a: &Value, b: &Value) -> bool {
-    let is_spelling = a.is_f64() || b.is_f64();
-    a == b || (is_spelling && a.as_f64() == b.as_f64())
 }
 
 #[cfg(test)]
@@ -141,6 +159,26 @@ mod tests {
         assert_eq!(tracked(json!([5, 5.0])), json!([null, null]));
         assert_eq!(tracked(json!([5, 4, 3, 3])), json!([4, "03"]));
         assert_eq!(tracked(json!([5, 4, null, null])), json!([null, "03"]));
+    }
+
+    #[test]
+    fn what_is_omitted_or_no_longer_mapped_does_not_live_on() {
+        let agent = json!({"name": "A", "phone": "0612"});
+        let old = json!({"agent": agent, "agent_before": agent, "agent_changed_at": "then"});
+        for keys in ["once = ['agent']", "track = ['agent']"] {
+            let mut object = json!({"agent": {"name": "A"}});
+            rules(&format!("{keys}\nomit = ['agent.phone']")).remember(
+                &mut object,
+                Some(&old),
+                day(1),
+            );
+            assert!(!object.to_string().contains("0612"), "{object}");
+        }
+        let mapped = rules("omit = ['town']\nfields = { town = 'Place', rooms = 'Rooms' }");
+        assert_eq!(
+            mapped.redact(&json!({"tel": "0612", "town": "Z"})),
+            json!({"town": "Z", "rooms": null})
+        );
     }
 
     #[test]

@@ -55,7 +55,7 @@ fn number(text: &str, decimal: Decimal) -> Result<Number, String> {
 
 /// Parses a number without losing digits. Accepts a currency and thousands separators, as
 /// spreadsheets write them.
-fn read_number(text: &str, decimal: Decimal) -> Option<Number> {
+pub(crate) fn read_number(text: &str, decimal: Decimal) -> Option<Number> {
     let (mark, grouping) = if decimal == Decimal::Comma { (',', '.') } else { ('.', ',') };
     let text = currency::trim(text);
     let (sign, text) = match text.strip_prefix(['-', '\u{2212}']) {

@@ -24,7 +24,7 @@ pub(super) fn adjust(environment: &mut Environment, markup: Markup) {
         });
     }
     // The other shared functions are built in already.
-    for name in ["coalesce", "slug", "strip_html", "substring", "title_case"] {
+    for name in ["coalesce", "nullif", "number", "slug", "strip_html", "substring", "title_case"] {
         environment.add_filter(name, move |values: Rest<Value>| call_shared(name, &values));
     }
     let round = Value::from_function(filters::round);

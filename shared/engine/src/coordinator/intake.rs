@@ -220,10 +220,14 @@ impl Intake {
             Kind::Readable(_) | Kind::Broken(_) | Kind::Absent { .. } => {}
         }
         if let Some(ids) = &mut self.recent_ids {
-            if ids.len() == MAX_RECENT_IDS {
+            if ids.len() >= MAX_RECENT_IDS {
                 ids.clear();
             }
-            self.ids += u64::from(ids.insert(Hash::of(&candidate.id).short()));
+            let is_new_id = ids.insert(Hash::of(&candidate.id).short());
+            // Many pages in a row may bring only further rows of known groups.
+            let row = candidate.readable().filter(|_| self.group_sizes.is_some());
+            let is_new_row = row.is_some_and(|row| ids.insert(row.fingerprint.short()));
+            self.ids += u64::from(is_new_id || is_new_row);
         }
         let is_settled = self.sieve.has_content_of(candidate);
         if is_settled {

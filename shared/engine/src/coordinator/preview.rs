@@ -66,7 +66,13 @@ impl Previewer {
     pub async fn preview(&self, feed: &str, id: Option<&str>) -> Result<Preview> {
         let context = Arc::new(self.context(feed).await?);
         let source = self.source.open_for_preview(&context).await?;
-        let mut sampler = Sampler { context: Arc::clone(&context), source, id, has_ended: false };
+        let mut sampler = Sampler {
+            context: Arc::clone(&context),
+            source,
+            id,
+            has_ended: false,
+            warnings: Vec::new(),
+        };
         let mut findings = Findings { is_for_one: id.is_some(), ..Findings::default() };
         // Each detail takes a request.
         let at_once = if context.has_details() { SHOWN } else { JUDGED_AT_ONCE };
@@ -78,7 +84,9 @@ impl Previewer {
                 }
             }
         }
-        Ok(findings.into_preview(&context, id))
+        let mut preview = findings.into_preview(&context, id);
+        preview.notes.extend(sampler.warnings);
+        Ok(preview)
     }
 
     async fn context(&self, feed: &str) -> Result<RunContext> {
@@ -160,6 +168,7 @@ struct Sampler<'a> {
     source: Source,
     id: Option<&'a str>,
     has_ended: bool,
+    warnings: Vec<String>,
 }
 
 impl Sampler<'_> {
@@ -181,7 +190,7 @@ impl Sampler<'_> {
                 }
             }
         }
-        let merged = groups.values().map(|(rows, _)| merge_rows(&self.context, rows));
+        let merged = groups.values().map(|(rows, _)| merge_rows(&self.context, rows, true));
         Ok((!groups.is_empty()).then(|| merged.collect()))
     }
 
@@ -191,6 +200,7 @@ impl Sampler<'_> {
             self.has_ended = true;
             return Ok(None);
         };
+        self.warnings.extend(chunk.warnings);
         let rules = &self.context.rules;
         let miss = |record: Record| {
             let record = rules.with_bare_id_wrapped(record);
@@ -260,11 +270,12 @@ impl Findings {
         }
         if self.published > 0 && !self.is_for_one {
             let objects = format!("the first {}", count(self.published, "object"));
-            notes.extend(self.filled.warning(&context.rules.config, &objects));
+            notes.extend(self.filled.warnings(&context.rules.config, &objects));
         }
         if self.published == 0 && notes.is_empty() {
             let which = id.map(|id| format!(" with the id {}", quote(id))).unwrap_or_default();
             notes.push(format!("the source has no record{which}"));
+            notes.extend(id.and_then(|id| context.rules.config.from.as_ref()?.advice_on(id)));
         }
         self.preview
     }

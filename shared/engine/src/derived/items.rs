@@ -130,7 +130,7 @@ impl LinkFinder {
                 let Some(id) = row.id().strip_prefix(self.prefix.as_bytes()) else {
                     return Ok(ids);
                 };
-                if row.scope().is_some_and(|links| self.changed.has_any_of(links)) {
+                if row.links().is_some_and(|links| self.changed.has_any_of(links)) {
                     ids.push(String::from_utf8_lossy(id).into_owned());
                 }
             }

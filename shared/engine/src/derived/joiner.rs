@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::vec;
 
 use bytes::Bytes;
-use feedflip_core::config::{FEED_FIELD, Inputs, Join};
+use feedflip_core::config::{FEED_FIELD, Inputs, Join, OWN_ID, Path};
 use feedflip_core::error::Result;
 use feedflip_core::record::{Derivation, Flaw, Position, Record, parse, plain_text, write_string};
 use feedflip_store::feed::{BlobRange, in_portions};
@@ -105,7 +105,11 @@ impl Joiner {
         }
         let values_of = |parts: &Parts| {
             let object = parse(&parts.json).unwrap_or_default();
-            Vec::from_iter(joins.iter().map(|join| join.on.value_in(&object)))
+            let value_at = |on: &Path| match on.as_str() {
+                OWN_ID => self.id_of(&parts.item).into(),
+                _ => on.value_in(&object),
+            };
+            Vec::from_iter(joins.iter().map(|join| value_at(&join.on)))
         };
         let values = Vec::from_iter(portion.iter().map(values_of));
         for (number, Join { feed, .. }) in joins.into_iter().enumerate() {
@@ -139,6 +143,11 @@ impl Joiner {
         Ok((chunk.into_iter().map(|parts| self.record(parts, &mut joined)).collect(), last))
     }
 
+    fn id_of(&self, item: &Item) -> String {
+        let from = self.context.rules.config.from.as_ref();
+        from.map(|from| from.prefix(&self.input)).unwrap_or_default() + &item.id
+    }
+
     fn fits(&self, parts: &Parts) -> bool {
         parts.size() <= self.context.rules.config.limits.record_size.0
     }
@@ -156,10 +165,9 @@ impl Joiner {
             readable: Bytes::new(),
             may_hide_others: false,
         });
-        let prefix = config.from.as_ref().map(|from| from.prefix(&self.input)).unwrap_or_default();
         let derivation = Derivation {
             presence: parts.item.presence(),
-            id: prefix + &parts.item.id,
+            id: self.id_of(&parts.item),
             links: (!config.join.is_empty()).then_some(parts.links),
         };
         Record {

@@ -9,6 +9,7 @@
 mod items;
 mod joiner;
 mod links;
+mod spelling;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -85,13 +86,19 @@ impl DerivedScan {
             changed = ChangedLinks::find(context, &snapshots).await?;
         }
         let is_full = changed.is_none();
-        if is_full != bookmark.is_full && (bookmark.done > 0 || !bookmark.after.is_empty()) {
+        let has_begun = bookmark.done > 0 || !bookmark.after.is_empty();
+        if is_full != bookmark.is_full && has_begun {
             return Err(SourceError::Changed.into());
         }
         bookmark.is_full = is_full;
         let versions =
             snapshots.iter().map(|(name, snapshot)| (name.clone(), version_of(snapshot)));
         let versions = versions.collect();
+
+        let mut first = Chunk { bookmark: to_json(bookmark), ..Chunk::default() };
+        if is_full && !has_begun {
+            first.warnings = spelling::warnings(&context.rules.config, &snapshots).await?;
+        }
 
         let lister = Lister { context: Arc::clone(context), changed: changed.map(Arc::new) };
         let chunks = chunks(lister, Arc::new(snapshots), bookmark.clone());
@@ -101,7 +108,8 @@ impl DerivedScan {
                 (feeds.clone(), Arc::clone(&context), bookmark.clone());
             async move { Err(blame(&feeds, &context, &bookmark, error).await) }
         });
-        Ok(Self { is_full, versions, chunks: chunks.boxed() })
+        // The first chunk has no records, so that there is a bookmark even if none has changed.
+        Ok(Self { is_full, versions, chunks: stream::iter([Ok(first)]).chain(chunks).boxed() })
     }
 
     /// Whether the inputs are still as they were when `bookmark` was made.
@@ -115,13 +123,12 @@ impl DerivedScan {
     }
 }
 
-/// The records from `start` on. The first chunk is empty, so that there always is a bookmark.
+/// The records from `start` on.
 fn chunks(
     lister: Lister,
     snapshots: Arc<Snapshots>,
     start: Bookmark,
 ) -> BoxStream<'static, Result<Chunk>> {
-    let first = Chunk { bookmark: to_json(&start), ..Chunk::default() };
     let from = lister.context.rules.config.from.iter().flat_map(Inputs::names);
     let from = Vec::from_iter(from.map(ToString::to_string).enumerate().skip(start.done));
     let of_input = move |(done, name): (usize, String)| {
@@ -138,7 +145,7 @@ fn chunks(
             }))
         }
     };
-    stream::iter([Ok(first)]).chain(stream::iter(from).then(of_input).try_flatten()).boxed()
+    stream::iter(from).then(of_input).try_flatten().boxed()
 }
 
 async fn active_manifests(

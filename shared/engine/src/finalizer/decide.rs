@@ -129,12 +129,17 @@ impl Decider<'_> {
     ) -> Draft<'_> {
         let RunContext { rules, run, base, kind, .. } = self.context;
         let is_shaped = (results.is_full && is_complete) || !self.context.is_reshaping;
+        // While anything is held the source has to be read again, from the old cursor.
+        let mut source = if is_complete { &results.source } else { &base.source }.clone();
+        if results.is_full && !is_complete {
+            // The changes of the inputs would not bring the withheld deletions up again.
+            source.inputs.clear();
+        }
         let draft = Draft {
             shaping: Some(if is_shaped { rules.config.shaping_hash() } else { Hash::default() }),
             lingering_since: results.lingering_since,
             oldest_kept: self.run.oldest_kept,
-            // While anything is held the source has to be read again, from the old cursor.
-            source: if is_complete { &results.source } else { &base.source }.clone(),
+            source,
             run,
             now: self.now,
             rejects,

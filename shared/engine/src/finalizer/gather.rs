@@ -60,8 +60,7 @@ impl<'a> Gatherer<'a> {
             return Ok(None);
         }
         let Some(reduced) = self.reduce().await? else { return Ok(None) };
-        let duplicates = reduced.tally.counts.duplicates;
-        if self.seal.absence.is_none() || self.seal.shortfall(duplicates).is_none() {
+        if self.seal.absence.is_none() || self.seal.shortfall(reduced.repeats()).is_none() {
             return Ok(Some(reduced));
         }
         self.plan.is_short = true;

@@ -21,6 +21,7 @@ pub(super) struct Results {
     pub rejects: Vec<Reject>,
     pub tally: Tally,
     pub warnings: Vec<String>,
+    begin_to_linger: u64,
 }
 
 impl Results {
@@ -31,7 +32,7 @@ impl Results {
         tally.counts.total = reduced.patch.counts_after(&context.base).total;
         tally.counts.rows = config.group.as_ref().map(|_| seal.seen);
         tally.counts.rejected += seal.anomalies.unlisted();
-        let shortfall = seal.shortfall(tally.counts.duplicates);
+        let shortfall = seal.shortfall(reduced.repeats());
         let source = source_state(context, seal, reduced, shortfall.is_some());
 
         let mut anomalies = seal.anomalies.clone();
@@ -44,13 +45,13 @@ impl Results {
         if has_parsed_all && seal.seen > seal.anomalies.nameless {
             warnings.extend(anomalies.unmatched_omit(config));
         }
-        if has_parsed_all
-            && tally.counts.inserted + tally.counts.updated + tally.counts.unchanged > 0
-        {
+        let Counts { inserted, updated, unchanged, .. } = tally.counts;
+        let has_judged_all = has_parsed_all || context.is_first_load();
+        if has_judged_all && inserted + updated + unchanged > anomalies.begin_to_linger {
             for segment in seal.segments.iter().chain(&plan.mapped) {
                 anomalies.filled.append(&segment.filled);
             }
-            warnings.extend(anomalies.filled.warning(config, "every object"));
+            warnings.extend(anomalies.filled.warnings(config, "every object"));
         }
         warnings.extend(anomalies.of_objects(&why_spared(config, seal)));
         match &reduced.uncounted {
@@ -62,14 +63,26 @@ impl Results {
             true => reduced.lingering_since,
             false => context.base.lingering_since(),
         };
-        Self { is_full, file: seal.file.clone(), source, lingering_since, rejects, tally, warnings }
+        Self {
+            is_full,
+            file: seal.file.clone(),
+            source,
+            lingering_since,
+            rejects,
+            tally,
+            warnings,
+            begin_to_linger: anomalies.begin_to_linger,
+        }
     }
 
     /// The reason to fail the run if every record was rejected. The rules or the source are then at
     /// fault, not the objects.
     pub fn all_rejected(&self) -> Option<String> {
         let Counts { seen, rejected, duplicates, .. } = self.tally.counts;
-        let first = self.rejects.first().filter(|_| rejected + duplicates == seen)?;
+        let first = self
+            .rejects
+            .first()
+            .filter(|_| rejected + duplicates + self.begin_to_linger == seen)?;
         Some(format!("every record was rejected ({rejected}). The first: {}", first.describe()))
     }
 }

@@ -2,26 +2,24 @@
 //!
 //! The [`BatchProcessor`] applies the feed's rules to each record, and compares the result with the
 //! published object. An unchanged object keeps its [`BlobRange`], which is how its edit shows
-//! that it is unchanged. A new object's range has no key until all tasks are done and its file is
-//! known. The processor writes nothing: it returns the files in [`Processed`].
+//! that it is unchanged. The processor writes nothing: it returns the files in [`Processed`].
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use feedflip_core::config::Layout;
 use feedflip_core::error::{Error, Result};
-use feedflip_core::hash::Hash;
 use feedflip_core::record::{Detail, Judgement, Problem, Rules};
 use feedflip_core::text::quote;
 use feedflip_core::time::{if_credible, later};
 use feedflip_core::{format, record};
 use feedflip_store::concurrent;
-use feedflip_store::feed::{BlobRange, Edit, Entry, EntryState, Pack, Reject};
+use feedflip_store::feed::{BlobRange, Edit, Entry, EntryState, Reject};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::old_objects::OldObjects;
+use super::placing::{Judged, place};
 use super::{Occurrence, RecordHashes, Task, Verdict, details};
 use crate::run::RunContext;
 use crate::run::candidate::NewObject;
@@ -36,21 +34,6 @@ pub(crate) struct Processed {
     /// They must be written before anything refers to a verdict.
     pub files: Vec<(String, Bytes)>,
     pub filled: FilledFields,
-}
-
-/// The result of a task, and the bytes that are not assigned to a file yet.
-struct Judged {
-    verdict: Verdict,
-    object: Option<Bytes>,
-    refused_input: Option<Bytes>,
-    /// Which of the `fields` have a value.
-    filled: Vec<bool>,
-}
-
-impl From<Verdict> for Judged {
-    fn from(verdict: Verdict) -> Self {
-        Self { verdict, object: None, refused_input: None, filled: Vec::new() }
-    }
 }
 
 /// The published object that a record replaces.
@@ -74,6 +57,7 @@ pub(crate) struct BatchProcessor<'a> {
     rules: &'a Rules,
     old_objects: OldObjects<'a>,
     now: Timestamp,
+    filled: Mutex<FilledFields>,
 }
 
 impl<'a> BatchProcessor<'a> {
@@ -88,60 +72,17 @@ impl<'a> BatchProcessor<'a> {
             rules: &context.rules,
             old_objects: OldObjects::fetch(&context.files, &tasks).await?,
             now: context.started,
+            filled: Mutex::default(),
         };
         let judging = tasks.into_iter().map(|task| processor.task(task));
         let mut judged = concurrent::collect(judging, CONCURRENCY).await?;
-        let files = processor.place(&mut judged, accepted);
-        let mut filled = FilledFields::default();
-        judged.iter().for_each(|one| filled.add(&one.filled));
-        Ok(Processed {
-            verdicts: judged.into_iter().map(|one| one.verdict).collect(),
-            files,
-            filled,
-        })
+        let (files, filled) = (place(context, &mut judged, accepted), processor.filled().clone());
+        let verdicts = judged.into_iter().map(|one| one.verdict).collect();
+        Ok(Processed { verdicts, files, filled })
     }
 
-    /// Builds the files for the new objects and the rejected inputs, and fills in their ranges.
-    fn place<'j>(
-        &self,
-        judged: &'j mut [Judged],
-        mut objects: Vec<NewObject<'j>>,
-    ) -> Vec<(String, Bytes)> {
-        let mut inputs = Pack::default();
-        for Judged { verdict: Verdict { edit, reject, .. }, object, refused_input, .. } in judged {
-            if let (Some(reject), Some(input)) = (reject, refused_input.take()) {
-                inputs.push(&mut reject.input, input);
-            }
-            if let Some(Edit { after: Entry { id, object: Some(place), .. }, .. }) = edit
-                && let Some(bytes) = object.take()
-            {
-                objects.push(NewObject { id, place, bytes });
-            }
-        }
-        let mut files = self.place_objects(objects);
-        files.extend(inputs.finish_as(
-            &self.context.files,
-            &self.context.run,
-            "rejects/inputs.txt",
-        ));
-        files
-    }
-
-    fn place_objects(&self, mut objects: Vec<NewObject>) -> Vec<(String, Bytes)> {
-        let RunContext { files, run, .. } = self.context;
-        objects.sort_by_key(|object| object.id);
-        if self.rules.config.layout == Layout::Packed {
-            let mut pack = Pack::default();
-            objects.into_iter().for_each(|object| pack.push(object.place, object.bytes));
-            return Vec::from_iter(pack.finish(files, run));
-        }
-        let batch = Hash::of(objects.first().map_or("", |object| object.id));
-        let own_file = |NewObject { id, place, bytes }| {
-            let key = files.object_key(run, batch, id, place.hash);
-            place.key = key.as_str().into();
-            (key, bytes)
-        };
-        objects.into_iter().map(own_file).collect()
+    fn filled(&self) -> MutexGuard<'_, FilledFields> {
+        self.filled.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn task(&self, task: Task) -> Result<Judged> {
@@ -198,9 +139,7 @@ impl<'a> BatchProcessor<'a> {
 
     /// Removes the fields in `omit` from the last good object that `judged` keeps.
     async fn redact(&self, mut judged: Judged) -> Result<Judged> {
-        let Some(edit) =
-            judged.verdict.edit.as_mut().filter(|_| !self.rules.config.omit.is_empty())
-        else {
+        let Some(edit) = judged.verdict.edit.as_mut().filter(|_| self.rules.redacts()) else {
             return Ok(judged);
         };
         let Old::Object(old) = self.old(edit).await? else { return Ok(judged) };
@@ -230,7 +169,9 @@ impl<'a> BatchProcessor<'a> {
         let unreadable = |reason| Problem::new(None, reason);
         if self.rules.config.group.is_some() {
             let published = self.published(before.as_ref().filter(|_| is_merged)).await?;
-            return Ok(self.rules.assemble(text, published).map_err(unreadable));
+            let record = self.rules.assemble(text, published).map_err(unreadable);
+            self.filled().has_row_id |= record.as_ref().is_ok_and(|one| self.rules.has_row_id(one));
+            return Ok(record);
         }
         let text =
             detail.clone().map_or(Ok(text.clone()), |detail| self.rules.check_detail(id, detail));
@@ -346,9 +287,9 @@ impl<'a> BatchProcessor<'a> {
         let has_forgotten = matches!(old, Old::Damaged(_)) && config.remembers();
         let earlier = if let Old::Object(old) = &old { Some(old) } else { None };
         self.rules.remember(&mut object, earlier, self.now);
-        let filled = FilledFields::of(config, &object);
+        self.filled().add(config, &object);
         let judged = self.publish(edit, old, object, is_reshaped);
-        Ok(Judged { verdict: Verdict { has_forgotten, ..judged.verdict }, filled, ..judged })
+        Ok(Judged { verdict: Verdict { has_forgotten, ..judged.verdict }, ..judged })
     }
 
     /// Compares `record` with the `old` object, and replaces that if they differ.
@@ -411,7 +352,10 @@ impl<'a> BatchProcessor<'a> {
 
     /// Rejects a record. Its entry changes only in state, so the last good object stays published.
     async fn refuse(&self, occurrence: Occurrence, reject: Reject) -> Result<Judged> {
-        let (Occurrence { text, before, .. }, state) = (occurrence, EntryState::Rejected);
+        let Occurrence { text, before, .. } = occurrence;
+        // An object that lingers has not come back by this, and still has to go in time.
+        let lingers = before.as_ref().is_some_and(Entry::lingers);
+        let state = if lingers { EntryState::Lingering } else { EntryState::Rejected };
         let since = self.since(before.as_ref(), state);
         let edit = reject.id.as_deref().map(|id| {
             let kept = before.clone().unwrap_or_else(|| Entry::bare(id, state, since));

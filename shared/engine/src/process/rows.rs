@@ -2,6 +2,7 @@
 
 use feedflip_core::hash::{Hash, Hasher};
 use feedflip_core::record::Problem;
+use itertools::Itertools;
 
 use crate::run::RunContext;
 use crate::run::candidate::{Candidate, Kind, Readable, Stage};
@@ -11,10 +12,16 @@ pub(crate) fn size_of_row(row: &Candidate) -> u64 {
     row.text.len() as u64 + 1
 }
 
+/// How many `rows` are the same as an earlier one.
+pub(crate) fn count_repeats(rows: &[Candidate]) -> u64 {
+    let prints = Vec::from_iter(rows.iter().filter_map(|row| Some(row.readable()?.fingerprint)));
+    (prints.len() - prints.iter().sorted_unstable().dedup().count()) as u64
+}
+
 /// `rows` are in the order of the source, and not empty. The result's text is a JSON list of them.
 ///
 /// One unreadable row rejects the group. Without it, its variant would seem to have been removed.
-pub(crate) fn merge_rows(context: &RunContext, rows: &[Candidate]) -> Candidate {
+pub(crate) fn merge_rows(context: &RunContext, rows: &[Candidate], has_object: bool) -> Candidate {
     let (config, mut records) = (&context.rules.config, Vec::new());
     for row in rows {
         let Some(record) = row.readable() else { return row.clone() };
@@ -41,8 +48,8 @@ pub(crate) fn merge_rows(context: &RunContext, rows: &[Candidate]) -> Candidate 
         raw: Hash::default(),
         fingerprint: fingerprint.finish(),
         modified: records.iter().filter_map(|record| record.modified).max(),
-        // Each row is compared with the one that it replaces.
-        may_be_stale: false,
+        // Each row is compared with the one that it replaces, unless the group has been removed.
+        may_be_stale: is_merged && !has_object,
         is_merged,
         is_retry: false,
         is_compact: false,

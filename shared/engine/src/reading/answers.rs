@@ -53,7 +53,7 @@ pub struct ObjectExplanation {
     /// What approving the held run would do to it.
     pub held: Option<Op>,
     pub deliveries: Vec<ObjectDelivery>,
-    /// In a feed with `from`, unless the object is simply published: how it stands in its input.
+    /// In a feed with `from`: how it stands in its input, unless it is simply published in both.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Box<InputExplanation>>,
 }

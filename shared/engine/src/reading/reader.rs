@@ -113,12 +113,13 @@ impl Reader {
             None => None,
         };
         let is_published = entry.as_ref().is_some_and(|entry| entry.state == EntryState::Published);
-        let origin =
-            config.from.as_ref().filter(|_| !is_published).and_then(|from| from.origin(id));
         let mut input = None;
-        if let Some((feed, id)) = origin {
+        if let Some((feed, id)) = config.from.as_ref().and_then(|from| from.origin(id)) {
             let object = self.why_boxed(feed.as_str(), id).await?;
-            input = Some(Box::new(InputExplanation { feed: feed.to_string(), object }));
+            let is_plain =
+                is_published && object.state == ObjectState::Published && object.input.is_none();
+            input =
+                (!is_plain).then(|| Box::new(InputExplanation { feed: feed.to_string(), object }));
         }
         Ok(ObjectExplanation {
             id: id.to_owned(),

@@ -35,8 +35,8 @@ impl<'a> AbsenceRule<'a> {
         }
         let entry = row.entry();
         if self.is_short {
-            let has_omit = !self.context.rules.config.omit.is_empty();
-            let is_redacted = self.redacts && has_omit && entry.object.is_some();
+            let is_redacted =
+                self.redacts && self.context.rules.redacts() && entry.object.is_some();
             return is_redacted.then_some(Task::SpareAndRedact(entry));
         }
         if !self.is_spared(&entry) {

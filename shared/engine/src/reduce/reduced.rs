@@ -81,6 +81,11 @@ impl Reduced {
         self.lingering_since = earliest(self.lingering_since, later.lingering_since);
     }
 
+    /// How many records the source has sent more than once.
+    pub fn repeats(&self) -> u64 {
+        self.tally.counts.duplicates + self.anomalies.repeated_rows
+    }
+
     /// The rejects to list, in the order of the source.
     pub fn take_rejects(&mut self) -> Vec<Reject> {
         self.rejects.sort_unstable_by_key(|one| one.number);

@@ -13,7 +13,7 @@ use super::absent::AbsenceRule;
 use super::contest::{Contender, Contest};
 use super::reduced::NumberedReject;
 use super::{Plan, Reduced};
-use crate::process::rows::merge_rows;
+use crate::process::rows::{count_repeats, merge_rows};
 use crate::process::{Occurrence, Task, Verdict};
 use crate::run::candidate::{Candidate, Kind, Readable, Stage};
 use crate::run::filled::FilledFields;
@@ -125,7 +125,9 @@ impl<'a> Resolver<'a> {
             return self.resolve_records(records, before, hit);
         }
         self.reduced.anomalies.uncounted += records.len() as u64 - 1;
-        self.resolve_records(&mut [merge_rows(self.context, records)], before, None)
+        self.reduced.anomalies.repeated_rows += count_repeats(records);
+        let has_object = before.as_ref().is_some_and(|entry| entry.object.is_some());
+        self.resolve_records(&mut [merge_rows(self.context, records, has_object)], before, None)
     }
 
     fn resolve_records(
@@ -317,7 +319,7 @@ impl<'a> Resolver<'a> {
             EntryState::Filtered | EntryState::Withdrawn => tally.counts.filtered += 1,
             EntryState::Lingering if edit.begins_to_linger() => {
                 tally.counts.seen += 1;
-                tally.counts.unchanged += u64::from(edit.op().is_none());
+                anomalies.begin_to_linger += 1;
             }
             _ => {}
         }

@@ -42,6 +42,10 @@ pub(crate) struct Anomalies {
     pub unset: Option<String>,
     /// Records that `seen` leaves out: a group's rows after the first, and word of an absence.
     pub uncounted: u64,
+    /// Rows that are the same as an earlier one of their group.
+    pub repeated_rows: u64,
+    /// Objects that `seen` counts although they have no record.
+    pub begin_to_linger: u64,
     pub filled: FilledFields,
 }
 
@@ -90,6 +94,8 @@ impl Anomalies {
         self.forgetful.append(&later.forgetful);
         self.unset = self.unset.take().or(later.unset);
         self.uncounted += later.uncounted;
+        self.repeated_rows += later.repeated_rows;
+        self.begin_to_linger += later.begin_to_linger;
         self.filled.append(&later.filled);
     }
 
@@ -171,7 +177,8 @@ impl Anomalies {
         warnings.extend(self.unset.as_ref().map(unset));
         if let Some((objects, ids)) = self.redacted.describe("object") {
             warnings.push(format!(
-                "omitted fields are taken out of the last good form of {objects}: {ids}"
+                "omitted fields are taken out of the last good form of {objects}, or it is fitted to \
+                 the new `fields`: {ids}"
             ));
         }
         warnings

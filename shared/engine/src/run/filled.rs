@@ -1,4 +1,5 @@
-//! Which of a feed's `fields` have had a value. One that never has is usually a typing error.
+//! Which of a feed's `fields` have had a value. One that never has is usually a typing error, and so
+//! is such a `group.id`.
 
 use std::collections::BTreeSet;
 
@@ -7,41 +8,47 @@ use feedflip_core::text::sample;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Their positions among the `fields`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct FilledFields(BTreeSet<usize>);
+pub(crate) struct FilledFields {
+    /// Their positions among the `fields`.
+    positions: BTreeSet<usize>,
+    pub has_row_id: bool,
+}
 
 impl FilledFields {
-    pub fn of(config: &FeedConfig, object: &Value) -> Vec<bool> {
+    pub fn add(&mut self, config: &FeedConfig, object: &Value) {
         let values = object.as_object().into_iter().flat_map(|fields| fields.values());
-        values.take(config.fields.len()).map(|value| !value.is_null()).collect()
-    }
-
-    /// Adds what [`Self::of`] has found in one object.
-    pub fn add(&mut self, is_filled: &[bool]) {
-        if self.0.len() < is_filled.len() {
-            self.0.extend((0..is_filled.len()).filter(|&position| is_filled[position]));
-        }
+        let values = values.take(config.fields.len()).enumerate();
+        self.positions.extend(values.filter(|(_, value)| !value.is_null()).map(|(at, _)| at));
     }
 
     pub fn append(&mut self, other: &Self) {
-        self.0.extend(&other.0);
+        self.positions.extend(&other.positions);
+        self.has_row_id |= other.has_row_id;
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        *self == Self::default()
     }
 
-    /// A warning about the fields that were null in all these `objects`.
-    pub fn warning(&self, config: &FeedConfig, objects: &str) -> Option<String> {
+    /// The warnings about what had no value in all these `objects`.
+    pub fn warnings(&self, config: &FeedConfig, objects: &str) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let fields = config.fields.iter().enumerate();
         let empty =
-            config.fields.keys().enumerate().filter(|(position, _)| !self.0.contains(position));
-        let names = sample(empty.map(|(_, name)| name.as_str()));
-        (!names.is_empty()).then(|| {
-            format!(
+            fields.filter(|(at, (_, formula))| !self.positions.contains(at) && !formula.is_null());
+        let names = sample(empty.map(|(_, (name, _))| name.as_str()));
+        if !names.is_empty() {
+            warnings.push(format!(
                 "null in {objects}: {names}. A path that is absent gives null, so check the spelling \
                  and case of the paths under `fields`"
-            )
-        })
+            ));
+        }
+        if let Some(path) = config.group.as_ref().and_then(|group| group.id.as_ref())
+            && !self.has_row_id
+        {
+            warnings.push(format!("the rows of {objects} lack `{path}`: check `group.id`"));
+        }
+        warnings
     }
 }

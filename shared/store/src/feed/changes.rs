@@ -61,13 +61,16 @@ impl Edit {
     }
 
     /// The change that readers see, if any. An unchanged object keeps its range, so comparing
-    /// ranges is enough.
+    /// ranges is enough. The start of lingering always makes a version, since the guard compares
+    /// with earlier versions.
     pub fn op(&self) -> Option<Op> {
         match (self.published_before(), &self.after.object) {
             (None, None) => None,
             (None, Some(_)) => Some(Op::Insert),
             (Some(_), None) => Some(Op::Delete),
-            (Some(before), after) => (before.object != *after).then_some(Op::Update),
+            (Some(before), after) => {
+                (before.object != *after || self.begins_to_linger()).then_some(Op::Update)
+            }
         }
     }
 

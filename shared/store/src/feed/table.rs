@@ -242,6 +242,11 @@ impl<'a> Row<'a> {
         self.text(self.cells.scope)
     }
 
+    /// In a feed with joins, the ids that it is joined by. Such a feed has no scopes.
+    pub fn links(self) -> Option<&'a str> {
+        self.scope()
+    }
+
     pub fn object(self) -> Option<BlobRange> {
         Some(BlobRange {
             key: self.text(self.cells.key)?.into(),

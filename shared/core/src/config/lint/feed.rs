@@ -2,7 +2,7 @@
 
 use super::Linter;
 use super::address::{check_fixed_url, check_location, check_pattern, check_url, lint_request};
-use crate::config::{FeedConfig, Format, IdPaths, SourceKind, TRACK_SUFFIXES};
+use crate::config::{FeedConfig, Format, IdPaths, SourceKind};
 use crate::record::{Expression, Path};
 
 pub(super) fn lint(linter: &mut Linter, feed: &FeedConfig) {
@@ -152,9 +152,7 @@ fn lint_formulas(linter: &mut Linter, feed: &FeedConfig) {
 /// Checks that `path` can be in an object that is made by `fields`.
 fn lint_published(linter: &mut Linter, feed: &FeedConfig, key: &str, path: &str) {
     let is_field = feed.fields.keys().any(|name| Path::begins_with(path, name));
-    let is_added =
-        |tracked: &Path| TRACK_SUFFIXES.iter().any(|end| tracked.with_suffix(end).as_str() == path);
-    if !feed.fields.is_empty() && !is_field && !feed.track.iter().any(is_added) {
+    if !feed.fields.is_empty() && !is_field && !feed.is_added_by_track(path) {
         linter.refuse(key, &format!("uses `{path}`, but sees only the `fields`"));
     }
 }

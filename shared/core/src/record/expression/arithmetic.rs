@@ -4,14 +4,18 @@
 //! kind of number, so these functions replace the operators and first give both the same type.
 //! Amounts with few decimals are reckoned in decimal, so that `0.1 + 0.2` is 0.3.
 //!
-//! With a third operand, an operator gives null if either of the others is null.
+//! A third operand asks for a variant. With null, an operator gives null if either of the others is
+//! null. With `true`, it reckons in binary.
 
 use cel::common::ast::operators::{ADD, DIVIDE, MODULO, MULTIPLY, SUBSTRACT};
+use cel::common::ast::{Expr, LiteralValue};
 use cel::common::functions::Function;
 use cel::common::types::{CelDouble, CelInt, CelNull, CelUInt, DYN_TYPE};
 use cel::common::value::{CowVal, Val};
-use cel::{Env, ExecutionError};
+use cel::{Env, ExecutionError, IdedExpr};
 use rust_decimal::Decimal;
+
+use super::rewrite::children;
 
 /// A number with more decimals is a measurement, or the result of a division.
 const MAX_DECIMALS: u32 = 10;
@@ -39,19 +43,32 @@ pub(super) fn replacement(operator: &str) -> Option<&'static str> {
     REPLACEMENTS.into_iter().find(|(own, ..)| *own == operator).map(|(_, name, _)| name)
 }
 
+/// Has the arithmetic of a rewritten expression done in binary.
+pub(super) fn make_binary(node: &mut IdedExpr) {
+    children(node).into_iter().for_each(make_binary);
+    if let Expr::Call(call) = &mut node.expr
+        && call.args.len() == 2
+        && REPLACEMENTS.iter().any(|(_, name, _)| *name == call.func_name)
+    {
+        call.args.push(IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::Boolean(true.into())) });
+    }
+}
+
 fn apply<'b, 'v>(
     operator: &str,
     mut operands: Vec<CowVal<'b, 'v>>,
 ) -> Result<CowVal<'b, 'v>, ExecutionError> {
     let wrong_kinds = || ExecutionError::no_such_overload(operator, Vec::new());
-    let passes_null = operands.split_off(2.min(operands.len())).len() == 1;
-    if passes_null && operands.iter().any(|operand| operand.downcast_ref::<CelNull>().is_some()) {
+    let is_null = |operand: &CowVal| operand.downcast_ref::<CelNull>().is_some();
+    let variant = operands.split_off(2.min(operands.len())).pop();
+    let is_binary = variant.as_ref().is_some_and(|variant| !is_null(variant));
+    if variant.as_ref().is_some_and(is_null) && operands.iter().any(is_null) {
         return Ok(CowVal::owned(CelNull));
     }
     let [left, right] = <[_; 2]>::try_from(operands).map_err(|_| wrong_kinds())?;
     if let Some((left, right)) = as_doubles(&*left, &*right) {
-        let result =
-            in_decimal(operator, left, right).unwrap_or_else(|| in_binary(operator, left, right));
+        let exact = in_decimal(operator, left, right).filter(|_| !is_binary);
+        let result = exact.unwrap_or_else(|| in_binary(operator, left, right));
         return Ok(CowVal::owned(CelDouble::from(result)));
     }
     let is_mixed = left.get_type() != right.get_type();

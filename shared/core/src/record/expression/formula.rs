@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cel::common::ast::Expr;
+use cel::common::ast::{Expr, LiteralValue};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,11 @@ impl fmt::Debug for Formula {
 impl Formula {
     pub fn expression(&self) -> &Expression {
         &self.0
+    }
+
+    /// Whether it is just `null`, for a field that a source never has.
+    pub fn is_null(&self) -> bool {
+        matches!(self.0.program.expr, Expr::Literal(LiteralValue::Null))
     }
 
     pub fn uses_now(&self) -> bool {

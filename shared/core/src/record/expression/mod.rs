@@ -75,7 +75,12 @@ impl Expression {
         }
         let mut program = ENV.parser().parse(&text).map_err(|errors| {
             let cause = errors.errors.first().map_or("", |error| &error.msg);
-            format!("{text:?} is no valid expression: {}", clip(cause, 200))
+            let hint = if cause.contains(['@', '#']) {
+                ". Write such a name as field('@name')"
+            } else {
+                ""
+            };
+            format!("{text:?} is no valid expression: {}{hint}", clip(cause, 200))
         })?;
         let paths = NullRewriter::rewrite(&mut program, is_formula);
         rewrite(&mut program, false);
@@ -121,6 +126,13 @@ impl Expression {
         to_json(&self.evaluate(record, now)?).ok_or_else(not_json)
     }
 
+    /// The same expression, with the binary residue that its arithmetic had in the first release.
+    pub(super) fn in_binary(&self) -> Self {
+        let mut program = IdedExpr::clone(&self.program);
+        arithmetic::make_binary(&mut program);
+        Self { program: Arc::new(program), ..self.clone() }
+    }
+
     /// The fields that it may refer to: its variables, the names after `record.`, and the arguments
     /// of `field()`.
     pub fn field_names(&self) -> impl Iterator<Item = &str> {
@@ -161,6 +173,11 @@ impl Expression {
             }
             ExecutionError::UndeclaredReference(name) | ExecutionError::NoSuchKey(name) => {
                 self.undecided(Some(name.to_string()), &format!("the record has no `{name}`"))
+            }
+            error if has_wrong_kinds(&error) && !self.paths.is_empty() => {
+                let cause = "its values are of the wrong kinds. `coalesce` replaces a null, `number` \
+                             reads text, and `string` lets a number be added to text";
+                self.undecided(None, cause)
             }
             error => self.undecided(self.subject(record), &explain(&error)),
         })
@@ -222,13 +239,20 @@ impl Expression {
     }
 }
 
+fn has_wrong_kinds(error: &ExecutionError) -> bool {
+    matches!(
+        error,
+        ExecutionError::NoSuchOverload { .. }
+            | ExecutionError::ValuesNotComparable(..)
+            | ExecutionError::UnsupportedBinaryOperator(..)
+    )
+}
+
+/// A reject whose reason changes counts as new, so these words have to stay.
 fn explain(error: &ExecutionError) -> String {
     match error {
-        ExecutionError::NoSuchOverload { .. }
-        | ExecutionError::ValuesNotComparable(..)
-        | ExecutionError::UnsupportedBinaryOperator(..) => {
-            "its values are of the wrong kinds, such as text or null where a number is needed"
-                .to_owned()
+        _ if has_wrong_kinds(error) => {
+            "its values are of the wrong kinds, such as text where a number is needed".to_owned()
         }
         ExecutionError::FunctionError { function, message } if function == calls::CALL => {
             message.clone()

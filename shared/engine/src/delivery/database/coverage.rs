@@ -31,7 +31,11 @@ impl Coverage {
         let mut gaps = Vec::new();
         for (table, (has_rows, columns)) in mapping.tables.iter().zip(&self.tables) {
             let name = quote(&table.name);
-            let empty = table.columns.iter().zip(columns).filter(|(_, is_filled)| !**is_filled);
+            let empty = table
+                .columns
+                .iter()
+                .zip(columns)
+                .filter(|(one, is_filled)| !**is_filled && !mapping.is_filled_later(one));
             match has_rows {
                 true => gaps.extend(
                     empty.map(|(one, _)| format!("column {} of {name}", quote(&one.column))),
