@@ -18,7 +18,8 @@ from contextlib import contextmanager
 
 from emulator import free_port
 from harness import BENCH, build, generate, measure, scratch
-from run import PYTHON, REPEATS, configure, install_peers, show, table
+from run import PYTHON, REPEATS, configure, install_peers
+from tables import show, table
 
 DESTINATION = """\
 [feeds.listings.destinations.site]

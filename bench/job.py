@@ -19,7 +19,8 @@ from aws import FEEDFLIP as ON_STACK
 from aws import build_all, deploy
 from emulator import emulator, open_reply, set_up_tls, upload
 from harness import TARGET, generate, measure, scratch
-from run import cell, configure
+from run import configure
+from tables import cell
 
 EMBEDDED = [str(TARGET / "release" / "feedflip"), "--quiet", "--json"]
 DESTINATION = 'destinations.site = {{ kind = "file", path = "{}" }}'

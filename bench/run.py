@@ -9,15 +9,14 @@ from __future__ import annotations
 
 import argparse
 import json
-import operator
 import os
 import shutil
 import subprocess
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 from harness import BENCH, ROOT, Measure, build, generate, measure, median, scratch
+from tables import cell, show, table, target
 
 VENV = ROOT / ".tools" / "peers"
 PYTHON = str(VENV / "bin" / "python")
@@ -66,29 +65,6 @@ def first_load(command: list[str], folder: Path, truth: dict[str, int]) -> Measu
 
 def floor(name: str) -> list[str]:
     return [PYTHON, str(BENCH / "floors.py"), name, "feed.jsonl"]
-
-
-def cell(measures: list[Measure]) -> str:
-    usual = median(measures)
-    return f"{usual.seconds:.2f} / {usual.cpu_seconds:.2f} / {usual.peak_mb:,.0f}"
-
-
-def show(title: str, rows: dict[str, dict[str, list[Measure]]]) -> None:
-    columns = list(next(iter(rows.values())))
-    print(f"\n| {title} | {' | '.join(columns)} |\n|{' --- |' * (1 + len(columns))}")
-    for name, row in rows.items():
-        cells = (cell(row[column]) if column in row else "" for column in columns)
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
-
-
-def table() -> dict[str, dict[str, list[Measure]]]:
-    return defaultdict(lambda: defaultdict(list))
-
-
-def target(what: str, result: float, comparison: str, limit: float) -> None:
-    holds = {"under": operator.lt, "at most": operator.le}[comparison]
-    verdict = "met" if holds(result, limit) else "MISSED"
-    print(f"- {what}: {result:,.2f}. Target: {comparison} {limit:,.2f}, {verdict}.", flush=True)
 
 
 def against_peers(sync: list[str], size: int, peers: list[str]) -> None:

@@ -157,7 +157,12 @@ async fn a_follower_waits_for_every_input_and_sees_only_what_is_published() {
     rig.engine.operator.approve(FEED, None).await.unwrap();
     rig.drain().await;
     assert_eq!(rig.last_run("site").await.outcome, Outcome::Held, "it has a guard of its own");
+    let full = RunOptions { full: true, ..RunOptions::default() };
+    rig.engine.request_run("site", full).await.unwrap();
+    rig.drain().await;
+    assert!(rig.engine.status.status("site").await.unwrap().held.is_some());
 
+    // Even a held full run is superseded by one that reads only changes.
     rig.engine.operator.rollback(FEED, 1).await.unwrap();
     rig.drain().await;
     let status = rig.engine.status.status("site").await.unwrap();

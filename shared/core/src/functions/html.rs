@@ -1,7 +1,6 @@
 //! The plain text of a piece of HTML.
 
-use html5gum::{DefaultEmitter, Token, Tokenizer};
-use itertools::Itertools;
+use html5gum::{DefaultEmitter, Emitter, ForwardingEmitter, Token, Tokenizer};
 
 /// The elements that begin and end a line.
 const BLOCKS: [&str; 16] = [
@@ -23,12 +22,27 @@ const BLOCKS: [&str; 16] = [
     "tr",
 ];
 
+/// Spares the tokenizer a look at each byte for errors that nobody reads.
+struct WithoutErrors(DefaultEmitter);
+
+impl ForwardingEmitter for WithoutErrors {
+    type Token = Token;
+
+    fn inner(&mut self) -> &mut impl Emitter<Token = Token> {
+        &mut self.0
+    }
+
+    fn should_emit_errors(&mut self) -> bool {
+        false
+    }
+}
+
 /// Resolves entities, drops scripts and styles, and leaves one line for each block.
 pub(super) fn strip_html(html: &str) -> String {
     let mut emitter = DefaultEmitter::default();
     emitter.naively_switch_states(true);
     let (mut text, mut is_hidden) = (Vec::with_capacity(html.len()), false);
-    for token in Tokenizer::new_with_emitter(html, emitter).flatten() {
+    for token in Tokenizer::new_with_emitter(html, WithoutErrors(emitter)).flatten() {
         let (name, is_start) = match &token {
             Token::StartTag(tag) => (&tag.name, true),
             Token::EndTag(tag) => (&tag.name, false),
@@ -45,11 +59,23 @@ pub(super) fn strip_html(html: &str) -> String {
             _ => {}
         }
     }
-    let text = String::from_utf8_lossy(&text);
-    let mut plain = String::with_capacity(text.len());
-    for line in text.lines().filter(|line| !line.trim().is_empty()) {
-        plain.extend((!plain.is_empty()).then_some('\n'));
-        plain.extend(Itertools::intersperse(line.split_whitespace(), " "));
+    collapse_white_space(&String::from_utf8_lossy(&text))
+}
+
+/// Leaves one line break or space of each run of white space, and none at the ends.
+fn collapse_white_space(text: &str) -> String {
+    let (mut plain, mut gap) = (String::with_capacity(text.len()), None);
+    for character in text.trim().chars() {
+        if character == '\n' {
+            gap = Some('\n');
+        } else if character.is_whitespace() {
+            gap = gap.or(Some(' '));
+        } else {
+            if let Some(gap) = gap.take() {
+                plain.push(gap);
+            }
+            plain.push(character);
+        }
     }
     plain
 }

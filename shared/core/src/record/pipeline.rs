@@ -60,8 +60,8 @@ impl Rules {
     }
 
     /// A copy of a published object without the `omit` paths, or with just today's `fields`.
-    /// A value that `set` writes at such a
-    /// path is recomputed, since the published one may have come from the source.
+    /// A value that `set` writes at such a path is recomputed, since the published one may have
+    /// come from the source.
     pub fn redact(&self, published: &Value) -> Value {
         if !self.config.fields.is_empty() {
             return self.with_current_fields(published);

@@ -19,9 +19,10 @@ const SAMPLES_PER_RANGE: u64 = 32;
 /// A row of the index is only passed through, so its weight stands for time.
 const ROW_WEIGHT: u64 = 16;
 
-/// Each range reads a slice of each segment. So ranges grow with the number of segments, to keep
+/// Each range reads a slice of each segment. So ranges grow with the number of either, to keep
 /// those slices worth a request, up to a size that still fits the smallest worker.
-const SEGMENTS_PER_GROWTH: u64 = 128;
+const SEGMENTS_PER_GROWTH: u64 = 512;
+const RANGES_PER_GROWTH: u64 = 128;
 const MAX_GROWTH: u64 = 6;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -84,8 +85,9 @@ impl Ranges {
 
     /// The last id of each range but the last.
     pub fn bounds(&self, mut samples: Vec<Sample>, segments: usize) -> Vec<String> {
-        let growth = (segments as u64 / SEGMENTS_PER_GROWTH).clamp(1, MAX_GROWTH);
         let total: u64 = samples.iter().map(|sample| sample.weight).sum();
+        let by_ranges = total / self.range_bytes / RANGES_PER_GROWTH;
+        let growth = by_ranges.max(segments as u64 / SEGMENTS_PER_GROWTH).clamp(1, MAX_GROWTH);
         let ranges = total.div_ceil(self.range_bytes * growth);
         samples.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         let (mut bounds, mut sum, mut next) = (Vec::new(), 0, 1);

@@ -64,9 +64,10 @@ impl Decider<'_> {
         let FeedConfig { incremental, files: dropped, from, .. } = &rules.config;
         Ok(Decision {
             head: live.head(),
-            has_cursor: incremental.is_some() || *dropped == Files::Each || from.is_some(),
+            has_cursor: incremental.is_some() || *dropped == Files::Each,
             held,
-            is_full: results.is_full,
+            // A derived feed reads all that has changed since its published version.
+            covers_held: results.is_full || from.is_some(),
             ending,
             findings,
         })

@@ -15,7 +15,8 @@ use crate::state::{Ending, FeedState, Held};
 pub(super) struct Decision {
     pub head: Option<Head>,
     pub held: Option<Held>,
-    pub is_full: bool,
+    /// Whether the run has read all that an earlier, held one had.
+    pub covers_held: bool,
     /// Whether the next run asks for this run's changes again if they are held.
     pub has_cursor: bool,
     pub ending: Ending,
@@ -59,7 +60,7 @@ pub(super) fn flip(
 /// Only one run can be held, and the source may not resend a delta, so dropping one raises an
 /// alert.
 fn settle_hold(state: &mut FeedState, decision: &Decision, ending: &mut Ending, now: Timestamp) {
-    let earlier = state.held.as_ref().filter(|_| !decision.is_full);
+    let earlier = state.held.as_ref().filter(|_| !decision.covers_held);
     let keeps_earlier = earlier.is_some_and(|earlier| earlier.is_full);
     let dropped = match (earlier, &decision.held) {
         (Some(earlier), Some(held)) if keeps_earlier => {
