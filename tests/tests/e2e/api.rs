@@ -61,11 +61,12 @@ fn every_described_route_answers_with_the_token_and_refuses_without(site: &Site)
         let content = content.as_object().unwrap_or_else(|| panic!("{}", answer.text()));
         let (kind, described) = content.iter().next().unwrap();
         assert_has(answer.header("content-type").unwrap(), kind);
-        for name in described["schema"]["properties"]
-            .as_object()
-            .into_iter()
-            .flat_map(|fields| fields.keys())
-        {
+        for (name, field) in described["schema"]["properties"].as_object().into_iter().flatten() {
+            // This feed has neither `label` nor `from`.
+            if field["description"].as_str().is_some_and(|text| text.starts_with("In a feed with"))
+            {
+                continue;
+            }
             assert!(
                 answer.lines().as_array().unwrap().iter().all(|line| line.get(name).is_some()),
                 "{path}: {name}"

@@ -281,6 +281,7 @@ fn every_command_works_on_a_stack() {
     };
     let lines = [
         "sync",
+        "preview homes",
         "tick",
         "status",
         "runs homes",
