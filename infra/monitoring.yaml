@@ -130,6 +130,22 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: [!Ref Topic]
 
+  PhotoLag:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${Stack}-photo-lag
+      AlarmDescription: !Sub Photos have been waiting for long. Run feedflip --stack ${Stack} status
+      Namespace: feedflip
+      MetricName: PhotoLagSeconds
+      Dimensions: [{ Name: Stack, Value: !Ref Stack }]
+      Statistic: Maximum
+      Period: 900
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: !Ref MaxLagSeconds
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
   SlowRun:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -280,6 +296,23 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: [!Ref Topic]
 
+  PhotosDeadLetters:
+    Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
+    Properties:
+      AlarmName: !Sub ${Stack}-photos-dead-letters
+      AlarmDescription: !Sub Messages were given up. See the logs, then run feedflip --stack ${Stack} redrive
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{ Name: QueueName, Value: !Sub "${Stack}-photos-dead-letters" }]
+      Statistic: Maximum
+      Period: 900
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
   CoordinatorErrors:
     Type: AWS::CloudWatch::Alarm
     Condition: IsFull
@@ -365,6 +398,23 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: [!Ref Topic]
 
+  PhotosErrors:
+    Type: AWS::CloudWatch::Alarm
+    Condition: IsFull
+    Properties:
+      AlarmName: !Sub ${Stack}-photos-errors
+      AlarmDescription: !Sub The function crashed or timed out. See the log group /aws/lambda/${Stack}-photos
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{ Name: FunctionName, Value: !Sub "${Stack}-photos" }]
+      Statistic: Sum
+      Period: 900
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
   ApiErrors:
     Type: AWS::CloudWatch::Alarm
     Condition: IsFull
@@ -394,7 +444,7 @@ Resources:
             {"start": "-P3D", "widgets": [
               {"type": "alarm", "width": 24, "height": 2, "properties": {"title": "Alarms", "alarms": [
                 "${Arn}:${CountDrop}", "${Arn}:${CountDropInADay}", "${Arn}:${HeldRun}", "${Arn}:${FailedRun}", "${Arn}:${RejectShare}",
-                "${Arn}:${SlowRun}", "${Arn}:${StaleFeed}", "${Arn}:${NoTick}", "${Arn}:${StrayEvents}", "${Arn}:${DeliveryLag}"]}},
+                "${Arn}:${SlowRun}", "${Arn}:${StaleFeed}", "${Arn}:${NoTick}", "${Arn}:${StrayEvents}", "${Arn}:${DeliveryLag}", "${Arn}:${PhotoLag}"]}},
               {"type": "metric", "width": 8, "properties": {"title": "Objects", "region": "${AWS::Region}", "metrics": [
                 [{"label": "Total", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"Total\"', 'Maximum', 300)"}]]}},
               {"type": "metric", "width": 8, "properties": {"title": "Changes per run", "region": "${AWS::Region}", "metrics": [
@@ -418,6 +468,9 @@ Resources:
                 [{"label": "LagSeconds", "expression": "SEARCH('{feedflip,Stack,Feed,Destination} Stack=\"${Stack}\" MetricName=\"LagSeconds\"', 'Maximum', 300)"}]]}},
               {"type": "metric", "width": 8, "properties": {"title": "Parked objects", "region": "${AWS::Region}", "metrics": [
                 [{"label": "Parked", "expression": "SEARCH('{feedflip,Stack,Feed,Destination} Stack=\"${Stack}\" MetricName=\"Parked\"', 'Maximum', 300)"}]]}},
+              {"type": "metric", "width": 8, "properties": {"title": "Photos", "region": "${AWS::Region}", "metrics": [
+                [{"label": "PhotosWaiting", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"PhotosWaiting\"', 'Maximum', 300)"}],
+                [{"label": "PhotosFailed", "expression": "SEARCH('{feedflip,Stack,Feed} Stack=\"${Stack}\" MetricName=\"PhotosFailed\"', 'Maximum', 300)"}]]}},
               {"type": "metric", "width": 8, "properties": {"title": "Events", "region": "${AWS::Region}", "metrics": [
                 [{"label": "EventsAccepted", "expression": "SEARCH('{feedflip,Stack,Stream} Stack=\"${Stack}\" MetricName=\"EventsAccepted\"', 'Sum', 300)"}],
                 [{"label": "EventsDuplicate", "expression": "SEARCH('{feedflip,Stack,Stream} Stack=\"${Stack}\" MetricName=\"EventsDuplicate\"', 'Sum', 300)"}]]}},
@@ -431,6 +484,7 @@ Resources:
                 ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-finalizer", {"stat": "Sum"}],
                 ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-ingest", {"stat": "Sum"}],
                 ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-deliver", {"stat": "Sum"}],
+                ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-photos", {"stat": "Sum"}],
                 ["AWS/Lambda", "Errors", "FunctionName", "${Stack}-api", {"stat": "Sum"}]]}},
               {"type": "metric", "width": 8, "properties": {"title": "Dead letters", "region": "${AWS::Region}", "metrics": [
                 ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-tick-dead-letters"],
@@ -438,14 +492,15 @@ Resources:
                 ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-worker-dead-letters"],
                 ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-finalizer-dead-letters"],
                 ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-ingest-dead-letters"],
-                ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-deliver-dead-letters"]]}}]}
+                ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-deliver-dead-letters"],
+                ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Stack}-photos-dead-letters"]]}}]}
           - Arn: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm
         - !Sub
           - |
             {"start": "-P3D", "widgets": [
               {"type": "alarm", "width": 24, "height": 2, "properties": {"title": "Alarms", "alarms": [
                 "${Arn}:${CountDrop}", "${Arn}:${CountDropInADay}", "${Arn}:${HeldRun}", "${Arn}:${FailedRun}", "${Arn}:${RejectShare}",
-                "${Arn}:${SlowRun}", "${Arn}:${StaleFeed}", "${Arn}:${NoTick}", "${Arn}:${StrayEvents}", "${Arn}:${DeliveryLag}"]}},
+                "${Arn}:${SlowRun}", "${Arn}:${StaleFeed}", "${Arn}:${NoTick}", "${Arn}:${StrayEvents}", "${Arn}:${DeliveryLag}", "${Arn}:${PhotoLag}"]}},
               {"type": "log", "width": 24, "height": 8, "properties": {"title": "Runs", "region": "${AWS::Region}", "view": "table",
                 "query": "SOURCE '/aws/lambda/${Stack}-finalizer' | filter ispresent(Total) | display @timestamp, Feed, Total, Inserted, Updated, Deleted, Rejected, DropPercent, DayDropPercent, Held | sort @timestamp desc"}}]}
           - Arn: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm

@@ -77,7 +77,7 @@ Parameters:
     MinValue: 0
     MaxValue: 100
   MaxLagSeconds:
-    Description: A destination that is further behind than this sets off the delivery-lag alarm
+    Description: A destination that is further behind than this, or photos that wait longer, set off the lag alarms
     Type: Number
     Default: 3600
     MinValue: 0
@@ -99,6 +99,10 @@ Parameters:
     Default: ""
   WriteBuckets:
     Description: Names of further buckets that file destinations may be in
+    Type: CommaDelimitedList
+    Default: ""
+  PhotoBuckets:
+    Description: Names of further buckets that photos may be stored in, and deleted from
     Type: CommaDelimitedList
     Default: ""
   SubnetIds:
@@ -129,6 +133,7 @@ Conditions:
   HasDatabaseUsers: !Not [!Equals [!Select [0, !Ref DatabaseUsers], ""]]
   HasDeliverVpc: !Not [!Equals [!Select [0, !Ref DeliverSubnetIds], ""]]
   HasEmail: !Not [!Equals [!Ref AlertEmail, ""]]
+  HasPhotoBuckets: !Not [!Equals [!Select [0, !Ref PhotoBuckets], ""]]
   HasReadBuckets: !Not [!Equals [!Select [0, !Ref ReadBuckets], ""]]
   HasWriteBuckets: !Not [!Equals [!Select [0, !Ref WriteBuckets], ""]]
   HasVpc: !Not [!Equals [!Select [0, !Ref SubnetIds], ""]]
@@ -159,6 +164,7 @@ Globals:
         FEEDFLIP_WORKER_QUEUE: !Ref WorkerQueue
         FEEDFLIP_FINALIZER_QUEUE: !Ref FinalizerQueue
         FEEDFLIP_DELIVER_QUEUE: !Ref DeliverQueue
+        FEEDFLIP_PHOTOS_QUEUE: !Ref PhotosQueue
 
 Resources:
   Table:
@@ -387,6 +393,7 @@ Resources:
                   - !GetAtt WorkerQueue.Arn
                   - !GetAtt FinalizerQueue.Arn
                   - !GetAtt DeliverQueue.Arn
+                  - !GetAtt PhotosQueue.Arn
                   - !GetAtt TickDeadLetters.Arn
               - Effect: Allow
                 Action: sns:Publish
@@ -623,6 +630,7 @@ Resources:
                   - !GetAtt CoordinatorQueue.Arn
                   - !GetAtt WorkerQueue.Arn
                   - !GetAtt DeliverQueue.Arn
+                  - !GetAtt PhotosQueue.Arn
               - Effect: Allow
                 Action: sns:Publish
                 Resource: [!Ref Topic, !Ref VersionTopic]
@@ -864,6 +872,121 @@ Resources:
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
 
+  PhotosQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-photos
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 5400 # six times the function's timeout, as AWS advises
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt PhotosDeadLetters.Arn
+        maxReceiveCount: 5
+
+  PhotosDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-photos-dead-letters
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  PhotosLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-photos
+      RetentionInDays: !Ref LogRetentionDays
+
+  PhotosRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      ManagedPolicyArns: !If [HasVpc, [!Ref NetworkPolicy], !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: photos
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt PhotosLogs.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:ReceiveMessage
+                  - sqs:DeleteMessage
+                  - sqs:ChangeMessageVisibility
+                  - sqs:GetQueueAttributes
+                Resource: !GetAtt PhotosQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource:
+                  - !GetAtt PhotosQueue.Arn
+                  - !GetAtt CoordinatorQueue.Arn
+              - Effect: Allow
+                Action: sns:Publish
+                Resource: !Ref Topic
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem]
+                Resource: !GetAtt TableArn.Value
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt BucketArn.Value
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource:
+                  - !Sub ${BucketArn.Value}/feeds/*
+                  - !Sub ${BucketArn.Value}/config.json
+              - Effect: Allow
+                Action: [s3:PutObject, s3:DeleteObject]
+                Resource: !Sub ${BucketArn.Value}/feeds/*/photos/batch.*
+              # A place for photos that needs no further grant.
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+                Resource: !Sub ${BucketArn.Value}/media/*
+              - !If
+                - HasPhotoBuckets
+                - Effect: Allow
+                  Action: s3:ListBucket
+                  Resource: !Split
+                    - ","
+                    - !Sub ["arn:*:s3:::${List}", { List: !Join [",arn:*:s3:::", !Ref PhotoBuckets] }]
+                - !Ref AWS::NoValue
+              - !If
+                - HasPhotoBuckets
+                - Effect: Allow
+                  Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+                  Resource: !Split
+                    - ","
+                    - !Sub ["arn:*:s3:::${List}/*", { List: !Join ["/*,arn:*:s3:::", !Ref PhotoBuckets] }]
+                - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/feedflip/${AWS::StackName}/*
+
+  Photos:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-photos
+      Description: Fetches and resizes photos, and removes those that no version names
+      CodeUri: ../target/lambda/feedflip-photos/bootstrap.zip
+      Role: !GetAtt PhotosRole.Arn
+      VpcConfig: !If
+        - HasVpc
+        - { SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds }
+        - !Ref AWS::NoValue
+      Timeout: 900 # a collection reads the kept objects in one go
+      MemorySize: 1769 # one whole vCPU
+      Events:
+        Messages:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt PhotosQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+
   ApiLogs:
     Type: AWS::Logs::LogGroup
     Properties:
@@ -967,4 +1090,6 @@ Outputs:
   IngestDeadLetters: { Value: !Ref IngestDeadLetters }
   DeliverQueue: { Value: !Ref DeliverQueue }
   DeliverDeadLetters: { Value: !Ref DeliverDeadLetters }
+  PhotosQueue: { Value: !Ref PhotosQueue }
+  PhotosDeadLetters: { Value: !Ref PhotosDeadLetters }
   ApiUrl: { Condition: HasApiUrl, Value: !GetAtt ApiUrl.FunctionUrl }

@@ -134,6 +134,14 @@ pub enum Command {
     /// Bring a feed's destinations up to date
     #[command(after_help = examples::DELIVER)]
     Deliver(DeliverArgs),
+    /// Fetch the photos that a feed still lacks, and publish them
+    #[command(after_help = examples::MEDIA)]
+    Media {
+        feed: String,
+        /// Give the photos that have failed another try now
+        #[arg(long)]
+        retry: bool,
+    },
     /// Serve the read API, event intake and the status page
     #[command(after_help = examples::SERVE)]
     Serve {

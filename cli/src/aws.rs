@@ -8,6 +8,7 @@ use feedflip_aws::{Account, Aws, Stack, Variables};
 use feedflip_connectors::Cloud;
 use feedflip_core::config::Config;
 use feedflip_engine::Dependencies;
+use feedflip_engine::ports::Places;
 
 /// A stack's ports, and what fills in its secrets.
 pub async fn dependencies(stack: &str) -> Result<(Dependencies, Arc<dyn Cloud>)> {
@@ -23,6 +24,10 @@ pub async fn find_obstacles(stack: &str, config: &Config) -> Result<Vec<String>>
 
 pub async fn redrive(stack: &str) -> Result<BTreeMap<String, u64>> {
     Ok(Stack::find(&Aws::from_env().await, stack).await?.redrive().await?)
+}
+
+pub fn buckets() -> Option<Arc<dyn Places>> {
+    Some(Arc::new(Account::default()))
 }
 
 pub fn cloud() -> Option<Arc<dyn Cloud>> {

@@ -62,6 +62,11 @@ Examples:
   feedflip deliver homes
   feedflip deliver homes --to portal --retry-parked";
 
+pub const MEDIA: &str = "\
+Examples:
+  feedflip media homes
+  feedflip media homes --retry";
+
 pub const SERVE: &str = "\
 Examples:
   feedflip serve

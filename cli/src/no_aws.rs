@@ -7,6 +7,7 @@ use anyhow::Result;
 use feedflip_connectors::Cloud;
 use feedflip_core::config::{Config, ConfigError};
 use feedflip_engine::Dependencies;
+use feedflip_engine::ports::Places;
 
 pub async fn dependencies(_: &str) -> Result<(Dependencies, Arc<dyn Cloud>)> {
     Err(refusal())
@@ -26,4 +27,8 @@ pub fn cloud() -> Option<Arc<dyn Cloud>> {
 
 fn refusal() -> anyhow::Error {
     ConfigError("--stack needs a feedflip that is built with its `aws` feature".to_owned()).into()
+}
+
+pub fn buckets() -> Option<Arc<dyn Places>> {
+    None
 }

@@ -1,8 +1,8 @@
-//! The progress bar of a run. It is drawn only on a terminal.
+//! The progress bar of a run, or of its photos. It is drawn only on a terminal.
 
 use std::sync::LazyLock;
 
-use feedflip_engine::{Running, Stage};
+use feedflip_engine::{PhotoStatus, Running, Stage};
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 /// All progress bars. The logger suspends them while it writes, so that its lines do not garble
@@ -34,5 +34,25 @@ impl Bar {
         };
         self.0.set_position(percent.unwrap_or_default().into());
         self.0.set_message(message);
+    }
+
+    pub fn show_photos(&self, photos: &PhotoStatus) {
+        let total = photos.counts.total();
+        self.0.set_length(total);
+        self.set_photos_done(total - photos.counts.waiting + photos.unpublished);
+    }
+
+    pub fn count_photo(&self) {
+        self.set_photos_done(self.0.position() + 1);
+    }
+
+    fn set_photos_done(&self, done: u64) {
+        let total = self.0.length().unwrap_or_default();
+        self.0.set_position(done.min(total));
+        self.0.set_message(format!(
+            "{} of {} photos",
+            HumanCount(done.min(total)),
+            HumanCount(total)
+        ));
     }
 }

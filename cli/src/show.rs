@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use feedflip_core::config::Period;
+use feedflip_core::photos::PhotoCounts;
 use feedflip_engine::{
-    Action, Collected, Counts, DeliveryState, DestinationStatus, HistoryEntry, ObjectDelivery,
-    ObjectExplanation, ObjectState, Outcome, Rejected, Report, RunKind, Stage, Status, Step,
-    TablesVerified, Verified,
+    Action, Collected, Counts, DeliveryState, DestinationStatus, FailedPhoto, HistoryEntry,
+    ObjectDelivery, ObjectExplanation, ObjectState, Outcome, PhotoStatus, Rejected, Report,
+    RunKind, Stage, Status, Step, TablesVerified, Verified,
 };
 use feedflip_store::feed::{Op, RunId};
 use feedflip_store::monitor::{AlertKind, Condition};
@@ -106,6 +107,7 @@ pub fn run_row(report: &Report) -> Vec<String> {
         RunKind::Sync => "",
         RunKind::Events => "for events",
         RunKind::Expiry => "end of lingering",
+        RunKind::Photos => "photos",
         RunKind::Approve => "approval",
         RunKind::Rollback => "rollback",
         RunKind::Recover => "recovery",
@@ -165,12 +167,38 @@ pub fn status(status: &Status) -> Vec<String> {
     if status.unsent_alerts > 0 {
         lines.push(format!("  ! alerts not sent yet: {}", status.unsent_alerts));
     }
+    lines.extend(status.photos.iter().map(photos));
     lines.extend(status.destinations.iter().flat_map(destination));
     lines
 }
 
 fn condition((kind, condition): (&AlertKind, &Condition)) -> String {
     format!("  ! {kind} since {}: {}", time(condition.since), condition.text)
+}
+
+pub fn photo_counts(counts: PhotoCounts) -> String {
+    let [stored, failed, waiting] = [counts.stored, counts.failed, counts.waiting].map(HumanCount);
+    format!("{stored} stored, {failed} failed, {waiting} waiting")
+}
+
+fn photos(status: &PhotoStatus) -> String {
+    let mut parts = vec![photo_counts(status.counts)];
+    parts.extend(
+        (status.unpublished > 0)
+            .then(|| format!("{} fetched but not published yet", HumanCount(status.unpublished))),
+    );
+    parts.extend(status.fetching.then(|| "being fetched now".to_owned()));
+    parts.extend(status.put_off_until.map(|until| format!("resting until {}", time(until))));
+    parts.extend(status.trouble.clone());
+    format!("  photos: {}", parts.join("; "))
+}
+
+fn failed_photo(photo: &FailedPhoto) -> String {
+    let next = match photo.retry_at {
+        Some(at) => format!("It is tried again after {}", time(at)),
+        None => "It is not tried again by itself".to_owned(),
+    };
+    format!("    photo {} {:?}: {}. {next}", photo.number, photo.name, photo.reason)
 }
 
 fn destination(status: &DestinationStatus) -> Vec<String> {
@@ -257,6 +285,10 @@ pub fn explanation(explanation: &ObjectExplanation) -> Vec<String> {
     lines.extend(
         explanation.held.map(|op| format!("  approving the held run would {} it", op.as_str())),
     );
+    if let Some(photos) = &explanation.photos {
+        lines.push(format!("  photos: {}", photo_counts(photos.counts)));
+        lines.extend(photos.failures.iter().map(failed_photo));
+    }
     lines.extend(explanation.deliveries.iter().map(delivery));
     if let Some(input) = &explanation.input {
         lines.push(format!("  in {}, which it comes from:", input.feed));
@@ -324,6 +356,12 @@ pub fn verified(feed: &str, verified: &Verified) -> Vec<String> {
         ));
     }
     lines
+}
+
+pub fn photos_verified(feed: &str, verified: &Verified) -> Vec<String> {
+    let heading = (verified.checked > 0)
+        .then(|| format!("{feed}: {} files of photos looked for", HumanCount(verified.checked)));
+    heading.into_iter().chain(verified.damage.iter().map(|damage| format!("  {damage}"))).collect()
 }
 
 pub fn collected(feed: &str, collected: &Collected) -> String {

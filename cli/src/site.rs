@@ -7,11 +7,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use feedflip_connectors::{Connectors, SystemClock, SystemRandom, Webhook};
 use feedflip_core::config::{Bundle, Config, ConfigError};
+use feedflip_engine::ports::PhotoPorts;
 use feedflip_engine::{Dependencies, Engine, Tuning};
-use feedflip_local::{Dispatcher, Folder, Sqlite, SqliteKeys, Threads, dispatcher};
+use feedflip_local::{Dispatcher, Folder, LocalPlaces, Sqlite, SqliteKeys, Threads, dispatcher};
+use feedflip_media::ThreadedResizer;
 use feedflip_sql::SqlDatabases;
 use feedflip_store::configs::ConfigSource;
 use feedflip_store::ports::ConfigFile;
@@ -75,11 +77,13 @@ impl Site {
         config: ConfigSource,
         feed: Option<&str>,
     ) -> Result<Self> {
-        // Dry runs and `verify` reach sources and databases from here.
+        // Dry runs, `verify` and `gc` reach sources, databases and photos from here.
         let ((dependencies, cloud), folder) =
             (aws::dependencies(stack).await?, config_folder(global));
+        let connectors = Arc::new(Connectors::new(folder.clone(), Some(Arc::clone(&cloud))));
         let dependencies = Dependencies {
-            sources: Arc::new(Connectors::new(folder, Some(Arc::clone(&cloud)))),
+            photos: Some(photo_ports(&connectors, folder)),
+            sources: connectors,
             databases: Some(Arc::new(SqlDatabases::new(None, Some(cloud)))),
             config,
             ..dependencies
@@ -88,6 +92,16 @@ impl Site {
         let config = engine.config().await?;
         feeds_named(&config, feed)?;
         Ok(Self { engine, dependencies, config, dispatcher: None, is_stack: true })
+    }
+
+    pub async fn check_has_published(&self, feed: &str) -> Result<()> {
+        if self.engine.status.status(feed).await?.version.is_none() {
+            bail!(
+                "{feed} has published nothing yet: run `{} sync {feed}`",
+                self.dependencies.command
+            );
+        }
+        Ok(())
     }
 
     /// Opens the state folder with a configuration that is not saved yet.
@@ -117,6 +131,7 @@ impl Site {
             queue,
             pool: Some(Arc::new(Threads)),
             sources: connectors.clone(),
+            photos: Some(photo_ports(&connectors, folder.clone())),
             sinks: Some(connectors),
             databases: Some(Arc::new(SqlDatabases::new(Some(folder), cloud.clone()))),
             alerts: vec![Arc::new(Webhook::new(cloud))],
@@ -137,6 +152,14 @@ impl Site {
             dispatcher: Some(dispatcher),
             is_stack: false,
         })
+    }
+}
+
+fn photo_ports(connectors: &Arc<Connectors>, base: PathBuf) -> PhotoPorts {
+    PhotoPorts {
+        hosts: connectors.clone(),
+        resizer: Arc::new(ThreadedResizer::default()),
+        places: Arc::new(LocalPlaces { base, buckets: aws::buckets() }),
     }
 }
 

@@ -43,6 +43,10 @@ fn over_many_seeds_the_promises_hold_in_every_situation_that_is_meant_to_arise()
         CoveragePoint::FollowerResumed,
         CoveragePoint::FollowerLingered,
         CoveragePoint::LingeringEndedByTick,
+        CoveragePoint::TwoFetchersAtOnce,
+        CoveragePoint::PhotosShared,
+        CoveragePoint::PhotosCollected,
+        CoveragePoint::PhotoCollectorStalled,
     ];
     assert_eq!(Vec::from_iter(sights.into_keys()), meant);
 }

@@ -84,6 +84,7 @@ fn engine(is_distant: bool) -> Result<Engine> {
         sources: Arc::new(Connectors::new(".".into(), None)),
         sinks: None,
         databases: None,
+        photos: None,
         alerts: Vec::new(),
         announcer: None,
         metrics: None,

@@ -1,11 +1,11 @@
 //! `deliver`, and sending to one destination.
 //!
 //! With a state folder this process sends. With a stack it requests the delivery and polls its
-//! status. [`Sending`] also makes the deliveries that follow other commands' runs.
+//! status. [`deliver_all`] makes the deliveries that follow other commands' runs.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use feedflip_core::config::ConfigError;
 use feedflip_engine::{Delivered, DeliveryOptions, DestinationStatus, Step};
 use feedflip_local::dry_inspector;
@@ -56,9 +56,7 @@ pub async fn deliver(global: &Global, args: &DeliverArgs, output: Output) -> Res
             format!("{feed} has no destination: add a [feeds.{feed}.destinations.NAME] table");
         return Err(ConfigError(advice).into());
     }
-    if site.engine.status.status(feed).await?.version.is_none() {
-        bail!("{feed} has published nothing yet: run `{} sync {feed}`", site.dependencies.command);
-    }
+    site.check_has_published(feed).await?;
     let options =
         DeliveryOptions { all: args.all, retry_parked: args.retry_parked, adopt: args.adopt };
     if args.dry_run {
@@ -109,22 +107,28 @@ async fn preview(
     Ok(exit)
 }
 
-pub(super) fn destinations_of<'a>(site: &'a Site, feed: &str) -> Vec<&'a str> {
+/// Brings each destination of `feed` up to date, unless another process is at it.
+pub(super) async fn deliver_all(site: &Site, feed: &str) -> Vec<Sent> {
+    let sending = destinations_of(site, feed).into_iter().map(|name| Sending { site, feed, name });
+    join_all(sending.map(|one| one.run(DeliveryOptions::default(), false))).await
+}
+
+fn destinations_of<'a>(site: &'a Site, feed: &str) -> Vec<&'a str> {
     let feed = site.config.feeds.get(feed);
     feed.iter().flat_map(|feed| feed.destinations.keys()).map(|name| name.as_str()).collect()
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Sending<'a> {
-    pub site: &'a Site,
-    pub feed: &'a str,
-    pub name: &'a str,
+struct Sending<'a> {
+    site: &'a Site,
+    feed: &'a str,
+    name: &'a str,
 }
 
 impl Sending<'_> {
     /// Brings the destination up to date. If another local process is already sending to it, this
     /// waits only when `waits_for_others` is set.
-    pub async fn run(self, options: DeliveryOptions, waits_for_others: bool) -> Sent {
+    async fn run(self, options: DeliveryOptions, waits_for_others: bool) -> Sent {
         let mut outcome = Sent {
             feed: self.feed.to_owned(),
             destination: self.name.to_owned(),

@@ -4,6 +4,7 @@ mod config;
 mod deliver;
 mod events;
 mod init;
+mod media;
 mod operate;
 mod preview;
 mod push;
@@ -59,8 +60,9 @@ pub async fn run(Args { global, command }: Args) -> Result<Exit> {
         Command::Sync(args) => return sync::sync(&global, &args, output).await,
         Command::Tick => return sync::tick(&global, output).await,
         Command::Deliver(args) => return deliver::deliver(&global, &args, output).await,
+        Command::Media { feed, retry } => return media::media(&global, &feed, retry, output).await,
         Command::Serve { listen } => serve::serve(&global, listen).await,
-        Command::Verify { feed } => return reading(feed).await?.verify().await,
+        Command::Verify { feed } => return operate::verify(&global, feed).await,
         Command::Status { feed } => read::status(&global, feed.as_deref(), output).await,
         Command::Runs { feed, since } => reading(feed).await?.runs(since).await,
         Command::Get { feed, id, at } => reading(feed).await?.get(&id, at).await,

@@ -7,6 +7,7 @@ use anyhow::Result;
 use feedflip_core::config::ConfigError;
 use feedflip_engine::Report;
 use serde_json::json;
+use tracing::warn;
 
 use super::OnFeed;
 use super::reports::Reports;
@@ -14,7 +15,7 @@ use super::sync::sync_in_order;
 use crate::args::{Global, HeldArgs, SyncArgs};
 use crate::exit::Exit;
 use crate::output::Output;
-use crate::site::{Access, Site};
+use crate::site::{Access, Site, local_config};
 use crate::{aws, show};
 
 pub async fn approve(global: &Global, held: &HeldArgs, output: Output) -> Result<()> {
@@ -38,6 +39,14 @@ pub async fn recover(global: &Global, feed: &str, output: Output) -> Result<()> 
     output.say(["  The state and the files agree. The next sync catches up with the source."])
 }
 
+/// With photos it may write: one that is missing is noted, to be fetched again.
+pub async fn verify(global: &Global, feed: String) -> Result<Exit> {
+    let has_media =
+        global.stack.is_none() && local_config(global, Some(&feed))?.feed(&feed)?.media.is_some();
+    let access = if has_media { Access::Write } else { Access::Read };
+    OnFeed::open(global, feed, access).await?.verify().await
+}
+
 async fn report_and_deliver(site: &Site, report: Report, output: Output) -> Result<()> {
     let mut reports = Reports::new(site, output, true);
     // A stack wakes the feeds that follow this one by itself.
@@ -45,7 +54,7 @@ async fn report_and_deliver(site: &Site, report: Report, output: Output) -> Resu
     let followers = followers.map(str::to_owned).collect();
     reports.add(report, false)?;
     sync_in_order(site, followers, &SyncArgs::default(), &mut reports).await?;
-    reports.deliver().await
+    reports.follow_up().await
 }
 
 impl OnFeed {
@@ -71,11 +80,15 @@ impl OnFeed {
         })
     }
 
-    pub async fn verify(self) -> Result<Exit> {
+    async fn verify(self) -> Result<Exit> {
         let mut verified = self.engine.upkeep.verifier.verify(&self.feed).await?;
         let mut lines = show::verified(&self.feed, &verified);
-        // With damaged files there is no telling what the tables should hold.
+        // With damaged files there is no telling what the photos and the tables should be.
         if verified.damage.is_empty() {
+            let photos = self.engine.photos.verifier.verify(&self.feed).await?;
+            lines.extend(show::photos_verified(&self.feed, &photos));
+            verified.checked += photos.checked;
+            verified.damage.extend(photos.damage);
             for tables in self.engine.inspector.verify_tables(&self.feed).await? {
                 lines.extend(show::tables_verified(&self.feed, &tables));
                 let named = |problem| format!("at {}, {problem}", tables.destination);
@@ -94,6 +107,13 @@ impl OnFeed {
         };
         let mut collected = self.engine.upkeep.collector.collect(&self.feed, grace).await?;
         collected.compacted += compacted;
+        match self.engine.photos.collector.collect(&self.feed).await? {
+            Some(removed) => collected.removed += removed,
+            None => warn!(
+                feed = self.feed,
+                "no photos were removed, since they are being worked on: run it again later"
+            ),
+        }
         self.output.print(&collected, |collected| vec![show::collected(&self.feed, collected)])
     }
 }

@@ -144,6 +144,12 @@ fn refuse_local_data(config: &Config) -> Result<(), ConfigError> {
             "a stack cannot write the file {path}: give it an s3:// path"
         )));
     }
+    let mut places = config.feeds.values().flat_map(|feed| &feed.media).map(|media| &media.to);
+    if let Some(to) = places.find(|to| SourceKind::of(to) != SourceKind::S3) {
+        return Err(ConfigError(format!(
+            "a stack cannot store photos in the folder {to}: write s3://BUCKET/PREFIX. The stack's own bucket takes them under media/"
+        )));
+    }
     let mut urls =
         config.feeds.values().flat_map(|feed| feed.destinations.values()).flat_map(|to| &to.url);
     let is_file = |url: &WithSecrets| {

@@ -55,9 +55,12 @@ pub async fn sync(global: &Global, args: &SyncArgs, output: Output) -> Result<Ex
     if let Some(feed) = feed.filter(|_| !args.dry_run) {
         feeds.extend(site.config.downstream_of(feed).into_iter().map(str::to_owned));
     }
-    let mut reports = Reports::new(&site, output, !args.dry_run && !args.no_deliver);
+    let mut reports = match args.dry_run {
+        true => Reports::only_printing(&site, output),
+        false => Reports::new(&site, output, !args.no_deliver),
+    };
     let exit = sync_in_order(&site, feeds, args, &mut reports).await?;
-    reports.deliver().await?;
+    reports.follow_up().await?;
     Ok(exit)
 }
 
@@ -92,8 +95,8 @@ pub(super) async fn sync_in_order(
 }
 
 async fn sync_feed(site: &Site, feed: &str, args: &SyncArgs) -> Result<Report> {
-    // Deliveries come after all the runs, so that no portal holds up a report.
-    let mut dependencies = Dependencies { sinks: None, ..site.dependencies.clone() };
+    // Photos and deliveries come after all the runs, so that no host holds up a report.
+    let mut dependencies = Dependencies { sinks: None, photos: None, ..site.dependencies.clone() };
     let mut dispatcher = None;
     if args.dry_run || !site.is_stack {
         let (queue, own) = feedflip_local::dispatcher();

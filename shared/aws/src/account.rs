@@ -1,23 +1,26 @@
-//! Access to the AWS resources that a configuration names: `s3://` files, secrets in the Parameter
+//! Access to the AWS resources that a configuration names: `s3://` files and photos, secrets in the Parameter
 //! Store, and RDS databases.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
 use aws_config::{Region, SdkConfig};
 use aws_credential_types::provider::ProvideCredentials;
 use feedflip_connectors::{Cloud, Listed, StoredObject, environment_variable};
-use feedflip_core::error::SourceError;
+use feedflip_core::error::{SourceError, StoreError};
+use feedflip_engine::ports::Places;
+use feedflip_store::ports::{Blobs, StoreResult};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::client::{Aws, causes, source_error, status};
-use crate::rds;
 use crate::upload::upload;
+use crate::{Bucket, rds};
 
 /// How long a parameter is cached. Every batch of details needs it, and the Parameter Store allows
 /// few reads a second.
@@ -210,5 +213,16 @@ impl Cloud for Account {
             provider.provide_credentials().await.map_err(|error| failed(causes(&error)))?;
         rds::token(&format!("{host}:{port}"), user, region, credentials, SystemTime::now())
             .map_err(|error| failed(error.to_string()))
+    }
+}
+
+#[async_trait]
+impl Places for Account {
+    async fn open(&self, to: &str) -> StoreResult<(Arc<dyn Blobs>, String)> {
+        let no_bucket = || StoreError::new(format!("reach {to}"), "it is no s3://BUCKET/PREFIX");
+        let (_, path) = to.split_once("://").ok_or_else(no_bucket)?;
+        let folder = format!("{}/", path.trim_end_matches('/'));
+        let (bucket, prefix) = folder.split_once('/').ok_or_else(no_bucket)?;
+        Ok((Arc::new(Bucket::with_client(self.s3(bucket).await, bucket)), prefix.to_owned()))
     }
 }

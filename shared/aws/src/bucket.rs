@@ -31,6 +31,9 @@ const CHEAP_GAP: u64 = 1 << 20;
 /// The attempts at a download. The SDK retries a request, but not a body that breaks off.
 const DOWNLOAD_ATTEMPTS: u32 = 3;
 
+/// A photo is named after its bytes, so it never changes.
+const CACHE_FOR_GOOD: &str = "public, max-age=31536000, immutable";
+
 pub struct Bucket {
     client: Client,
     name: String,
@@ -38,7 +41,11 @@ pub struct Bucket {
 
 impl Bucket {
     pub fn new(aws: &Aws, name: &str) -> Self {
-        Self { client: aws.s3(), name: name.to_owned() }
+        Self::with_client(aws.s3(), name)
+    }
+
+    pub(crate) fn with_client(client: Client, name: &str) -> Self {
+        Self { client, name: name.to_owned() }
     }
 
     fn action(&self, verb: &str, key: &str) -> String {
@@ -46,16 +53,22 @@ impl Bucket {
     }
 
     fn put_object(&self, key: &str, bytes: Bytes) -> PutObjectFluentBuilder {
-        let content_type = match key.rsplit('.').next() {
-            Some("json") => "application/json",
-            Some("bin") => "application/octet-stream",
-            _ => "text/plain; charset=utf-8",
+        let (content_type, is_photo) = match key.rsplit('.').next() {
+            Some("json") => ("application/json", false),
+            Some("bin") => ("application/octet-stream", false),
+            Some("webp") => ("image/webp", true),
+            Some("jpg") => ("image/jpeg", true),
+            Some("png") => ("image/png", true),
+            Some("gif") => ("image/gif", true),
+            Some("pdf") => ("application/pdf", true),
+            _ => ("text/plain; charset=utf-8", false),
         };
         self.client
             .put_object()
             .bucket(&self.name)
             .key(key)
             .content_type(content_type)
+            .set_cache_control(is_photo.then(|| CACHE_FOR_GOOD.to_owned()))
             .body(bytes.into())
     }
 

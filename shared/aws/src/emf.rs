@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 
 const NAMESPACE: &str = "feedflip";
 
-/// The metrics that `infra/monitoring.yaml` has alarms on. Ten are free of charge.
-const WITH_ALARMS: [Metric; 10] = [
+/// The metrics that `infra/monitoring.yaml` has alarms on. Ten are free of charge, and the
+/// last exists only for a feed with `media`.
+const WITH_ALARMS: [Metric; 11] = [
     Metric::Ticks,
     Metric::DropPercent,
     Metric::DayDropPercent,
@@ -23,6 +24,7 @@ const WITH_ALARMS: [Metric; 10] = [
     Metric::Stale,
     Metric::StrayPercent,
     Metric::LagSeconds,
+    Metric::PhotoLagSeconds,
 ];
 
 pub(crate) struct Emf {

@@ -12,7 +12,7 @@ use aws_lambda_events::sqs::{SqsBatchResponse, SqsMessage};
 use feedflip_connectors::Connectors;
 use feedflip_core::error::Error;
 pub use feedflip_engine::Role;
-use feedflip_engine::ports::Databases;
+use feedflip_engine::ports::{Databases, PhotoPorts, Resizer};
 use feedflip_engine::{Dependencies, Engine, Message};
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -52,7 +52,7 @@ struct Function {
 
 /// Serves the invocations of the function that has `role`, for as long as Lambda sends any.
 pub async fn serve(role: Role) -> Result<(), lambda_runtime::Error> {
-    run(Some(role), |_| None).await
+    run(Some(role), |_, dependencies| dependencies).await
 }
 
 /// Like [`serve`], for the function that delivers. Only that one is built with the drivers for
@@ -60,11 +60,24 @@ pub async fn serve(role: Role) -> Result<(), lambda_runtime::Error> {
 pub async fn serve_delivery(
     databases: fn(Arc<Account>) -> Arc<dyn Databases>,
 ) -> Result<(), lambda_runtime::Error> {
-    run(Some(Role::Deliver), |account| Some(databases(account))).await
+    run(Some(Role::Deliver), |account, others| Dependencies {
+        databases: Some(databases(account)),
+        ..others
+    })
+    .await
+}
+
+/// Like [`serve`], for the function that fetches photos. Only that one is built with a `resizer`.
+pub async fn serve_photos(resizer: Arc<dyn Resizer>) -> Result<(), lambda_runtime::Error> {
+    let add_ports = |account: Arc<Account>, others| {
+        let hosts = Arc::new(Connectors::new(PathBuf::new(), Some(account.clone())));
+        Dependencies { photos: Some(PhotoPorts { hosts, resizer, places: account }), ..others }
+    };
+    run(Some(Role::Photos), add_ports).await
 }
 
 pub async fn serve_ingest() -> Result<(), lambda_runtime::Error> {
-    run(None, |_| None).await
+    run(None, |_, dependencies| dependencies).await
 }
 
 /// Sets up logging and builds an engine, for a function with its own handler, such as the API.
@@ -80,22 +93,22 @@ fn account(aws: &Aws, resources: &Resources) -> Arc<Account> {
 
 async fn run(
     role: Option<Role>,
-    databases: impl FnOnce(Arc<Account>) -> Option<Arc<dyn Databases>>,
+    add_own_ports: impl FnOnce(Arc<Account>, Dependencies) -> Dependencies,
 ) -> Result<(), lambda_runtime::Error> {
     log_as_json();
     let (aws, resources) = (Aws::from_env().await, Resources::from_env()?);
     let is_lean = std::env::var("FEEDFLIP_MONITORING").is_ok_and(|level| level == "lean");
     let metrics = Arc::new(Emf { stack: resources.stack.clone(), is_lean });
     let (meter, account) = (Arc::new(aws.meter.clone()), account(&aws, &resources));
+    let dependencies = Dependencies {
+        metrics: Some(metrics),
+        meter: Some(meter),
+        ..resources.dependencies(&aws, Arc::clone(&account))
+    };
     let function = Function {
         role,
         own_queue: role.map_or(&*resources.ingest_queue, |role| resources.queue(role)).to_owned(),
-        engine: Engine::new(Dependencies {
-            metrics: Some(metrics),
-            meter: Some(meter),
-            databases: databases(Arc::clone(&account)),
-            ..resources.dependencies(&aws, Arc::clone(&account))
-        }),
+        engine: Engine::new(add_own_ports(Arc::clone(&account), dependencies)),
         connectors: Connectors::new(PathBuf::new(), Some(account)),
         queues: Queues::new(&aws, &resources),
     };

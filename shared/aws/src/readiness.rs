@@ -19,6 +19,12 @@ impl Stack {
             obstacles.extend(
                 source.map(|fix| format!("the stack may not read the source of {name}: {fix}")),
             );
+            if let Some(media) = &feed.media {
+                let place = self.check_photos(&media.to);
+                obstacles.extend(
+                    place.map(|fix| format!("the stack cannot store the photos of {name}: {fix}")),
+                );
+            }
             for (to, destination) in &feed.destinations {
                 let path = destination.path.as_deref().unwrap_or_default();
                 let file = self.check_bucket(path, "exports/", "WriteBuckets");
@@ -31,6 +37,13 @@ impl Stack {
             }
         }
         obstacles
+    }
+
+    fn check_photos(&self, to: &str) -> Option<String> {
+        if !self.outputs.contains_key("PhotosQueue") {
+            return Some(format!("update it first, with infra/deploy --stack {}", self.name));
+        }
+        self.check_bucket(&format!("{}/", to.trim_end_matches('/')), "media/", "PhotoBuckets")
     }
 
     async fn check_secret(&self, name: &str) -> Option<String> {

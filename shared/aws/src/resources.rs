@@ -30,6 +30,8 @@ pub struct Resources {
     worker_queue: String,
     finalizer_queue: String,
     deliver_queue: String,
+    /// Empty in a stack from an older template, which takes no configuration with photos.
+    photos_queue: String,
 }
 
 impl Resources {
@@ -59,6 +61,7 @@ impl Resources {
             worker_queue: find("WorkerQueue", "FEEDFLIP_WORKER_QUEUE")?,
             finalizer_queue: find("FinalizerQueue", "FEEDFLIP_FINALIZER_QUEUE")?,
             deliver_queue: find("DeliverQueue", "FEEDFLIP_DELIVER_QUEUE")?,
+            photos_queue: find("PhotosQueue", "FEEDFLIP_PHOTOS_QUEUE").unwrap_or_default(),
         })
     }
 
@@ -69,6 +72,7 @@ impl Resources {
             Role::Worker => &self.worker_queue,
             Role::Finalizer => &self.finalizer_queue,
             Role::Deliver => &self.deliver_queue,
+            Role::Photos => &self.photos_queue,
         }
     }
 
@@ -86,6 +90,7 @@ impl Resources {
             sources: connectors.clone(),
             sinks: Some(connectors),
             databases: None,
+            photos: None,
             alerts: vec![topic(&self.topic), Arc::new(Webhook::new(Some(account)))],
             announcer: self.version_topic.as_ref().map(|arn| topic(arn) as _),
             metrics: Some(queues),
@@ -99,6 +104,7 @@ impl Resources {
             // within the time allowed for counting one.
             tuning: Tuning {
                 batch_events: 5000,
+                photo_fetchers: 16,
                 burst: Duration::from_secs(5),
                 ..Tuning::default()
             },

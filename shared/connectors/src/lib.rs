@@ -1,6 +1,6 @@
 //! feedflip's connections to the outside: sources, feed formats, destinations and webhooks.
 //!
-//! [`Connectors`] implements the engine's `Sources` and `Sinks`. To read a feed, `transport`
+//! [`Connectors`] implements the engine's `Sources`, `Sinks` and `PhotoHosts`. To read a feed, `transport`
 //! fetches the bytes, `source` decompresses them and keeps the bookmark, and `formats` splits them
 //! into records. Paged APIs and portals go through `http`.
 //!

@@ -11,6 +11,7 @@ pub mod error;
 pub mod format;
 mod functions;
 pub mod hash;
+pub mod photos;
 pub mod record;
 pub mod template;
 pub mod text;

@@ -9,7 +9,7 @@ use feedflip_store::ports::{Alerts, Blobs, Clock, Keys, Metrics, Random, State};
 use feedflip_store::runtime::Runtime;
 use feedflip_store::state::StateStore;
 
-use crate::ports::{Announcer, Databases, Meter, Pool, Queue, Sinks, Sources};
+use crate::ports::{Announcer, Databases, Meter, PhotoPorts, Pool, Queue, Sinks, Sources};
 
 /// The ports and settings of an installation.
 #[derive(Clone)]
@@ -25,6 +25,8 @@ pub struct Dependencies {
     pub sinks: Option<Arc<dyn Sinks>>,
     /// The drivers for databases, which only the programs that deliver are built with.
     pub databases: Option<Arc<dyn Databases>>,
+    /// Only the programs that fetch photos are built with these.
+    pub photos: Option<PhotoPorts>,
     pub alerts: Vec<Arc<dyn Alerts>>,
     pub announcer: Option<Arc<dyn Announcer>>,
     pub metrics: Option<Arc<dyn Metrics>>,
@@ -82,6 +84,9 @@ pub struct Tuning {
     pub delivery_piece_lines: usize,
     /// The most objects that a database stages in one transaction.
     pub database_batch_objects: usize,
+    /// The most photos in a batch, and the most fetchers that work on a feed at once.
+    pub batch_photos: usize,
+    pub photo_fetchers: usize,
     pub checkpoint_every: Duration,
     /// The most rows in one file of a scan's hits.
     pub checkpoint_ids: usize,
@@ -111,6 +116,8 @@ impl Default for Tuning {
             span_parts: 8,
             delivery_piece_lines: 1024,
             database_batch_objects: 4096,
+            batch_photos: 1000,
+            photo_fetchers: 1,
             checkpoint_every: Duration::from_millis(900),
             checkpoint_ids: 250_000,
             batch_events: 50_000,

@@ -14,6 +14,7 @@ use crate::finalizer::Finalizer;
 use crate::follow_up::FollowUp;
 use crate::message::{Job, Message, RunOptions};
 use crate::operator::Operator;
+use crate::photos::Photos;
 use crate::ports::ScanRequest;
 use crate::reading::{Reader, StatusReader};
 use crate::run::Runs;
@@ -34,6 +35,7 @@ pub struct Engine {
     pub delivery: Arc<Delivery>,
     pub destinations: Arc<DeliveryReader>,
     pub inspector: Arc<Inspector>,
+    pub photos: Arc<Photos>,
     pub streams: Arc<Streams>,
 }
 
@@ -47,6 +49,7 @@ impl Engine {
             delivery: Arc::new(Delivery::new(&dependencies)),
             destinations: Arc::new(DeliveryReader::new(&dependencies)),
             inspector: Arc::new(Inspector::new(&dependencies)),
+            photos: Arc::new(Photos::new(&dependencies)),
             streams: Arc::new(Streams::new(&dependencies)),
             dependencies: Arc::new(dependencies),
         }
@@ -129,6 +132,7 @@ impl Engine {
             Job::Deliver { feed, to, hops } => {
                 self.delivery.deliver_some(feed, to, *hops, hand_over_at).await
             }
+            Job::Photos { feed, hops } => self.photos.work(feed, *hops, hand_over_at).await,
             Job::Collect { feed, checkpoint } => {
                 self.upkeep.collector.resume(feed, checkpoint, hand_over_at).await
             }

@@ -1,4 +1,4 @@
-//! The follow-up to a run: `current.json`, deliveries, the report, metrics and alerts.
+//! The follow-up to a run: `current.json`, deliveries, photos, the report, metrics and alerts.
 //!
 //! The feed's state record lists what is still pending, and each step can be repeated. Any later
 //! invocation can therefore finish the work of one that died.
@@ -19,6 +19,7 @@ use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
 use crate::message::Job;
 use crate::ports::{Announcer, Queue};
+use crate::report::RunKind;
 use crate::state::FeedState;
 
 /// Updates `current.json`, tells the destinations and the followers, and sends the report, metrics and alerts.
@@ -69,6 +70,7 @@ impl FollowUp {
         // Whoever is told of a version may go to `current.json` for it.
         let told = if mirrored.is_ok() { self.announce_versions(state).await } else { 0 };
         let announced = self.call_destinations_and_followers(state).await;
+        let called = self.call_fetcher(state).await;
         let measured = self.measure_runs(state).await;
         let filed = self.file_reports(state).await;
         let trouble =
@@ -82,6 +84,9 @@ impl FollowUp {
                 let version = state.version().unwrap_or_default();
                 current.announced = current.announced.max(version);
                 current.followers_told = current.followers_told.max(version);
+            }
+            if let Ok(Some(sequence)) = called {
+                current.photos.called = sequence;
             }
             current.new_versions.retain(|new| !state.new_versions[..told].contains(new));
             if filed.is_ok() {
@@ -97,7 +102,7 @@ impl FollowUp {
         if owes_alerts.await? {
             self.monitor.send_alerts::<FeedState>(feed).await?;
         }
-        mirrored.and(announced).and(filed).and(measured)
+        mirrored.and(announced).and(called).and(filed).and(measured)
     }
 
     /// Brings `current.json` up to the pointer. Returns the sequence it has reached, if it was
@@ -177,6 +182,16 @@ impl FollowUp {
             }
         }
         Ok(())
+    }
+
+    /// Has the photos of a new manifest looked at. Returns its sequence, if there is one.
+    async fn call_fetcher(&self, state: &FeedState) -> Result<Option<u64>> {
+        let is_new = |head: &&Head| !head.photos.is_empty() && head.sequence != state.photos.called;
+        let Some(head) = state.head.as_ref().filter(is_new) else { return Ok(None) };
+        // After its own run, fetching only goes on.
+        let hops = u64::from(state.ended.iter().all(|report| report.kind == RunKind::Photos));
+        self.queue.push(Job::Photos { feed: state.feed.clone(), hops }).await?;
+        Ok(Some(head.sequence))
     }
 
     async fn wake_follower(&self, feed: &str) -> Result<()> {

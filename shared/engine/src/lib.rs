@@ -13,7 +13,8 @@
 //!    left, and writes that part of the new version.
 //! 4. Publish: the `finalizer` joins the parts, asks the guard, and flips the pointer.
 //!
-//! The other roles start from a published version: `delivery`, `reading`, `operator` and `upkeep`.
+//! The other roles start from a published version: `delivery`, `photos`, `reading`, `operator` and
+//! `upkeep`.
 //! Each role is a type that holds only the ports it uses. All of them build on `feed_store` and on
 //! the pure state machine in `state`, and none knows of the [`Engine`].
 //!
@@ -32,6 +33,7 @@ mod follow_up;
 mod map;
 mod message;
 mod operator;
+mod photos;
 pub mod ports;
 mod process;
 mod rate;
@@ -57,6 +59,10 @@ pub use self::dependencies::{Dependencies, Tuning};
 pub use self::engine::Engine;
 pub use self::message::{Message, Role, RunOptions};
 pub use self::operator::Operator;
+pub use self::photos::{
+    FailedPhoto, FetchLimits, Fetched, Fetcher, ObjectPhotos, PhotoCollector, PhotoStatus,
+    PhotoVerifier, Photos,
+};
 pub use self::rate::limiter::RateLimiter;
 pub use self::reading::{
     CachedReader, Change, Following, HeldRun, HistoryEntry, InputExplanation, ObjectExplanation,

@@ -16,7 +16,8 @@ use crate::run::segment::Segment;
 
 pub(crate) fn is_needed(context: &RunContext) -> bool {
     // The rows of a group may be in any batch.
-    context.has_details() || (context.is_first_load() && context.rules.config.group.is_none())
+    (context.has_details() && !context.kind.is_without_source())
+        || (context.is_first_load() && context.rules.config.group.is_none())
 }
 
 /// Stores the objects, and a segment in which each of the sorted `candidates` has its verdict.

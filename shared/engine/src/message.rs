@@ -78,6 +78,11 @@ pub(crate) enum Job {
         to: String,
         hops: u64,
     },
+    /// Fetch the photos that are due, and collect those that no version names.
+    Photos {
+        feed: String,
+        hops: u64,
+    },
     /// Continue a garbage collection that ran out of time.
     Collect {
         feed: String,
@@ -112,6 +117,7 @@ pub enum Role {
     Worker,
     Finalizer,
     Deliver,
+    Photos,
 }
 
 impl Message {
@@ -137,6 +143,7 @@ impl Message {
             Job::Work(_) => Role::Worker,
             Job::Finalize(_) | Job::Measure(_) => Role::Finalizer,
             Job::Deliver { .. } => Role::Deliver,
+            Job::Photos { .. } => Role::Photos,
         }
     }
 
@@ -147,6 +154,7 @@ impl Message {
             | Job::Wake { feed }
             | Job::Collect { feed, .. }
             | Job::Deliver { feed, .. }
+            | Job::Photos { feed, .. }
             | Job::Work(Work { feed, .. }) => Some(feed),
             Job::Resume(token) | Job::Finalize(token) => Some(&token.feed),
             Job::Measure(_) | Job::TickStream { .. } | Job::Count { .. } => None,

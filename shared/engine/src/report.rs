@@ -57,6 +57,8 @@ pub enum RunKind {
     Events,
     /// A run without a source, which removes the objects that have lingered long enough.
     Expiry,
+    /// A run without a source, which publishes the photos that have been fetched.
+    Photos,
     Approve,
     Rollback,
     Recover,
@@ -67,7 +69,12 @@ pub enum RunKind {
 impl RunKind {
     /// Whether it deals with a few objects only, and so says nothing about the source.
     pub(crate) fn is_partial(self) -> bool {
-        matches!(self, Self::Events | Self::Expiry)
+        self == Self::Events || self.is_without_source()
+    }
+
+    /// Whether it only reworks objects that are stored.
+    pub(crate) fn is_without_source(self) -> bool {
+        matches!(self, Self::Expiry | Self::Photos)
     }
 
     /// Whether one process does all of it, so that there is nothing to take over.

@@ -1,7 +1,7 @@
 //! Dry runs: the real engine, on stores that leave the real ones unchanged.
 //!
 //! The state is an in-memory copy. Blobs are written to a temporary folder, and reads fall through
-//! to the real store. Destinations, alerts and metrics are switched off.
+//! to the real store. Destinations, photos, alerts and metrics are switched off.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,6 +25,7 @@ pub async fn dry_run(real: Dependencies, feed: &str) -> Result<Engine, Error> {
         state,
         blobs: Arc::new(blobs),
         sinks: None,
+        photos: None,
         is_dry_run: true,
         alerts: Vec::new(),
         announcer: None,

@@ -126,8 +126,8 @@ async fn deliver(
         match engine.handle(&message, None).await {
             Ok(()) => return Ok(()),
             // Reporting this as the feed's failure would also fail its live run.
-            Err(error) if message.role() == Role::Deliver => {
-                warn!(feed = message.feed(), "{error}; the next tick goes on with the delivery");
+            Err(error) if matches!(message.role(), Role::Deliver | Role::Photos) => {
+                warn!(feed = message.feed(), "{error}; the next tick goes on with that");
                 return Ok(());
             }
             Err(Error::LostLock) => return Err(Failure::LostLock),

@@ -48,8 +48,9 @@ impl Turn {
         let (scan, permit) = match role {
             Role::Coordinator => (SCANS.acquire().await.ok(), COORDINATORS.acquire().await.ok()),
             Role::Worker | Role::Finalizer => (None, WORKERS.acquire().await.ok()),
-            // Senders mostly wait, and none may hold up a run or another.
-            Role::Deliver => (None, None),
+            // Neither may hold up a run or another. Senders mostly wait, and the resizer has a limit
+            // of its own.
+            Role::Deliver | Role::Photos => (None, None),
         };
         Self { permit: Arc::new(Mutex::new(permit)), _scan: scan.map(Arc::new) }
     }

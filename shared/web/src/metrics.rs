@@ -56,6 +56,22 @@ impl Families {
                 self.add("last_run_objects", of, value, "The counts of the last run");
             }
         }
+        if let Some(photos) = &status.photos {
+            for (state, count) in json!(photos.counts).as_object().into_iter().flatten() {
+                self.add(
+                    "photos",
+                    &format!("{of},state=\"{state}\""),
+                    count,
+                    "Photos in the active version",
+                );
+            }
+            self.add(
+                "photo_lag_seconds",
+                of,
+                photos.lag_seconds,
+                "For how long photos have been waiting",
+            );
+        }
         self.add_conditions(of, &status.conditions);
         for to in &status.destinations {
             let of = &format!("{of},destination=\"{}\"", to.name);

@@ -23,6 +23,7 @@ use tokio::sync::{Notify, Semaphore};
 
 use super::database::Connector;
 use super::follower::{self, FOLLOWER};
+use super::photos;
 use super::world::{CoveragePoint, FEED, World};
 
 const SHORT_PAGE: usize = 40;
@@ -82,6 +83,7 @@ impl Actor {
             sources: self.clone(),
             sinks: Some(self.clone()),
             databases: Some(Arc::new(Connector(self.clone()))),
+            photos: Some(photos::ports(self)),
             alerts: CHANNELS.map(|name| Arc::new(Channel(self.clone(), name)) as _).into(),
             announcer: Some(self.clone()),
             metrics: Some(self.clone()),
@@ -103,6 +105,8 @@ impl Actor {
                 span_parts: size(2..4),
                 delivery_piece_lines: size(2..8),
                 database_batch_objects: size(1..10),
+                batch_photos: size(1..12),
+                photo_fetchers: size(1..5),
                 tallies_per_fold: self.world.pick(1..8),
                 ..Tuning::default()
             },
@@ -181,10 +185,25 @@ impl Actor {
     async fn may_die(&self, sight: CoveragePoint) {
         if self.world.has_fault(0.4) {
             self.world.see(sight);
-            self.world.trace(format_args!("#{} dies", self.id));
-            self.death.notify_one();
-            std::future::pending::<()>().await;
+            self.die().await
         }
+    }
+
+    async fn die<T>(&self) -> T {
+        self.world.trace(format_args!("#{} dies", self.id));
+        self.death.notify_one();
+        std::future::pending().await
+    }
+
+    /// As an actor that is frozen for longer than its lease, just before it makes this request.
+    async fn delete_late(&self, keys: Vec<String>) -> StoreResult<()> {
+        let world = Arc::clone(&self.world);
+        self.world.spawn(async move {
+            world.pause(100_000..2_000_000).await;
+            world.memory.delete(keys).await.expect("memory does not fail");
+            photos::check_files(&world);
+        });
+        self.die().await
     }
 }
 
@@ -200,6 +219,9 @@ impl State for Actor {
             let write = self.world.memory.swap(feed, revision, body).await?;
             if let Some(before) = before.filter(|_| write == Write::Applied) {
                 follower::check_write(&self.world, &before);
+            }
+            if write == Write::Applied && self.world.has_photos {
+                photos::check_files(&self.world);
             }
             if write == Write::Applied && feed == FEED {
                 self.world.audit().item_written(&self.world, self.id);
@@ -319,10 +341,16 @@ impl Blobs for Actor {
     }
 
     async fn delete(&self, keys: Vec<String>) -> StoreResult<()> {
+        if keys.iter().any(|key| key.starts_with(photos::PLACE)) && self.world.has_fault(30.0) {
+            return self.delete_late(keys).await;
+        }
         self.write(&format!("delete {} files", keys.len()), async {
             let is_of_versions =
                 keys.iter().any(|key| key.starts_with("feeds/") && !key.contains("/work/"));
             self.world.memory.delete(keys).await?;
+            if self.world.has_photos {
+                photos::check_files(&self.world);
+            }
             if is_of_versions {
                 self.world.audit().check_files(&self.world);
             }

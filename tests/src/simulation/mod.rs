@@ -11,6 +11,7 @@ mod events;
 mod follower;
 mod log;
 mod model;
+mod photos;
 mod portal;
 mod script;
 mod source;
@@ -34,8 +35,8 @@ pub struct Summary {
     pub sights: BTreeMap<CoveragePoint, u64>,
 }
 
-/// Runs one seed: every third a stream of events, and the others a feed, half of them with a
-/// follower. `is_verbose` prints every call and log line.
+/// Runs one seed: every sixth a stream of events, as many a feed with photos, and the others a
+/// plain feed, half of them with a follower. `is_verbose` prints every call and log line.
 pub fn simulate(seed: u64, is_verbose: bool) -> Result<Summary, String> {
     let run = || {
         let runtime =
@@ -46,6 +47,7 @@ pub fn simulate(seed: u64, is_verbose: bool) -> Result<Summary, String> {
                 tracing_subscriber::registry().with(log::Log(world.clone())),
             );
             match seed % 3 {
+                _ if world.has_photos => photos::play(&world).await,
                 0 => events::play(&world).await,
                 _ => script::play(&world).await,
             }

@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep};
 use super::Summary;
 use super::actor::Actor;
 use super::audit::Audit;
+use super::photos::Photos;
 use super::portal::Listings;
 use feedflip_store::memory::Memory;
 
@@ -64,6 +65,10 @@ pub enum CoveragePoint {
     FollowerResumed,
     FollowerLingered,
     LingeringEndedByTick,
+    TwoFetchersAtOnce,
+    PhotosShared,
+    PhotosCollected,
+    PhotoCollectorStalled,
 }
 
 pub struct World {
@@ -71,6 +76,7 @@ pub struct World {
     pub database: MemoryDatabase,
     /// Whether a second feed follows the first.
     pub has_follower: bool,
+    pub has_photos: bool,
     began: Instant,
     is_verbose: bool,
     shared: Mutex<Shared>,
@@ -88,6 +94,7 @@ pub struct Shared {
     /// Every batch of events that has been archived, by its key.
     pub archive: BTreeMap<String, String>,
     pub portal: Listings,
+    pub photos: Photos,
     pub actors: u64,
     pub collections: u32,
     finalizers: u32,
@@ -107,6 +114,7 @@ impl World {
             measured_runs: BTreeSet::new(),
             archive: BTreeMap::new(),
             portal: Listings::default(),
+            photos: Photos::default(),
             actors: 0,
             collections: 0,
             finalizers: 0,
@@ -120,6 +128,7 @@ impl World {
             memory,
             database: MemoryDatabase::default(),
             has_follower: seed % 3 == 2,
+            has_photos: seed % 6 == 3,
             began: Instant::now(),
             is_verbose,
             shared: Mutex::new(shared),

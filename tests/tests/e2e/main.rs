@@ -45,6 +45,7 @@ mod manual;
 mod monitoring;
 mod packs;
 mod paging;
+mod photos;
 mod presets;
 mod recovery;
 mod safety;

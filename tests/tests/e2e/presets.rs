@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Reply, Site, assert_has, assert_like, zip};
+use crate::support::{Reply, Site, assert_has, assert_like, png, zip};
 
 on_both_back_ends!(
     realworks_keeps_out_what_is_confidential_or_not_released,
@@ -175,34 +175,24 @@ fn site_cases() -> [(&'static str, String, Option<&'static str>, Value); 7] {
             "realworks",
             realworks.to_string(),
             Some("REALWORKS_TOKEN"),
-            json!({"street": "Laan 7", "status": "under_offer", "photos": ["a.jpg"]}),
+            json!({"street": "Laan 7", "status": "under_offer"}),
         ),
         (
             "realworks-xml",
             realworks_xml.to_owned(),
             None,
-            json!({"street": "Laan 7", "slug": "elm-1", "photos": ["a.jpg"]}),
+            json!({"street": "Laan 7", "slug": "elm-1"}),
         ),
         (
             "reso",
             reso.to_string(),
             Some("RESO_TOKEN"),
-            json!({"area": 92.9, "latitude": 35.25, "status": "sold", "photos": []}),
+            json!({"area": 92.9, "latitude": 35.25, "status": "sold"}),
         ),
-        (
-            "openimmo",
-            openimmo.to_owned(),
-            None,
-            json!({"area": 92.5, "country": "DE", "photos": ["a.jpg"]}),
-        ),
-        ("kyero", kyero.to_owned(), None, json!({"title": "Villa, Elm", "photos": ["a.jpg"]})),
-        ("blm", blm.to_owned(), None, json!({"street": "Lane", "photos": ["a.jpg"]})),
-        (
-            "reaxml",
-            reaxml.to_owned(),
-            None,
-            json!({"area": 92.9, "slug": "a-1", "photos": ["a.jpg"]}),
-        ),
+        ("openimmo", openimmo.to_owned(), None, json!({"area": 92.5, "country": "DE"})),
+        ("kyero", kyero.to_owned(), None, json!({"title": "Villa, Elm"})),
+        ("blm", blm.to_owned(), None, json!({"street": "Lane"})),
+        ("reaxml", reaxml.to_owned(), None, json!({"area": 92.9, "slug": "a-1"})),
     ]
 }
 
@@ -213,7 +203,11 @@ fn every_property_preset_gives_a_site_the_same_fields() {
     let numbers = ["latitude", "longitude", "price", "rooms", "bedrooms", "area"];
     let never_null = ["id", "title", "offer", "status", "currency", "photos", "slug", "listed"];
     for (preset, feed, token, expected) in site_cases() {
-        let homes = sync_for_site(&Site::embedded(), preset, feed, token);
+        let site = Site::embedded();
+        let homes = sync_for_site(&site, preset, feed, token);
+        let id = if preset == "reaxml" { "A/1" } else { "1" };
+        let photos = &site.json(&format!("why homes {id}"))[0]["photos"];
+        assert_like(photos, json!({"failures": [{"name": "a.jpg"}]}));
         assert_eq!(homes.len(), 2, "{preset}");
         for home in homes.iter().map(|home| home.as_object().unwrap()) {
             assert_eq!(Vec::from_iter(home.keys().cloned()).join(" "), names, "{preset}");
@@ -251,6 +245,24 @@ fn a_site_keeps_nothing_of_a_price_or_an_address_that_is_hidden_later() {
     site.ok("sync");
     let published = site.ok("export homes").to_uppercase();
     assert!(!published.contains("PRIVATE") && !published.contains("77777"), "{published}");
+}
+
+#[test]
+fn the_photos_of_an_openimmo_transfer_come_out_of_its_zip() {
+    let site = Site::embedded();
+    let (_, xml, ..) = site_cases().into_iter().find(|(preset, ..)| *preset == "openimmo").unwrap();
+    site.drop_file("1.zip", zip(&[("export.xml", xml.as_bytes()), ("A.JPG", &png(2000, 1000, 1))]));
+    init(&site, "openimmo --site", "incoming/*.zip", None);
+    site.ok("sync");
+    let photos = &site.json("get homes 1")[0]["photos"];
+    assert_like(photos, json!([{"width": 2000, "height": 1000}]));
+    let card =
+        image::open(site.path(&format!("public{}", photos[0]["card"].as_str().unwrap()))).unwrap();
+    assert_eq!((card.width(), card.height()), (640, 320));
+    assert_like(
+        &site.json("runs homes")[1],
+        json!({"kind": "photos", "children": {"photo": {"inserted": 1}}}),
+    );
 }
 
 #[test]

@@ -270,8 +270,10 @@ fn every_command_works_on_a_stack() {
     let site = Site::on_aws(&[]);
     site.feed(&homes(0..20));
     let path = site.incoming().replace("incoming", "exports/homes.json");
+    let media = site.media();
     site.configure(&format!(
         "destinations.site = {{ kind = 'file', path = '{path}' }}
+         media = {{ path = 'photos', to = '{media}', base_url = '/m' }}
          [events.views]\nid = 'id'\ntime = 'at'\nwindow = '2h'\nlateness = '1h'"
     ));
     site.write("homes.csv", "id\n1\n");
@@ -299,6 +301,7 @@ fn every_command_works_on_a_stack() {
         "gc homes",
         "recover homes",
         "deliver homes",
+        "media homes",
         "redrive",
         "config show",
         "init homes.csv -c new.toml",

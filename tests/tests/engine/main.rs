@@ -6,6 +6,7 @@
 mod collection;
 mod composing;
 mod locking;
+mod photos;
 mod recovery;
 mod rules;
 mod scans;

@@ -3,6 +3,9 @@
 //! A mapping is TOML that goes on from the preset's last key, and replaces any one-line key that it
 //! repeats. Or it is a second feed, which takes the name and follows the preset's feed.
 
+/// The line of an `omit` that a mapping does without: `media` needs these addresses, and publishes none.
+const OMITTED_PHOTOS: &str = "\"Media.MediaURL\",";
+
 /// The name of the preset's feed, which has the source.
 pub(super) fn source_name(name: &str, mapping: Option<&str>) -> String {
     if mapping.is_some_and(is_second_feed) { format!("{name}-source") } else { name.to_owned() }
@@ -19,12 +22,13 @@ pub(super) fn kept_lines<'a>(feed: &'a str, mapping: Option<&str>) -> Vec<&'a st
     let own_keys = Vec::from_iter(own_lines.filter_map(key));
     let mut lines: Vec<&str> = Vec::new();
     for line in feed.lines() {
-        if !key(line).is_some_and(|key| own_keys.contains(&key)) {
+        let is_replaced = key(line).is_some_and(|key| own_keys.contains(&key));
+        if !is_replaced && (mapping.is_empty() || line.trim() != OMITTED_PHOTOS) {
             lines.push(line);
             continue;
         }
-        // The mapping replaces this key, so its comment goes too.
-        while lines.last().is_some_and(|line| line.starts_with('#')) {
+        // Its comment goes too.
+        while lines.last().is_some_and(|line| line.trim_start().starts_with('#')) {
             lines.pop();
         }
     }

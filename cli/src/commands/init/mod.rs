@@ -35,6 +35,7 @@ pub async fn init(global: &Global, args: InitArgs, output: Output) -> Result<()>
         .map_err(ConfigError)?;
     let access = Access::new(&args.source, &args.header, &config_folder(global))?;
     let mapping = args.preset.filter(|_| args.site).map(Preset::mapping).transpose()?;
+    let mapping = mapping.as_deref();
     let draft = match args.preset {
         // An API is not sampled: its preset knows what to send, and its token may not be set yet.
         Some(preset) if access.is_url() => preset.draft(&name, &access, None, &args.id, mapping),

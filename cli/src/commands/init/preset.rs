@@ -46,8 +46,8 @@ impl Preset {
     }
 
     /// What `--site` adds to the preset.
-    pub(super) fn mapping(self) -> Result<&'static str, ConfigError> {
-        Ok(match self {
+    pub(super) fn mapping(self) -> Result<String, ConfigError> {
+        let fields = match self {
             Self::Realworks => include_str!("../../../presets/site/realworks.toml"),
             Self::RealworksXml => include_str!("../../../presets/site/realworks-xml.toml"),
             Self::Reso => include_str!("../../../presets/site/reso.toml"),
@@ -60,7 +60,12 @@ impl Preset {
                     "--site writes the fields of a property site, and {self} is a preset for products. Leave out --site"
                 )));
             }
-        })
+        };
+        let own_media = match self {
+            Self::Reso => include_str!("../../../presets/site/reso-media.toml"),
+            _ => "",
+        };
+        Ok(format!("{fields}\n{}{own_media}", include_str!("../../../presets/site/media.toml")))
     }
 
     fn feed(self) -> Option<FeedConfig> {
@@ -117,6 +122,9 @@ impl Preset {
         if source_name != name.as_str() {
             notes.push(format!("The feed {source_name} reads the source, and {name} maps it."));
         }
+        notes.extend(mapping.map(|_| {
+            format!("For its photos, complete [feeds.{name}.media]: `hosts`, `to` and `base_url`.")
+        }));
         let table = format!("feeds.{source_name}");
         for line in kept_lines(&feed.trim_end().replace("feeds.NAME", &table), mapping) {
             lines.extend(match line.split(" = ").next() {

@@ -45,10 +45,7 @@ impl HttpPortal {
             let credentials =
                 Credentials::new(&http, login, folder, shared, secrets.clone()).await?;
             credentials.token(now).await?;
-            let mut query = Vec::new();
-            for (name, written) in &http.query {
-                query.push((name.clone(), secrets.reveal(written).await?));
-            }
+            let query = secrets.reveal_each(&http.query).await?;
             Ok(Self { credentials, secrets: secrets.clone(), query, timeout: http.timeout.0 })
         };
         open.await.map_err(|error| hidden(error, &secrets))

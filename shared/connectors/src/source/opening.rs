@@ -6,13 +6,14 @@
 
 use feedflip_core::config::{Files, Mode};
 use feedflip_core::error::SourceError;
-use feedflip_engine::ports::{Scan, ScanRequest, Spool};
+use feedflip_engine::ports::{MemberStore, Scan, ScanRequest, Spool};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cloud::Listed;
 use crate::http::links::link;
 use crate::secrets::Secrets;
 use crate::source::dispatch::Connectors;
+use crate::source::members::{Copier, Members};
 use crate::source::reading::{Bookmark, Reading, source_error};
 use crate::source::spool::Copied;
 use crate::source::{download_cache, relay, spool};
@@ -31,6 +32,7 @@ pub(crate) struct Opening {
     spool: Option<Spool>,
     download_cache: Spool,
     may_reuse: bool,
+    members: Option<MemberStore>,
     known_edition: Option<String>,
 }
 
@@ -49,6 +51,7 @@ impl Opening {
             spool: request.spool.clone(),
             download_cache: request.download_cache.clone(),
             may_reuse: request.may_reuse,
+            members: request.members.clone(),
             known_edition: request.known_edition.map(str::to_owned),
         })
     }
@@ -65,7 +68,9 @@ impl Opening {
     /// Opens a scan of the one file at `path`.
     pub async fn one(&self, path: &str, bookmark: Option<&str>) -> Opened {
         match bookmark.map(serde_json::from_str) {
-            None => self.begin(path, None).await.map(Some),
+            None | Some(Ok(Bookmark { is_copying_members: true, .. })) => {
+                self.begin(path, None).await.map(Some)
+            }
             Some(Ok(Bookmark { partial_copy: Some(key), .. })) => {
                 self.begin(path, Some(&key)).await.map(Some)
             }
@@ -116,7 +121,15 @@ impl Opening {
         }
         let can_seek = download.can_seek && download.edition.is_some();
         let bookmark = Bookmark { edition: download.edition.clone(), ..Bookmark::default() };
-        let reading = Reading::new(download, bookmark).unpacked(config).await?;
+        let mut reading = Reading::new(download, bookmark).unpacked(config).await?;
+        if let Some((zip, store)) = reading.zip.take().zip(self.members.as_ref()) {
+            let copier = Copier { store, config, limiter, has_deadline: self.spool.is_some() };
+            let Members::Copied(archive) = copier.copy(zip).await.map_err(source_error)? else {
+                let bookmark = Bookmark { is_copying_members: true, ..Bookmark::default() };
+                return Ok(relay::out_of_time(serde_json::json!(bookmark).to_string()));
+            };
+            reading.bookmark.archive = archive.map(Into::into);
+        }
         let copied = match &self.spool {
             _ if config.http.reuse.is_some() => {
                 let stored = download_cache::store(

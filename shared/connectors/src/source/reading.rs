@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 use crate::formats::{self, Input, Mark, Progress, Records, charset_of};
 use crate::source::pattern::file_name;
 use crate::source::pipe::Pump;
-use crate::source::unpack::unpack;
+use crate::source::unpack::{Zip, unpack};
 use crate::transport::Download;
 
 /// A position in one edition of a source, from which a scan can resume.
@@ -35,6 +35,12 @@ pub(crate) struct Bookmark {
     /// The key of a copy that ran out of time. No record has been read yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partial_copy: Option<String>,
+    /// Whether time ran out while the members of a zip were copied. No record has been read yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_copying_members: bool,
+    /// The key of the list of those members.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<Arc<str>>,
     /// The offset in the decompressed and transcoded bytes.
     pub offset: u64,
     /// The reader's state at `offset`, or `None` at the start.
@@ -45,6 +51,7 @@ pub(crate) struct Bookmark {
 pub(crate) struct Reading {
     pub download: Download,
     pub bookmark: Bookmark,
+    pub zip: Option<Zip>,
     meter: Arc<Meter>,
 }
 
@@ -66,7 +73,7 @@ impl Reading {
     pub fn new(mut download: Download, bookmark: Bookmark) -> Self {
         let meter = Arc::new(Meter { taken: download.offset.into(), ..Meter::default() });
         download.bytes = Box::new(Metered { bytes: download.bytes, meter: Arc::clone(&meter) });
-        Self { download, bookmark, meter }
+        Self { download, bookmark, zip: None, meter }
     }
 
     /// Adds decompression and transcoding. The download must be at its start.
@@ -79,7 +86,9 @@ impl Reading {
         let unpacked = tokio::task::spawn_blocking(move || unpack(bytes, &config, charset)).await;
         let unpacked = unpacked.map_err(io::Error::from).flatten().map_err(source_error)?;
         self.download.bytes = unpacked.bytes;
-        (self.bookmark.is_packed, self.bookmark.member) = (unpacked.is_packed, unpacked.member);
+        self.bookmark.is_packed = unpacked.is_packed;
+        self.bookmark.member = unpacked.zip.as_ref().map(|zip| zip.feed_name().to_owned());
+        self.zip = unpacked.zip;
         Ok(self)
     }
 
@@ -87,8 +96,12 @@ impl Reading {
     /// format. With `tells_edition`, chunks report the edition, so that a later run can ask the
     /// source whether it has changed.
     pub fn start(self, config: &Arc<FeedConfig>, name: &str, tells_edition: bool) -> Box<dyn Scan> {
-        let Self { download: Download { mut bytes, pump, offset, length, .. }, bookmark, meter } =
-            self;
+        let Self {
+            download: Download { mut bytes, pump, offset, length, .. },
+            bookmark,
+            meter,
+            ..
+        } = self;
         let (sender, results) = mpsc::channel(2);
         let (config, file) = (Arc::clone(config), file_name(name).to_owned());
         let name = bookmark.member.clone().unwrap_or_else(|| file.clone());
@@ -144,7 +157,7 @@ impl Scan for Threaded {
         let result =
             self.results.recv().await.unwrap_or_else(|| Err("its reader stopped".to_owned()));
         let failed = |cause| self.meter.error.get().cloned().unwrap_or(SourceError::Failed(cause));
-        let Some((Records { records, warnings, mut sections }, Mark { offset, progress })) =
+        let Some((Records { mut records, warnings, mut sections }, Mark { offset, progress })) =
             result.map_err(failed)?
         else {
             return Ok(None);
@@ -152,6 +165,9 @@ impl Scan for Threaded {
         (self.bookmark.offset, self.bookmark.progress) = (offset, Some(progress));
         for fields in sections.iter_mut().filter_map(Value::as_object_mut) {
             fields.entry("file").or_insert(self.file.as_str().into());
+        }
+        if let Some(archive) = &self.bookmark.archive {
+            records.iter_mut().for_each(|record| record.archive = Some(Arc::clone(archive)));
         }
         let taken = self.meter.taken.load(Ordering::Relaxed);
         Ok(Some(Chunk {

@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use bytes::Bytes;
-use feedflip_core::error::{SourceError, StoreError};
+use feedflip_core::error::SourceError;
 use feedflip_core::time::age;
 use feedflip_engine::RateLimiter;
 use feedflip_engine::ports::Spool;
@@ -113,7 +113,7 @@ pub(crate) async fn open(spool: &Spool, key: &str, offset: u64) -> io::Result<Do
 }
 
 /// Marks a blob store error as transient, since the source is not at fault.
-pub(crate) fn interrupted(error: StoreError) -> io::Error {
+pub(crate) fn interrupted(error: impl ToString) -> io::Error {
     io::Error::other(SourceError::Interrupted(error.to_string()))
 }
 

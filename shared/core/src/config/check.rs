@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use super::composing::{check_group, check_origin};
 use super::load::Mistake;
+use super::media::check_media;
 use super::shaping::check_shaping;
 use super::{
     Config, FeedConfig, Files, Format, Http, Limits, Mode, Paging, Path, Period, SourceKind,
@@ -22,6 +23,7 @@ pub(super) fn check_feed(feed: &FeedConfig) -> Result<(), Mistake> {
     check_origin(feed)?;
     check_group(feed)?;
     check_shaping(feed)?;
+    check_media(feed)?;
     let kind = SourceKind::of(feed.source.as_written());
     if kind == SourceKind::Unknown {
         return refuse("source", "must be a file name, or start with http://, https:// or s3://");

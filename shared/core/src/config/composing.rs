@@ -103,6 +103,12 @@ impl Config {
         followers.map(|(name, _)| name.as_str())
     }
 
+    /// The feeds that `feed` is made from, directly or through others.
+    pub fn upstream_of(&self, feed: &str) -> Vec<&str> {
+        let names = self.feeds.keys().map(Name::as_str);
+        names.filter(|other| self.downstream_of(other).contains(feed)).collect()
+    }
+
     /// The feeds that are made from `feed`, directly or through others.
     pub fn downstream_of(&self, feed: &str) -> BTreeSet<&str> {
         let (mut found, mut waiting) = (BTreeSet::new(), Vec::from_iter(self.followers_of(feed)));

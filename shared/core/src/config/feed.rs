@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::values::{OneOrMore, one_or_more};
 use super::{
     Charset, Destination, Expression, Formula, Group, Http, Incremental, Inputs, Join, Limits,
-    Linger, Name, Path, Period, Share, TimeOfDay, WithSecrets, Zone,
+    Linger, Media, Name, Path, Period, Share, TimeOfDay, WithSecrets, Zone,
 };
 use crate::time::{DAY, MINUTE, show};
 
@@ -116,6 +116,8 @@ pub struct FeedConfig {
     pub track: Vec<Path>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub linger: Option<Linger>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub media: Option<Media>,
     /// An expression over the published object: what people call it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<Formula>,
@@ -174,6 +176,7 @@ impl FeedConfig {
         let paths = paths.chain(self.group.iter().flat_map(|group| &group.id));
         // With `fields`, these are in the published object.
         let published = self.guard.by.iter().chain(&self.once).chain(&self.track);
+        let published = published.chain(self.media.iter().map(|media| &media.path));
         let paths = paths.chain(published.filter(|_| self.fields.is_empty()));
         let schema =
             self.schema.iter().filter_map(|schema| schema.document.get("properties")?.as_object());

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Destination, FeedConfig, StreamConfig};
+use super::{Destination, FeedConfig, Media, StreamConfig};
 use crate::error::Result;
 use crate::format::{self, Versioned, to_json};
 use crate::hash::Hash;
@@ -58,8 +58,11 @@ impl FeedConfig {
         ))))
     }
 
-    /// Mixes in the keys that compose and map a record, if any is set.
-    fn with_composition(&self, hash: Hash) -> Hash {
+    /// Mixes in the keys that compose and map a record, and that find its photos, if any is set.
+    fn with_composition(&self, mut hash: Hash) -> Hash {
+        if let Some(Media { path, url, id, .. }) = &self.media {
+            hash = hash.and(to_json(&(path, url, id)).as_bytes());
+        }
         let Self { from, join, group, fields, once, track, .. } = self;
         if from.is_none() && group.is_none() && fields.is_empty() && !self.remembers() {
             return hash;

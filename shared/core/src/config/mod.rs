@@ -20,6 +20,7 @@ mod http;
 mod limits;
 mod lint;
 mod load;
+mod media;
 mod shaping;
 mod stream;
 mod stream_summary;
@@ -43,6 +44,7 @@ pub use self::feed::{Decimal, FeedConfig, Files, Format, IdPaths, Mode, Type};
 pub use self::http::{Basic, Http, Incremental, OAuth2, Paging, PagingKind, Rate};
 pub use self::limits::{Limits, MAX_EVENT_BYTES, Size};
 pub use self::lint::Findings;
+pub use self::media::{Dimensions, Host, Media, ORIGINAL, PhotoFormat, SIDES};
 pub use self::shaping::{Linger, TRACK_SUFFIXES};
 pub use self::stream::{CountConfig, LateRule, Per, StreamConfig};
 pub use self::stream_summary::Section;
@@ -101,6 +103,9 @@ impl Config {
             texts.extend(feed.incremental.iter().flat_map(|own| own.query.values()));
         }
         let mut names = BTreeSet::from_iter(texts.into_iter().flat_map(WithSecrets::names));
+        for media in self.feeds.values().flat_map(|feed| &feed.media) {
+            names.extend(media.http().texts_with_secrets().flat_map(WithSecrets::names));
+        }
         for to in self.feeds.values().flat_map(|feed| feed.destinations.values()) {
             let (http, removal) = (to.http(), to.delete.iter().flat_map(|removal| &removal.url));
             let texts = to.url.iter().chain(removal).chain(http.texts_with_secrets());

@@ -108,7 +108,7 @@ fn check_fields(feed: &FeedConfig) -> Result<(), Mistake> {
     Ok(())
 }
 
-fn check_published_path(feed: &FeedConfig, path: &Path) -> Result<(), String> {
+pub(super) fn check_published_path(feed: &FeedConfig, path: &Path) -> Result<(), String> {
     if path.has_wildcard() {
         return Err("cannot have `*` in a path".to_owned());
     }

@@ -43,17 +43,21 @@ impl Rules {
     /// The hash of the raw bytes, which recognises a record without converting or parsing it.
     pub fn raw_hash(&self, record: &Record) -> Hash {
         match &record.converter {
-            Some(converter) => self.hash.and(&converter.salt().to_le_bytes()).and(&record.text),
+            Some(converter) => {
+                self.seed_for(record).and(&converter.salt().to_le_bytes()).and(&record.text)
+            }
             None => self.seed_for(record).and(&record.text),
         }
     }
 
-    /// Both hashes of a derived record also cover its id and its links, which its text may lack.
+    /// Both hashes also cover what the record's text may lack: the id and the links of a derived
+    /// record, and the photos in its zip.
     fn seed_for(&self, record: &Record) -> Hash {
-        record
-            .derivation
-            .as_ref()
-            .map_or(self.hash, |known| self.hash.and(to_json(known).as_bytes()))
+        match (&record.derivation, &record.archive) {
+            (Some(known), _) => self.hash.and(to_json(known).as_bytes()),
+            (None, Some(archive)) => self.hash.and(archive.as_bytes()),
+            (None, None) => self.hash,
+        }
     }
 
     fn id_of(

@@ -28,6 +28,8 @@ pub struct Record {
     pub converter: Option<Arc<dyn Converter>>,
     /// Present in a feed that has `from`.
     pub derivation: Option<Box<Derivation>>,
+    /// In a feed with `media`: the key of the [`Archive`](crate::photos::Archive) that it came in.
+    pub archive: Option<Arc<str>>,
 }
 
 /// What is known of a record that is another feed's object.
@@ -39,13 +41,16 @@ pub struct Derivation {
     pub presence: Presence,
 }
 
-/// Whether an input has an object. If not, the record only says so, and has no text.
+/// Whether an input has an object. If it has none, the record only says so, and has no text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Presence {
     Published,
     Absent,
     /// By the input's `deleted_when` or `where`, so it must not linger.
     Removed,
+    /// The record is about one of the feed's own objects. Its text is what came of fetching the
+    /// photos.
+    HasNewPhotos,
 }
 
 pub trait Converter: fmt::Debug + Send + Sync {
@@ -59,7 +64,14 @@ pub trait Converter: fmt::Debug + Send + Sync {
 
 impl Record {
     pub fn new(json: impl Into<Bytes>, position: Position) -> Self {
-        Self { text: json.into(), position, flaw: None, converter: None, derivation: None }
+        Self {
+            text: json.into(),
+            position,
+            flaw: None,
+            converter: None,
+            derivation: None,
+            archive: None,
+        }
     }
 
     /// Runs the pending conversion, if any. Adds a warning for each kind of repair that `warnings`

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::content::{least_size, levels, to_text};
 use super::{Judgement, Problem, Rules, types};
 use crate::config::{FeedConfig, Limits};
+use crate::photos::check_count;
 
 impl Rules {
     /// Normalises a record and judges it. A record that is withdrawn or filtered out is not
@@ -54,9 +55,11 @@ impl Rules {
         !self.config.omit.is_empty()
     }
 
-    /// Whether [`Self::redact`] can change anything.
+    /// Whether new rules can change an object whose record is not at hand.
     pub fn redacts(&self) -> bool {
-        !self.config.omit.is_empty() || !self.config.fields.is_empty()
+        !self.config.omit.is_empty()
+            || !self.config.fields.is_empty()
+            || self.config.media.is_some()
     }
 
     /// A copy of a published object without the `omit` paths, or with just today's `fields`.
@@ -146,6 +149,9 @@ impl Rules {
         let mut object = self.apply_set(record)?;
         if !fields.is_empty() {
             object = self.map_fields(object, now)?;
+        }
+        if let Some(media) = &self.config.media {
+            check_count(&object, &media.path)?;
         }
         if !set.is_empty() || merge_when.is_some() || self.is_built() {
             self.check_growth(&object).map_err(|reason| Problem::new(None, reason))?;

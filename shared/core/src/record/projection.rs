@@ -35,7 +35,10 @@ impl Projection {
         let FeedConfig { omit, ignore, lists, types, set, merge_when, .. } = config;
         let keeps_all = omit.is_empty() && ignore.is_empty() && merge_when.is_none();
         let is_shaped = config.group.is_some() || !config.fields.is_empty() || config.remembers();
-        if is_shaped || !(keeps_all && lists.is_empty() && types.is_empty() && set.is_empty()) {
+        if is_shaped
+            || config.media.is_some()
+            || !(keeps_all && lists.is_empty() && types.is_empty() && set.is_empty())
+        {
             return None;
         }
         let mut names = match &config.schema {

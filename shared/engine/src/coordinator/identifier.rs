@@ -92,8 +92,8 @@ fn identify(
     let mut found = Identified::default();
     found.candidates.reserve(misses.len());
     for Miss { mut record, number, raw, is_repeat } in misses {
-        if let Some(absence) = absence_in(&record, number) {
-            found.candidates.push(absence);
+        if let Some(notice) = notice_in(&record, number) {
+            found.candidates.push(notice);
             continue;
         }
         record.convert(&mut found.repairs);
@@ -128,8 +128,8 @@ fn identify(
             }
         };
         let links = record.derivation.and_then(|known| known.links).map(Box::from);
-        let mut candidate =
-            Candidate { id, number, position: record.position, kind, links, text: record.text };
+        let Record { position, archive, text, .. } = record;
+        let mut candidate = Candidate { id, number, position, kind, links, archive, text };
         if is_repeat {
             candidate.advance(Stage::Settled, Bytes::new());
         } else if let Some(accepted) = accepted {
@@ -140,15 +140,16 @@ fn identify(
     found
 }
 
-/// The candidate for a record that only says that an input has no such object.
-fn absence_in(record: &Record, number: u64) -> Option<Candidate> {
-    let known = record.derivation.as_ref().filter(|known| known.presence != Presence::Published)?;
-    Some(Candidate {
-        id: known.id.clone(),
-        number,
-        position: record.position.clone(),
-        kind: Kind::Absent { may_linger: known.presence == Presence::Absent },
-        links: None,
-        text: Bytes::new(),
-    })
+/// The candidate for a record that only says that an input has no such object, or that an object
+/// has new photos.
+fn notice_in(record: &Record, number: u64) -> Option<Candidate> {
+    let known = record.derivation.as_ref()?;
+    let kind = match known.presence {
+        Presence::Published => return None,
+        Presence::Absent => Kind::Absent { may_linger: true },
+        Presence::Removed => Kind::Absent { may_linger: false },
+        Presence::HasNewPhotos => Kind::Photos,
+    };
+    let (id, position, text) = (known.id.clone(), record.position.clone(), record.text.clone());
+    Some(Candidate { id, number, position, kind, links: None, archive: None, text })
 }

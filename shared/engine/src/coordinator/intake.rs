@@ -217,7 +217,7 @@ impl Intake {
                 return progress.anomalies.unlisted() == 0;
             }
             Kind::Readable(record) if record.stage == Stage::Settled => return true,
-            Kind::Readable(_) | Kind::Broken(_) | Kind::Absent { .. } => {}
+            Kind::Readable(_) | Kind::Broken(_) | Kind::Absent { .. } | Kind::Photos => {}
         }
         if let Some(ids) = &mut self.recent_ids {
             if ids.len() >= MAX_RECENT_IDS {

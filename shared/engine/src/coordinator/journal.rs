@@ -45,6 +45,9 @@ pub(super) struct Progress {
     /// Whether every section so far has met `full_when`. `None` until one has been tested.
     pub is_full: Option<bool>,
     pub may_skip_records: bool,
+    /// The keys of the archives that its records came in.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub archives: BTreeSet<String>,
     /// How many records have been read, and how many the source says that it has.
     pub seen: u64,
     pub total: Option<u64>,

@@ -131,7 +131,7 @@ impl Previewer {
                 Kind::Readable(record) => Task::process(candidate, record, before),
                 Kind::Broken(problem) => refuse(Some(candidate.id.clone()), &**problem),
                 Kind::Nameless(problem) => refuse(None, &**problem),
-                Kind::Absent { .. } => continue,
+                Kind::Absent { .. } | Kind::Photos => continue,
             });
         }
         if context.has_details() {
@@ -141,6 +141,8 @@ impl Previewer {
             BatchProcessor::process(context, tasks, Vec::new()).await?;
         findings.filled.append(&filled);
         for verdict in verdicts {
+            let photos = verdict.edit.as_ref().and_then(|edit| edit.after.photos.as_ref());
+            findings.owed_photos += photos.map_or(0, |photos| photos.summary.owed.len() as u64);
             if let Some((id, place)) = findings.note(verdict) {
                 let json = read_object(context, &files, &place).await?;
                 findings.preview.objects.push(Object { id, json, changed_at: context.started });
@@ -224,6 +226,7 @@ struct Findings {
     published: u64,
     rejected: usize,
     left_out: u64,
+    owed_photos: u64,
 }
 
 impl Findings {
@@ -271,6 +274,11 @@ impl Findings {
         if self.published > 0 && !self.is_for_one {
             let objects = format!("the first {}", count(self.published, "object"));
             notes.extend(self.filled.warnings(&context.rules.config, &objects));
+        }
+        if self.owed_photos > 0 {
+            let (photos, objects) =
+                (count(self.owed_photos, "photo"), count(self.published, "object"));
+            notes.push(format!("left out until they are fetched: {photos} of {objects}"));
         }
         if self.published == 0 && notes.is_empty() {
             let which = id.map(|id| format!(" with the id {}", quote(id))).unwrap_or_default();

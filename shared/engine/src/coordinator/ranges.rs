@@ -11,7 +11,7 @@ use super::sieve::Sieve;
 use crate::dependencies::Tuning;
 use crate::map;
 use crate::run::RunContext;
-use crate::run::candidate::{Candidate, EDIT_BYTES};
+use crate::run::candidate::{Candidate, EDIT_BYTES, Kind};
 
 /// With this many samples in a range, its weight is off by about a fifth.
 const SAMPLES_PER_RANGE: u64 = 32;
@@ -46,7 +46,8 @@ impl Ranges {
         let config = &context.rules.config;
         let is_slow = config.layout == Layout::Objects
             || config.merge_when.is_some()
-            || config.merges_groups();
+            || config.merges_groups()
+            || config.media.is_some();
         let share = tuning.range_bytes / tuning.batch_records as u64;
         Self {
             range_bytes: tuning.range_bytes,
@@ -59,6 +60,9 @@ impl Ranges {
         let weight = match (candidate.is_open(), self.is_mapped) {
             (true, true) => EDIT_BYTES,
             (true, false) => candidate.weight().max(self.least_weight),
+            (false, _) if candidate.kind == Kind::Photos => {
+                candidate.weight().max(self.least_weight)
+            }
             (false, _) => candidate.weight(),
         };
         let step = (self.range_bytes / SAMPLES_PER_RANGE).max(1);

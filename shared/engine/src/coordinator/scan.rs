@@ -154,6 +154,9 @@ impl<'a> Scanner<'a> {
         for section in chunk.sections {
             self.enter_section(section)?;
         }
+        // The records of a chunk are all from one file.
+        let archive = chunk.records.first().and_then(|record| record.archive.as_deref());
+        self.intake.journal.progress.archives.extend(archive.map(str::to_owned));
         self.intake.take(chunk.records, self.is_full()).await?;
         self.check_paging(known_ids, is_empty)?;
 

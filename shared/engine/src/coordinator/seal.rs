@@ -73,6 +73,7 @@ impl Sealer<'_> {
                 Sent::Batch(batch) => batches.push(batch),
             }
         }
+        let archives = (progress.seen > 0).then_some(progress.archives);
         let seal = Seal {
             segments,
             batches,
@@ -85,7 +86,7 @@ impl Sealer<'_> {
             total: progress.total,
             anomalies: progress.anomalies,
             warnings: progress.warnings,
-            source: self.source_state(progress.edition).await?,
+            source: self.source_state(progress.edition, archives).await?,
             file: self.dropped.map(|file| (file.name, file.has_more)),
             bookmark: progress.bookmark,
         };
@@ -110,8 +111,16 @@ impl Sealer<'_> {
         Ok(!unparsed.is_subset(&rejects.iter().map(|reject| reject.input.hash).collect()))
     }
 
-    async fn source_state(&self, edition: Option<String>) -> Result<SourceState> {
+    /// `archives` are those of the records, if any were read.
+    async fn source_state(
+        &self,
+        edition: Option<String>,
+        archives: Option<BTreeSet<String>>,
+    ) -> Result<SourceState> {
         let mut state = self.plan.after(self.context, self.run, edition);
+        if let Some(archives) = archives.filter(|_| self.context.reads_source()) {
+            state.archives = archives;
+        }
         if let Some(applied) = &self.applied {
             let RunContext { files, run, .. } = self.context;
             state.write_applied(files, run, &self.plan.applied, applied).await?;

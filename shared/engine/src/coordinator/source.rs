@@ -11,6 +11,7 @@ use feedflip_store::feed::Applied;
 use feedflip_store::ports::{Blobs, State};
 use feedflip_store::runtime::Runtime;
 use futures::TryStreamExt;
+use futures::stream::BoxStream;
 use jiff::Timestamp;
 
 use super::journal::Journal;
@@ -19,7 +20,8 @@ use super::requested_ids::RequestedIds;
 use crate::dependencies::Dependencies;
 use crate::derived::DerivedScan;
 use crate::feed_store::FeedStore;
-use crate::ports::{Chunk, Scan, ScanRequest, Sources, Spool};
+use crate::photos::scan_results;
+use crate::ports::{Chunk, MemberStore, Scan, ScanRequest, Sources, Spool};
 use crate::process::details::Details;
 use crate::rate::limiter::RateLimiter;
 use crate::report::RunKind;
@@ -31,6 +33,7 @@ use crate::state::Phase;
 pub(super) enum Source {
     Outside(Box<dyn Scan>),
     Inputs(DerivedScan),
+    Photos(BoxStream<'static, Result<Chunk>>),
     Nothing,
 }
 
@@ -40,6 +43,7 @@ impl Source {
         match self {
             Self::Outside(scan) => Ok(scan.next().await?),
             Self::Inputs(scan) => scan.chunks.try_next().await,
+            Self::Photos(chunks) => chunks.try_next().await,
             Self::Nothing => Ok(None),
         }
     }
@@ -112,6 +116,7 @@ impl SourceReader {
             known_edition: None,
             applied: &NONE,
             limiter: RateLimiter::new(&self.records, &self.runtime, feed, config, None),
+            members: None,
         }
     }
 
@@ -152,6 +157,13 @@ impl SourceReader {
         if context.kind == RunKind::Expiry {
             return Ok(Some(Source::Nothing));
         }
+        if context.kind == RunKind::Photos {
+            return Ok(Some(Source::Photos(scan_results(
+                &context.files,
+                &run.lock.photos,
+                bookmark,
+            ))));
+        }
         if context.rules.config.from.is_some() {
             return Ok(Some(Source::Inputs(
                 DerivedScan::open(&self.feeds, context, bookmark).await?,
@@ -171,6 +183,7 @@ impl SourceReader {
         let request = ScanRequest {
             spool: hand_over_at.map(|_| self.spool_in(work_folder)),
             known_edition: plan.known_edition.as_deref(),
+            members: member_store(context),
             ..self.scan_request(run, &context.rules, plan, bookmark, hand_over_at)
         };
         Ok(self.sources.open(request).await?.map(Source::Outside))
@@ -193,4 +206,15 @@ impl SourceReader {
             RateLimiter::new(&self.records, &self.runtime, &files.feed, &rules.config, None);
         Details { sources: &*self.sources, limiter }
     }
+}
+
+/// A repair trusts no copy from before.
+fn member_store(context: &RunContext) -> Option<MemberStore> {
+    let RunContext { files, run, rules, base, options, .. } = context;
+    let known = if options.repair { BTreeSet::new() } else { base.source.archives.clone() };
+    rules.config.media.as_ref().map(|_| MemberStore {
+        files: files.clone(),
+        run: run.clone(),
+        known,
+    })
 }

@@ -18,6 +18,7 @@ mod inspector;
 mod outgoing;
 mod parked;
 mod pending;
+mod photo_wait;
 mod plan;
 mod portal;
 mod request;
@@ -32,7 +33,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use feedflip_core::config::{Destination, DestinationKind, FeedConfig};
+use feedflip_core::config::{Config, Destination, DestinationKind, FeedConfig};
 use feedflip_core::error::{Error, Result};
 use feedflip_core::time::{MINUTE, age, later};
 use feedflip_store::configs::Configs;
@@ -48,6 +49,7 @@ use self::file::FileSender;
 pub use self::inspector::{Action, Inspector, Step, TablesVerified};
 pub use self::outgoing::outgoing;
 pub use self::parked::Parked;
+use self::photo_wait::wait_for_photos;
 use self::portal::PortalSender;
 pub use self::sender::Delivered;
 use self::sender::{Sender, WaitLimits};
@@ -62,11 +64,13 @@ use crate::run::defer::MAX_DELAY;
 
 /// How long a sender works when there is no deadline, and so no delayed message to resume by. It
 /// stops in time for the next minute's tick.
-const TICK_SHARE: Duration = Duration::from_secs(55);
+pub(crate) const TICK_SHARE: Duration = Duration::from_secs(55);
 
 /// The longest sleeps. Under a deadline they are short, since Lambda charges for them.
 const MAX_SLEEP: Duration = Duration::from_secs(5 * 60);
-const MAX_PAID_SLEEP: Duration = Duration::from_secs(10);
+pub(crate) const MAX_PAID_SLEEP: Duration = Duration::from_secs(10);
+
+const LOOK_FOR_PHOTOS_EVERY: Duration = Duration::from_secs(1);
 
 /// What an operator asks to be sent in addition to the pending changes.
 #[derive(Debug, Clone, Copy, Default)]
@@ -134,9 +138,15 @@ impl Delivery {
         self.queue.push(Job::Deliver { feed: feed.to_owned(), to: to.to_owned(), hops: 0 }).await
     }
 
-    /// Brings a destination up to date in this process, for as long as that takes.
+    /// Brings a destination up to date in this process, for as long as that takes. It waits for no
+    /// photos.
     pub async fn deliver(&self, feed: &str, to: &str) -> Result<Delivered> {
-        let limits = WaitLimits { sleep: MAX_SLEEP, until: Timestamp::MAX, deadline: None };
+        let limits = WaitLimits {
+            sleep: MAX_SLEEP,
+            until: Timestamp::MAX,
+            deadline: None,
+            waits_for_photos: false,
+        };
         self.send_to(Target { feed, name: to }, limits).await
     }
 
@@ -151,10 +161,16 @@ impl Delivery {
         let target = Target { feed, name: to };
         let Some(until) = hand_over_at else {
             let until = later(self.runtime.now(), TICK_SHARE);
-            let limits = WaitLimits { sleep: MINUTE, until, deadline: None };
+            let limits =
+                WaitLimits { sleep: MINUTE, until, deadline: None, waits_for_photos: true };
             return self.send_to(target, limits).await.map(drop);
         };
-        let limits = WaitLimits { sleep: MAX_PAID_SLEEP, until, deadline: hand_over_at };
+        let limits = WaitLimits {
+            sleep: MAX_PAID_SLEEP,
+            until,
+            deadline: hand_over_at,
+            waits_for_photos: true,
+        };
         let delivered = self.send_to(target, limits).await?;
         let (Delivered::Deferred { until, .. }, now) = (delivered, self.runtime.now()) else {
             return Ok(());
@@ -202,10 +218,10 @@ impl Delivery {
         let mut is_first = true;
         // Check for work again after releasing the lease: a caller that got `Busy` relies on that.
         loop {
-            let config = self.configs.current().await?;
+            let whole_config = self.configs.current().await?;
             // It may have been removed since the message was sent.
             let (Ok(config), Some(sinks)) =
-                (config.destination(target.feed, target.name), self.sinks.as_deref())
+                (whole_config.destination(target.feed, target.name), self.sinks.as_deref())
             else {
                 return Ok(Delivered::Done);
             };
@@ -228,6 +244,21 @@ impl Delivery {
             let Some(head) = head.filter(|head| state.has_work(config, head)) else {
                 return Ok(Delivered::Done);
             };
+            if limits.waits_for_photos
+                && state.reached.version != head.version
+                && let Some(until) = self.end_of_photo_wait(&whole_config, target, &head).await?
+            {
+                // Under a deadline the run that publishes them calls again.
+                let left = age(self.runtime.now(), until);
+                if limits.deadline.is_some() || left > limits.sleep {
+                    return Ok(Delivered::Deferred {
+                        until,
+                        reason: "it waits for photos".to_owned(),
+                    });
+                }
+                self.runtime.sleep(left.min(LOOK_FOR_PHOTOS_EVERY)).await;
+                continue;
+            }
             if !sender.take_lease(&state).await? {
                 return Ok(Delivered::Busy);
             }
@@ -238,6 +269,25 @@ impl Delivery {
                 other => return other,
             }
         }
+    }
+
+    /// Until when the destination waits for the photos of `head`, if it does.
+    async fn end_of_photo_wait(
+        &self,
+        config: &Config,
+        target: Target<'_>,
+        head: &Head,
+    ) -> Result<Option<Timestamp>> {
+        let Some(wait) = wait_for_photos(&self.feeds, config, target.feed).await? else {
+            return Ok(None);
+        };
+        let (config, now) = (config.destination(target.feed, target.name)?, self.runtime.now());
+        let review = |state: &mut DestinationState| {
+            state.review(config, Some(head), now);
+            Ok(state.behind_since.filter(|_| state.waiting() == 0))
+        };
+        let since = self.states.update(&target.key(), review).await?;
+        Ok(since.map(|since| later(since, wait)).filter(|until| *until > now))
     }
 
     /// A sender that is slower than the collector's grace may lose the files of the `head` that it

@@ -41,6 +41,7 @@ pub(super) struct WaitLimits {
     pub until: Timestamp,
     /// When work has to be handed over to another invocation, if ever.
     pub deadline: Option<Timestamp>,
+    pub waits_for_photos: bool,
 }
 
 /// A whole version that a file or a database has taken at once.

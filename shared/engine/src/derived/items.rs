@@ -71,7 +71,7 @@ impl Lister {
         let matters = move |item: &Item| match item.presence() {
             Presence::Published => true,
             Presence::Removed => lingers,
-            Presence::Absent => false,
+            Presence::Absent | Presence::HasNewPhotos => false,
         };
         filter_map(input.entries_after(after), move |entry| Some(Item::of(entry)).filter(matters))
     }

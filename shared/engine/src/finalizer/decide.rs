@@ -150,7 +150,7 @@ impl Decider<'_> {
             shard_entries: self.tuning.shard_entries,
             span_parts: self.tuning.span_parts,
         };
-        if *kind != RunKind::Expiry {
+        if !kind.is_without_source() {
             return draft;
         }
         // It has judged no record, so new rules are still new to the next sync.
@@ -170,6 +170,10 @@ impl Decider<'_> {
         is_held: bool,
     ) -> Vec<(AlertKind, Finding)> {
         let RunContext { files, base, rules, kind, .. } = self.context;
+        // It follows a sync within seconds, and must not clear what that has found.
+        if *kind == RunKind::Photos {
+            return Vec::new();
+        }
         let Results { warnings, tally, is_full, .. } = results;
         let dropped = self.inspection.suspicion().filter(|_| !is_held);
         let growth = self.inspection.growth();

@@ -129,8 +129,11 @@ fn absent_children(config: &FeedConfig, tally: &Tally) -> Vec<String> {
         return Vec::new();
     }
     let children = config.children.iter().zip(tally.children.values());
+    // New objects get their photos in a later run.
+    let is_photo =
+        |child: &Child| config.media.as_ref().is_some_and(|media| media.path == child.path);
     children
-        .filter(|(_, counts)| counts.inserted == 0)
+        .filter(|(child, counts)| counts.inserted == 0 && !is_photo(child))
         .map(|(Child { entity, path, .. }, _)| {
             format!("no new object has a {entity} at `{path}`: check that path under `children`")
         })

@@ -4,13 +4,14 @@
 //! from which another invocation can resume. A scan must report a truncated source as an error and
 //! never as its end, because absence deletes objects.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use feedflip_core::config::FeedConfig;
 use feedflip_core::error::SourceError;
 use feedflip_core::record::{Detail, Record};
-use feedflip_store::feed::Applied;
+use feedflip_store::feed::{Applied, FeedFiles, RunId};
 use feedflip_store::ports::Blobs;
 use serde_json::Value;
 
@@ -50,6 +51,17 @@ pub struct ScanRequest<'a> {
     pub known_edition: Option<&'a str>,
     pub applied: &'a Applied,
     pub limiter: RateLimiter,
+    /// Present if the other members of a zip are to be copied, for their photos.
+    pub members: Option<MemberStore>,
+}
+
+/// Where a run copies the members of a zip.
+#[derive(Clone)]
+pub struct MemberStore {
+    pub files: FeedFiles,
+    pub run: RunId,
+    /// The keys of earlier archives, whose copies can be used again.
+    pub known: BTreeSet<String>,
 }
 
 /// A folder in the blob store.

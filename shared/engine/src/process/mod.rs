@@ -6,6 +6,7 @@
 
 pub(crate) mod details;
 mod old_objects;
+mod photos;
 mod placing;
 mod processor;
 pub(crate) mod rows;

@@ -1,4 +1,4 @@
-//! The published objects that a batch compares its records with.
+//! The published objects that a batch compares its records with, and their lists of photos.
 
 use std::collections::HashMap;
 
@@ -17,9 +17,11 @@ pub(super) struct OldObjects<'a> {
 
 impl<'a> OldObjects<'a> {
     pub async fn fetch(files: &'a FeedFiles, tasks: &[Task]) -> Result<Self> {
-        let processed =
-            tasks.iter().filter(|task| matches!(task, Task::Process { .. } | Task::Linger(_)));
-        let places = processed.filter_map(Task::kept_object);
+        let is_compared = |task: &&Task| {
+            matches!(task, Task::Process { .. } | Task::Linger(_) | Task::AddPhotos { .. })
+        };
+        let entries = tasks.iter().filter(is_compared).filter_map(Task::kept_entry);
+        let places = entries.flat_map(|entry| entry.object.iter().chain(entry.photo_list()));
         let places =
             Vec::from_iter(places.filter(|place| Pack::size_in(&place.key).is_some()).cloned());
         let hashes = Vec::from_iter(places.iter().map(|place| place.hash));

@@ -1,4 +1,4 @@
-//! Puts a batch's new objects, and the inputs that it has rejected, into files.
+//! Puts a batch's new objects, their lists of photos, and the inputs that it has rejected, into files.
 //!
 //! Until then their ranges have no key, since a file is named after its content.
 
@@ -16,33 +16,39 @@ pub(super) struct Judged {
     pub verdict: Verdict,
     pub object: Option<Bytes>,
     pub refused_input: Option<Bytes>,
+    pub photo_list: Option<Bytes>,
 }
 
 impl From<Verdict> for Judged {
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, object: None, refused_input: None }
+        Self { verdict, object: None, refused_input: None, photo_list: None }
     }
 }
 
-/// Builds the files for the new objects and the rejected inputs, and fills in their ranges.
+/// Builds the files for all of those, and fills in their ranges.
 pub(super) fn place<'j>(
     context: &RunContext,
     judged: &'j mut [Judged],
     mut objects: Vec<NewObject<'j>>,
 ) -> Vec<(String, Bytes)> {
-    let mut inputs = Pack::default();
-    for Judged { verdict: Verdict { edit, reject, .. }, object, refused_input } in judged {
+    let (mut inputs, mut photo_lists) = (Pack::default(), Pack::default());
+    for Judged { verdict: Verdict { edit, reject, .. }, object, refused_input, photo_list } in
+        judged
+    {
         if let (Some(reject), Some(input)) = (reject, refused_input.take()) {
             inputs.push(&mut reject.input, input);
         }
-        if let Some(Edit { after: Entry { id, object: Some(place), .. }, .. }) = edit
-            && let Some(bytes) = object.take()
-        {
-            objects.push(NewObject { id, place, bytes });
+        let Some(Edit { after: Entry { id, object: Some(place), photos, .. }, .. }) = edit else {
+            continue;
+        };
+        if let (Some(photos), Some(list)) = (photos, photo_list.take()) {
+            photo_lists.push(&mut photos.list, list);
         }
+        objects.extend(object.take().map(|bytes| NewObject { id, place, bytes }));
     }
     let mut files = place_objects(context, objects);
     files.extend(inputs.finish_as(&context.files, &context.run, "rejects/inputs.txt"));
+    files.extend(photo_lists.finish_as_photo_lists(&context.files, &context.run));
     files
 }
 

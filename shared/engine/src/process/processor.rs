@@ -19,6 +19,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::old_objects::OldObjects;
+use super::photos::PhotoLists;
 use super::placing::{Judged, place};
 use super::{Occurrence, RecordHashes, Task, Verdict, details};
 use crate::run::RunContext;
@@ -55,7 +56,8 @@ impl Old {
 pub(crate) struct BatchProcessor<'a> {
     context: &'a RunContext,
     rules: &'a Rules,
-    old_objects: OldObjects<'a>,
+    old_objects: &'a OldObjects<'a>,
+    photos: PhotoLists<'a>,
     now: Timestamp,
     filled: Mutex<FilledFields>,
 }
@@ -67,10 +69,12 @@ impl<'a> BatchProcessor<'a> {
         tasks: Vec<Task>,
         accepted: Vec<NewObject<'_>>,
     ) -> Result<Processed> {
-        let processor = Self {
+        let old_objects = &OldObjects::fetch(&context.files, &tasks).await?;
+        let processor = BatchProcessor {
             context,
             rules: &context.rules,
-            old_objects: OldObjects::fetch(&context.files, &tasks).await?,
+            old_objects,
+            photos: PhotoLists::new(context, old_objects, &tasks).await?,
             now: context.started,
             filled: Mutex::default(),
         };
@@ -108,6 +112,7 @@ impl<'a> BatchProcessor<'a> {
             }
             Task::Spare(entry) => Ok(self.spare(entry)),
             Task::SpareAndRedact(entry) => self.redact(self.spare(entry)).await,
+            Task::AddPhotos { entry, outcomes } => Box::pin(self.add_photos(entry, outcomes)).await,
         }
     }
 
@@ -118,9 +123,12 @@ impl<'a> BatchProcessor<'a> {
 
     async fn linger(&self, entry: Entry) -> Result<Judged> {
         let after = Entry { state: EntryState::Lingering, since: self.now, ..entry.clone() };
-        let edit = Edit::new(Some(entry.clone()), after);
+        let mut edit = Edit::new(Some(entry.clone()), after);
         let Old::Object(old) = self.old(&edit).await? else { return self.remove(entry).await };
-        let last = if self.context.is_reshaping { self.rules.redact(&old) } else { old.clone() };
+        let (last, photo_list) = match self.context.is_reshaping {
+            true => self.reshaped(&mut edit, old.clone()).await?,
+            false => (old.clone(), None),
+        };
         let (object, problem) = match self.rules.lingering(&last, self.now) {
             Ok(object) => (object, None),
             Err(problem) => (last, Some(problem)),
@@ -128,7 +136,40 @@ impl<'a> BatchProcessor<'a> {
         let mut judged = self.publish(edit, Old::Object(old), object, true);
         judged.verdict.unset =
             problem.map(|problem| format!("in {}, {}", quote(&entry.id), problem.reason));
-        Ok(judged)
+        Ok(Judged { photo_list, ..judged })
+    }
+
+    /// Changes nothing but the photos, whatever the entry's state and today's rules are.
+    async fn add_photos(&self, entry: Entry, outcomes: Vec<Bytes>) -> Result<Judged> {
+        let mut edit = Edit::new(Some(entry.clone()), entry.clone());
+        let old = self.old(&edit).await?;
+        let mut object = if let Old::Object(old) = &old { old.clone() } else { Value::Null };
+        let photo_list = self.photos.add(&mut edit.after, &mut object, &outcomes).await?;
+        if photo_list.is_none() || object.is_null() {
+            // No record has these hashes, so the next one is judged, and makes a new list.
+            let RecordHashes { raw, fingerprint } = RecordHashes::default();
+            edit.after = Entry { raw, fingerprint, photos: None, ..entry };
+            return Ok(Verdict::from(edit).into());
+        }
+        let mut judged = self.publish(edit, old, object, true);
+        if let Some(Edit { after, .. }) = &mut judged.verdict.edit {
+            after.group = entry.group;
+            // In the other states the time says when that state ends.
+            if entry.state != EntryState::Published {
+                after.since = entry.since;
+            }
+        }
+        Ok(Judged { photo_list, ..judged })
+    }
+
+    /// The published `object` of `edit` as today's rules want it, and its list of photos if that is
+    /// new.
+    async fn reshaped(&self, edit: &mut Edit, mut object: Value) -> Result<(Value, Option<Bytes>)> {
+        self.photos.restore(edit.before.as_deref(), &mut object).await?;
+        let mut object = self.rules.redact(&object);
+        let entries = (edit.before.as_deref(), &mut edit.after);
+        let photo_list = self.photos.take_from(&mut object, entries, None).await?;
+        Ok((object, photo_list))
     }
 
     fn spare(&self, entry: Entry) -> Judged {
@@ -139,11 +180,13 @@ impl<'a> BatchProcessor<'a> {
 
     /// Removes the fields in `omit` from the last good object that `judged` keeps.
     async fn redact(&self, mut judged: Judged) -> Result<Judged> {
-        let Some(edit) = judged.verdict.edit.as_mut().filter(|_| self.rules.redacts()) else {
+        let may_change = |edit: &&mut Edit| self.rules.redacts() || edit.after.photos.is_some();
+        let Some(edit) = judged.verdict.edit.as_mut().filter(may_change) else {
             return Ok(judged);
         };
         let Old::Object(old) = self.old(edit).await? else { return Ok(judged) };
-        let new = self.rules.redact(&old);
+        let new;
+        (new, judged.photo_list) = Box::pin(self.reshaped(edit, old.clone())).await?;
         if new == old {
             return Ok(judged);
         }
@@ -240,7 +283,9 @@ impl<'a> BatchProcessor<'a> {
             && before.is_some_and(|entry| entry.fingerprint != after.fingerprint);
         let edit = Edit::new(occurrence.before, after);
         let mut judged = match state {
-            EntryState::Published => self.remember_and_publish(edit, record, is_reshaped).await?,
+            EntryState::Published => {
+                self.remember_and_publish(edit, record, occurrence.archive, is_reshaped).await?
+            }
             _ => self.take_down(edit).await?,
         };
         judged.verdict.is_stub = is_stub;
@@ -265,13 +310,15 @@ impl<'a> BatchProcessor<'a> {
         })
     }
 
-    /// Loads the published object, and removes the paths that are now in `omit`.
+    /// Loads the published object, with the source's photos and without the paths that are now in
+    /// `omit`.
     async fn published(&self, entry: Option<&Entry>) -> Result<Option<Value>> {
         let Some(place) = entry.and_then(|entry| entry.object.as_ref()) else {
             return Ok(None);
         };
         let mut object = record::parse(&self.old_objects.read(place).await?).ok();
         if let Some(object) = &mut object {
+            self.photos.restore(entry, object).await?;
             self.rules.omit(object);
         }
         Ok(object)
@@ -279,8 +326,9 @@ impl<'a> BatchProcessor<'a> {
 
     async fn remember_and_publish(
         &self,
-        edit: Edit,
+        mut edit: Edit,
         mut object: Value,
+        archive: Option<Arc<str>>,
         is_reshaped: bool,
     ) -> Result<Judged> {
         let (old, config) = (self.old(&edit).await?, &self.rules.config);
@@ -288,8 +336,10 @@ impl<'a> BatchProcessor<'a> {
         let earlier = if let Old::Object(old) = &old { Some(old) } else { None };
         self.rules.remember(&mut object, earlier, self.now);
         self.filled().add(config, &object);
+        let entries = (edit.before.as_deref(), &mut edit.after);
+        let photo_list = self.photos.take_from(&mut object, entries, archive.as_deref()).await?;
         let judged = self.publish(edit, old, object, is_reshaped);
-        Ok(Judged { verdict: Verdict { has_forgotten, ..judged.verdict }, ..judged })
+        Ok(Judged { verdict: Verdict { has_forgotten, ..judged.verdict }, photo_list, ..judged })
     }
 
     /// Compares `record` with the `old` object, and replaces that if they differ.

@@ -1,5 +1,7 @@
 //! One thing for the processor to do.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use feedflip_core::hash::Hash;
 use feedflip_core::record::{Detail, Position, Problem};
@@ -37,19 +39,25 @@ pub(crate) enum Task {
     Spare(Entry),
     /// Like `Spare`, and also remove the fields that are now in `omit`.
     SpareAndRedact(Entry),
+    /// Publish the photos that have been fetched. Each text holds some
+    /// [`Outcomes`](feedflip_core::photos::Outcomes), oldest first.
+    AddPhotos { entry: Entry, outcomes: Vec<Bytes> },
 }
 
 /// One appearance of a record in a scan.
 pub(crate) struct Occurrence {
     pub position: Position,
     pub text: Bytes,
+    /// The key of the archive that it came in.
+    pub archive: Option<Arc<str>>,
     /// Its id's entry in the base index.
     pub before: Option<Entry>,
 }
 
 impl Occurrence {
     pub fn of(candidate: &Candidate, before: Option<Entry>) -> Self {
-        Self { position: candidate.position.clone(), text: candidate.text.clone(), before }
+        let Candidate { position, text, archive, .. } = candidate;
+        Self { position: position.clone(), text: text.clone(), archive: archive.clone(), before }
     }
 }
 
@@ -86,18 +94,26 @@ impl Task {
             }
             _ => 0,
         };
-        input.max(self.kept_object().map_or(0, |place| place.length as usize))
+        let length = |place: Option<&BlobRange>| place.map_or(0, |place| place.length as usize);
+        input.max(length(self.kept_object()))
+            + length(self.kept_entry().and_then(Entry::photo_list))
     }
 
     /// The published object that it replaces or keeps.
     pub fn kept_object(&self) -> Option<&BlobRange> {
-        let entry = match self {
+        self.kept_entry()?.object.as_ref()
+    }
+
+    pub fn kept_entry(&self) -> Option<&Entry> {
+        match self {
             Self::Process { occurrence, .. } | Self::Refuse { occurrence, .. } => {
                 occurrence.before.as_ref()
             }
-            Self::SpareAndRedact(entry) | Self::Linger(entry) | Self::Redact(entry) => Some(entry),
+            Self::SpareAndRedact(entry)
+            | Self::Linger(entry)
+            | Self::Redact(entry)
+            | Self::AddPhotos { entry, .. } => Some(entry),
             Self::Remove(_) | Self::Spare(_) => None,
-        };
-        entry?.object.as_ref()
+        }
     }
 }

@@ -65,6 +65,7 @@ impl Verdict {
             scope: insert.scope,
             added: Some(now),
             since: now,
+            photos: None,
         };
         Ok(Some(Edit { children: insert.children, ..Edit::new(None, after) }.into()))
     }
@@ -73,7 +74,10 @@ impl Verdict {
     fn take_insert(&mut self, record: &Readable) -> Option<Insert> {
         let is_plain = self.uncounted.is_none() && self.lags_behind.is_none() && !self.is_stub;
         let edit = self.edit.as_mut().filter(|edit| {
-            is_plain && edit.before.is_none() && edit.after.modified == record.modified
+            is_plain
+                && edit.before.is_none()
+                && edit.after.photos.is_none()
+                && edit.after.modified == record.modified
         })?;
         Some(Insert {
             object: edit.after.object.take()?,

@@ -1,4 +1,4 @@
-//! Rate limits and retry delays for requests to a source.
+//! Rate limits and retry delays for requests to a source, or to the hosts of its photos.
 //!
 //! A [`RateLimiter`] books a *turn* for each request in the feed's [`Budget`]. The budget is a
 //! state record, so the limit holds across workers, processes and restarts.
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use feedflip_core::backoff::Backoff;
-use feedflip_core::config::{FeedConfig, Rate};
+use feedflip_core::config::{FeedConfig, Media, Rate};
 use feedflip_core::error::{Error, Result, SourceError};
 use feedflip_core::format;
 use feedflip_core::time::{DAY, MINUTE, age, later};
@@ -74,6 +74,23 @@ impl RateLimiter {
             key: format!("{feed}#rate"),
             rates: config.http.rate.clone(),
             deadline,
+        }
+    }
+
+    /// The limiter for the hosts of a feed's photos.
+    pub(crate) fn for_photos(
+        records: &Arc<dyn State>,
+        runtime: &Runtime,
+        feed: &str,
+        config: &Media,
+        deadline: Timestamp,
+    ) -> Self {
+        Self {
+            records: Arc::clone(records),
+            runtime: runtime.clone(),
+            key: format!("{feed}#photo-rate"),
+            rates: config.rate.clone(),
+            deadline: Some(deadline),
         }
     }
 

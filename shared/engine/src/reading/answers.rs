@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::delivery::ObjectDelivery;
+use crate::photos::ObjectPhotos;
 
 /// The newest state of an id that has been touched.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,6 +54,9 @@ pub struct ObjectExplanation {
     /// What approving the held run would do to it.
     pub held: Option<Op>,
     pub deliveries: Vec<ObjectDelivery>,
+    /// In a feed with `media`, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub photos: Option<ObjectPhotos>,
     /// In a feed with `from`: how it stands in its input, unless it is simply published in both.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Box<InputExplanation>>,

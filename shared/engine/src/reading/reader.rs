@@ -17,6 +17,7 @@ use super::{Change, HistoryEntry, InputExplanation, ObjectExplanation, ObjectSta
 use crate::delivery::DeliveryReader;
 use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
+use crate::photos::ObjectPhotos;
 use crate::state::FeedState;
 
 #[derive(Clone)]
@@ -116,8 +117,12 @@ impl Reader {
         let mut input = None;
         if let Some((feed, id)) = config.from.as_ref().and_then(|from| from.origin(id)) {
             let object = self.why_boxed(feed.as_str(), id).await?;
-            let is_plain =
-                is_published && object.state == ObjectState::Published && object.input.is_none();
+            let lacks_photos =
+                object.photos.as_ref().is_some_and(|own| own.counts.stored < own.counts.total());
+            let is_plain = is_published
+                && object.state == ObjectState::Published
+                && object.input.is_none()
+                && !lacks_photos;
             input =
                 (!is_plain).then(|| Box::new(InputExplanation { feed: feed.to_string(), object }));
         }
@@ -133,6 +138,7 @@ impl Reader {
             oldest_kept,
             held: held_change(&state, &active, id).await?,
             deliveries: self.deliveries.deliveries(feed, id, range, touched_by).await?,
+            photos: ObjectPhotos::of(active.files(), entry.as_ref(), config.media.as_ref()).await?,
             input,
         })
     }

@@ -18,6 +18,7 @@ use crate::delivery::{DeliveryReader, DestinationStatus};
 use crate::dependencies::Dependencies;
 use crate::derived::readiness;
 use crate::feed_store::FeedStore;
+use crate::photos::PhotoStatus;
 use crate::report::{Counts, Report};
 use crate::state::{FeedState, Lock, Phase, Readiness};
 
@@ -52,6 +53,9 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waits_for: Option<String>,
     pub destinations: Vec<DestinationStatus>,
+    /// In a feed with `media`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub photos: Option<PhotoStatus>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -153,6 +157,10 @@ impl StatusReader {
                 _ => None,
             },
             destinations,
+            photos: config
+                .media
+                .as_ref()
+                .map(|media| PhotoStatus::of(&state, media, self.runtime.now())),
             last_run: self.report_before(&state, u64::MAX).await?,
             held: state.held.map(|held| HeldRun {
                 run: held.run,

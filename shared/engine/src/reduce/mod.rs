@@ -26,6 +26,7 @@ pub(crate) use self::reduced::Reduced;
 use self::resolver::Resolver;
 use crate::dependencies::Tuning;
 use crate::process::{BatchProcessor, Processed};
+use crate::report::RunKind;
 use crate::run::RunContext;
 use crate::run::candidate::{Candidate, Kind};
 use crate::run::seal::Seal;
@@ -76,7 +77,7 @@ impl Reducer<'_> {
         let mut resolver = self.resolve(&ids).await?;
         self.judge(&mut resolver).await?;
         let (mut reduced, edits) = resolver.finish();
-        if !self.plan.is_full(self.seal) {
+        if !self.plan.is_full(self.seal) && self.context.kind != RunKind::Photos {
             reduced.outdated_rejects = self.outdated_rejects(&edits).await?;
         }
         self.write_patches(&ids, &edits, &mut reduced).await?;

@@ -34,6 +34,7 @@ pub(super) struct Origin {
     /// Its record's number in the scan.
     number: u64,
     is_nameless: bool,
+    is_for_photos: bool,
     has_hidden_a_change: bool,
     links: Option<Box<str>>,
 }
@@ -98,6 +99,15 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// Such an object counts as seen once, and only if it is still there.
+    fn note_new_photos(&mut self, results: &[Candidate], before: Option<Entry>) {
+        let before = before.filter(|entry| entry.photos.is_some());
+        self.reduced.anomalies.uncounted += results.len() as u64 - u64::from(before.is_some());
+        let outcomes = results.iter().map(|result| result.text.clone()).collect();
+        let origin = Origin { is_for_photos: true, ..Origin::default() };
+        self.tasks.extend(before.map(|entry| (origin, Task::AddPhotos { entry, outcomes })));
+    }
+
     pub fn refuse_nameless(&mut self, candidate: Candidate) {
         let occurrence = Occurrence::of(&candidate, None);
         let Kind::Nameless(problem) = candidate.kind else { return };
@@ -120,6 +130,10 @@ impl<'a> Resolver<'a> {
         // Its records may leave it lingering.
         let since = before.as_ref().filter(|entry| entry.lingers()).map(|entry| entry.since);
         self.reduced.lingering_since = earliest(self.reduced.lingering_since, since);
+        if records.iter().all(|record| record.kind == Kind::Photos) {
+            self.note_new_photos(records, before);
+            return Ok(());
+        }
         let records = self.without_needless_retries(records, hit);
         if self.context.rules.config.group.is_none() {
             return self.resolve_records(records, before, hit);
@@ -303,6 +317,9 @@ impl<'a> Resolver<'a> {
         if verdict.has_forgotten {
             anomalies.forgetful.add(id);
         }
+        if origin.is_for_photos && edit.after.photos.is_none() {
+            anomalies.without_photo_list.add(id);
+        }
         if verdict.is_stub && origin.has_hidden_a_change {
             anomalies.hiding_stubs.add(id);
         }
@@ -315,6 +332,7 @@ impl<'a> Resolver<'a> {
         }
         tally.add_edit(&edit);
         match edit.after.state {
+            _ if origin.is_for_photos => tally.counts.unchanged += u64::from(edit.op().is_none()),
             EntryState::Published if edit.op().is_none() => tally.counts.unchanged += 1,
             EntryState::Filtered | EntryState::Withdrawn => tally.counts.filtered += 1,
             EntryState::Lingering if edit.begins_to_linger() => {

@@ -38,6 +38,8 @@ pub(crate) struct Anomalies {
     pub spared: Examples,
     /// Objects whose earlier form was damaged, in a feed with `once` or `track`.
     pub forgetful: Examples,
+    /// Objects that could not be given their photos, because a file was damaged.
+    pub without_photo_list: Examples,
     /// Why `linger.set` failed for the first object for which it did.
     pub unset: Option<String>,
     /// Records that `seen` leaves out: a group's rows after the first, and word of an absence.
@@ -92,6 +94,7 @@ impl Anomalies {
         self.unscoped.append(&later.unscoped);
         self.spared.append(&later.spared);
         self.forgetful.append(&later.forgetful);
+        self.without_photo_list.append(&later.without_photo_list);
         self.unset = self.unset.take().or(later.unset);
         self.uncounted += later.uncounted;
         self.repeated_rows += later.repeated_rows;
@@ -173,12 +176,18 @@ impl Anomalies {
                 "`once` and `track` begin anew for {objects} whose file was damaged: {ids}"
             ));
         }
+        if let Some((objects, ids)) = self.without_photo_list.describe("object") {
+            warnings.push(format!(
+                "a damaged file keeps {objects} from getting photos until the source sends them \
+                 again, as in `sync --repair`: {ids}"
+            ));
+        }
         let unset = |cause| format!("`linger.set` failed, so an object lingers as it was: {cause}");
         warnings.extend(self.unset.as_ref().map(unset));
         if let Some((objects, ids)) = self.redacted.describe("object") {
             warnings.push(format!(
                 "omitted fields are taken out of the last good form of {objects}, or it is fitted to \
-                 the new `fields`: {ids}"
+                 the new `fields` or `media`: {ids}"
             ));
         }
         warnings

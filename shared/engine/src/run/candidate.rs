@@ -27,6 +27,8 @@ pub(crate) struct Candidate {
     pub kind: Kind,
     /// In a feed with joins, what its entry has to keep of the ids that it is joined by.
     pub links: Option<Box<str>>,
+    /// In a feed with `media`, the key of the archive that it came in.
+    pub archive: Option<Arc<str>>,
     /// The record without its omitted fields, unless [`Stage`] says otherwise.
     #[serde(skip)]
     pub text: Bytes,
@@ -42,6 +44,8 @@ pub(crate) enum Kind {
     Absent {
         may_linger: bool,
     },
+    /// No record, but what came of fetching an object's photos, which is its text.
+    Photos,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -94,7 +98,7 @@ impl Candidate {
     pub fn readable(&self) -> Option<&Readable> {
         match &self.kind {
             Kind::Readable(record) => Some(record),
-            Kind::Broken(_) | Kind::Nameless(_) | Kind::Absent { .. } => None,
+            Kind::Broken(_) | Kind::Nameless(_) | Kind::Absent { .. } | Kind::Photos => None,
         }
     }
 

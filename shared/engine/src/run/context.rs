@@ -89,7 +89,7 @@ impl RunContext {
 
     /// Whether the run opens the feed's source, or its inputs.
     pub fn reads_source(&self) -> bool {
-        self.kind != RunKind::Expiry && !self.is_for_requested_ids()
+        !self.kind.is_without_source() && !self.is_for_requested_ids()
     }
 
     /// Whether some object may have lingered long enough.

@@ -159,6 +159,7 @@ mod tests {
             number,
             position: Position::Line(number),
             links: None,
+            archive: None,
             kind: if number.is_multiple_of(2) { Kind::Readable(readable) } else { broken },
             text: "x".repeat(number as usize % 4).into(),
         }

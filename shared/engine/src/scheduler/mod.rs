@@ -1,8 +1,8 @@
 //! The tick: starts the feeds that are due, and is the watchdog for all of them.
 //!
 //! A tick fans out into one message for each feed and stream. For a feed it updates the conditions,
-//! collects garbage when due, finishes any pending follow-up, checks the destinations, and then
-//! starts or takes over a run.
+//! collects garbage when due, finishes any pending follow-up, checks the destinations and the photos,
+//! and then starts or takes over a run.
 
 mod slot;
 
@@ -114,9 +114,11 @@ impl Scheduler {
             if is_due {
                 state.last_collected = Some(now);
             }
-            Ok((is_due, state.sample(now)))
+            let wants_fetcher =
+                config.media.as_ref().is_some_and(|media| state.wants_fetcher(media, now));
+            Ok((is_due, wants_fetcher, state.sample(config, now)))
         });
-        let (is_collection_due, sample) = review.await?;
+        let (is_collection_due, wants_fetcher, sample) = review.await?;
         self.monitor.measure(&sample).await?;
         if is_collection_due {
             // The run that may be due gets the other half of the time.
@@ -128,6 +130,12 @@ impl Scheduler {
             warn!(feed, "{error}");
         }
         if let Err(error) = self.delivery.watch_destinations(feed, config).await {
+            warn!(feed, "{error}");
+        }
+        if wants_fetcher
+            && let Err(error) =
+                self.queue.push(Job::Photos { feed: feed.to_owned(), hops: 0 }).await
+        {
             warn!(feed, "{error}");
         }
         // Reset the meter: the requests so far do not belong to the run.

@@ -76,7 +76,8 @@ impl FeedState {
             }
         };
         if request.is_some() {
-            self.lock.take_if(|lock| lock.kind == RunKind::Compaction);
+            // These can simply be done again afterwards.
+            self.lock.take_if(|lock| matches!(lock.kind, RunKind::Compaction | RunKind::Photos));
         }
         let mut admission = match stall {
             Some(stall) => self.take_over(applicant, wanted, stall),
@@ -121,10 +122,19 @@ impl FeedState {
         if self.lock.is_some() || self.is_paused || self.held.is_some() {
             return None;
         }
+        // Events may never pause, so photos go first unless their run keeps failing.
+        let has_photos = !self.photos.results.is_empty();
+        if has_photos && !self.photos.has_failed_to_publish {
+            return Some(RunKind::Photos);
+        }
         if self.has_events_to_sync() {
             return Some(RunKind::Events);
         }
-        config.has_lingered(self.head.as_ref()?.lingering_since?, *now).then_some(RunKind::Expiry)
+        let lingering_since = self.head.as_ref().and_then(|head| head.lingering_since);
+        if lingering_since.is_some_and(|since| config.has_lingered(since, *now)) {
+            return Some(RunKind::Expiry);
+        }
+        has_photos.then_some(RunKind::Photos)
     }
 
     /// Whether a scheduled run is to be begun or skipped now. During a compaction or a

@@ -75,6 +75,9 @@ pub(crate) struct Lock {
     /// The batches of events that an event-triggered run covers, by stream.
     #[serde(default)]
     pub wanted: BTreeMap<String, RequestedBatches>,
+    /// The files of the results that a run for photos publishes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub photos: Vec<Hash>,
     /// The coordinators' requests so far. The workers' requests are in their receipts.
     #[serde(default, skip_serializing_if = "Usage::is_empty")]
     pub usage: Usage,
@@ -276,8 +279,10 @@ impl FeedState {
 
     fn new_lock(&mut self, applicant: &Applicant, kind: RunKind, options: RunOptions) -> Lock {
         let Applicant { config, now, .. } = *applicant;
+        let run = self.next_run(now);
+        let results = self.photos.results.iter().filter(|_| kind == RunKind::Photos);
         Lock {
-            run: self.next_run(now),
+            run,
             kind,
             started: now,
             options,
@@ -297,6 +302,7 @@ impl FeedState {
             base_version: Some(self.version().unwrap_or_default()),
             is_deferred: false,
             wanted: if kind == RunKind::Events { self.waiting() } else { BTreeMap::new() },
+            photos: Vec::from_iter(results.map(|result| result.file)),
             usage: Usage::default(),
             lease_duration: config.lease,
             interval: config.interval().map(Period),
@@ -308,6 +314,9 @@ impl FeedState {
         // An event-triggered run has its own condition, since it says nothing about the scans.
         let is_for_events = lock.kind == RunKind::Events;
         let failed = if is_for_events { AlertKind::EventsFailed } else { AlertKind::Failed };
+        if lock.kind == RunKind::Photos {
+            self.photos.has_failed_to_publish = ending.outcome == Outcome::Failed;
+        }
         match ending.outcome {
             Outcome::Skipped => return,
             Outcome::Failed => {
@@ -318,6 +327,9 @@ impl FeedState {
             // their objects.
             Outcome::Held => {}
             _ if lock.kind == RunKind::Expiry => return,
+            _ if lock.kind == RunKind::Photos => {
+                return self.note_photos_published(&lock.photos, now);
+            }
             _ if is_for_events => self.note_synced(&lock.wanted),
             Outcome::Published | Outcome::Unchanged => self.note_success(now),
         }

@@ -10,6 +10,7 @@
 mod admit;
 mod following;
 mod lock;
+mod photos;
 mod requested;
 mod review;
 #[cfg(test)]
@@ -28,6 +29,7 @@ pub(crate) use self::admit::{Admission, Applicant, Stall, Trigger};
 use self::following::Followed;
 pub(crate) use self::following::Readiness;
 pub(crate) use self::lock::{Ending, Lock, Phase};
+pub(crate) use self::photos::{Claim, Finished, Idle, PhotoState, PhotoWork};
 pub(crate) use self::requested::RequestedBatches;
 use crate::ports::NewVersion;
 use crate::report::{Report, Tally};
@@ -75,6 +77,8 @@ pub(crate) struct FeedState {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_news_of_inputs: bool,
     pub last_collected: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "PhotoState::is_unused")]
+    pub photos: PhotoState,
     /// The sequence that `current.json` is known to have reached.
     pub mirrored: u64,
     /// The version that the destinations have been told of.

@@ -56,6 +56,7 @@ impl FeedState {
             && (self.is_sync_owed
                 || self.has_news_of_inputs
                 || self.is_file_due(now)
+                || (self.held.is_none() && self.photos.wants_run(now))
                 || (self.has_events_to_sync() && !self.is_failing()))
     }
 

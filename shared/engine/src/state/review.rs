@@ -12,6 +12,7 @@ use super::FeedState;
 impl FeedState {
     pub fn review(&mut self, config: &FeedConfig, now: Timestamp) {
         self.forget_the_future(now);
+        self.review_photos(config.media.as_ref(), now);
         self.note(AlertKind::Overdue, self.overdue(config, now), now);
         self.note(AlertKind::Stale, self.stale(config, now), now);
         if let Some(text) = self.lock.as_ref().and_then(|lock| lock.slowness(now)) {
@@ -21,7 +22,7 @@ impl FeedState {
 
     /// The metrics of the feed's current status. Each tick publishes them, so an alarm lasts as
     /// long as its cause.
-    pub fn sample(&self, now: Timestamp) -> Sample {
+    pub fn sample(&self, config: &FeedConfig, now: Timestamp) -> Sample {
         let has = |kind| u64::from(self.watch.conditions.contains_key(&kind));
         let success = self.last_success.unwrap_or(self.created);
         let mut values = BTreeMap::from([
@@ -35,6 +36,7 @@ impl FeedState {
             (Metric::SecondsSinceSuccess, age(success, now).as_secs()),
         ]);
         values.extend(self.gauges.iter().filter(|_| !self.is_paused));
+        values.extend(config.media.iter().flat_map(|media| self.photo_metrics(media, now)));
         if let Some((metric, share)) =
             self.lock.as_ref().and_then(|lock| lock.share_of_interval(now))
         {

@@ -1,9 +1,10 @@
 //! For tests: an installation with one feed, `homes`, on a back end in memory. The test plays its
-//! source, its portal, its database, its queue and its clock.
+//! source, its portal, its database, its photos' host, its queue and its clock.
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 pub mod database;
+pub mod photos;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -23,6 +24,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use self::database::MemoryDatabase;
+use self::photos::MemoryPhotos;
 use crate::message::Role;
 use crate::ports::{Chunk, Portal, Queue, Reply, Request, Scan, ScanRequest, Sinks, Sources};
 use crate::{
@@ -37,6 +39,7 @@ pub struct Rig {
     pub engine: Engine,
     pub memory: Arc<Memory>,
     pub database: MemoryDatabase,
+    pub photos: MemoryPhotos,
     world: World,
 }
 
@@ -89,6 +92,7 @@ impl Rig {
         let world = World(Arc::new(Mutex::new(Outside { now, ..Outside::default() })));
         let (memory, ports) = (Arc::new(Memory::default()), Arc::new(world.clone()));
         let database = MemoryDatabase::default();
+        let photos = MemoryPhotos::default();
         let engine = Engine::new(Dependencies {
             state: memory.clone(),
             blobs: memory.clone(),
@@ -98,6 +102,7 @@ impl Rig {
             sources: ports.clone(),
             sinks: Some(ports.clone()),
             databases: Some(Arc::new(database.clone())),
+            photos: Some(photos.ports()),
             alerts: Vec::new(),
             announcer: None,
             metrics: None,
@@ -109,7 +114,7 @@ impl Rig {
             is_dry_run: false,
             tuning,
         });
-        let rig = Self { engine, memory, database, world };
+        let rig = Self { engine, memory, database, photos, world };
         rig.configure(keys).await;
         rig
     }
@@ -222,7 +227,7 @@ impl Rig {
         let verified = self.engine.upkeep.verifier.verify(FEED).await.unwrap();
         assert_eq!(
             (verified.damage, verified.checked),
-            (vec![], self.keys("/versions/").len() as u64)
+            (vec![], self.keys("homes/versions/").len() as u64)
         );
     }
 

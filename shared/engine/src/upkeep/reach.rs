@@ -11,12 +11,14 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use feedflip_core::error::{Error, Result};
+use feedflip_core::error::{Error, Result, unless_damaged};
 use feedflip_core::format::to_json;
 use feedflip_core::hash::Hash;
+use feedflip_core::photos::{Archive, Member, PhotoList};
 use feedflip_core::time::age;
 use feedflip_store::feed::{
-    Changed, Entry, FeedFiles, Manifest, RejectsFile, Snapshot, Span, SpanFile,
+    BlobRange, Changed, Entry, FeedFiles, Manifest, RejectsFile, Row, Shard, Snapshot, Span,
+    SpanFile, Table,
 };
 use feedflip_store::sorted::Pages;
 use futures::TryStreamExt;
@@ -24,6 +26,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::photos::read_photo_lists;
 use crate::state::FeedState;
 
 const STEPS_AT_ONCE: usize = 16;
@@ -77,6 +80,12 @@ enum Step {
         manifest: String,
         after: String,
     },
+    /// A shard, for the lists of photos that its rows name. Those change without any new version.
+    PhotoLists(Shard),
+    /// A list of photos, for the copies of a zip's members in it.
+    Members(BlobRange),
+    /// The members of a zip, which the next scan need not copy again.
+    Archive(String),
 }
 
 /// What one step has found.
@@ -202,6 +211,19 @@ impl Step {
                     found.steps.push(Self::Objects { manifest, after });
                 }
             }
+            Self::PhotoLists(shard) => found.add_photo_lists(&shard.read(files).await?),
+            // Damage shows in the check of the file itself, and must not stop every collection.
+            Self::Members(range) => {
+                let list = read_photo_lists(files, vec![range]).await?.pop().flatten();
+                found.add_copies(
+                    list.iter().flat_map(PhotoList::photos).flat_map(|photo| &photo.member),
+                );
+            }
+            Self::Archive(key) => {
+                found.add_key(&key);
+                let archive: Option<Archive> = unless_damaged(files.read_document(&key).await)?;
+                found.add_copies(archive.iter().flat_map(|archive| archive.members.values()));
+            }
         }
         Ok(found)
     }
@@ -220,6 +242,8 @@ impl Found {
 
     fn add_version(&mut self, manifest: &Manifest, limits: Limits) {
         self.add_lists(manifest, false);
+        self.steps.extend(manifest.index.shards_with_photos().cloned().map(Step::PhotoLists));
+        self.steps.extend(manifest.source.archives.iter().cloned().map(Step::Archive));
         // While nothing has been collected, even the objects of version 1 count as new.
         if manifest.version > limits.oldest_kept {
             manifest.new_packs.iter().for_each(|key| self.add_key(key));
@@ -231,6 +255,19 @@ impl Found {
             let manifest = manifest.key.clone().unwrap_or_default();
             self.steps.push(Step::Objects { manifest, after: String::new() });
         }
+    }
+
+    fn add_photo_lists(&mut self, table: &Table) {
+        let mut packs = BTreeSet::new();
+        for photos in table.rows().filter_map(Row::photos) {
+            packs.insert(Arc::clone(&photos.list.key));
+            self.steps.extend(photos.summary.has_members.then_some(Step::Members(photos.list)));
+        }
+        self.keys.extend(packs);
+    }
+
+    fn add_copies<'a>(&mut self, members: impl Iterator<Item = &'a Member>) {
+        members.flat_map(|member| &member.copy).for_each(|key| self.add_key(key));
     }
 
     fn add_recent(&mut self, manifest: &Manifest, limits: Limits) {

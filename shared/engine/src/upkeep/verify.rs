@@ -141,14 +141,14 @@ async fn ranges_in(
     let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let mut pages = snapshot.entries();
     while let Some(page) = pages.try_next().await? {
-        for range in page.into_iter().filter_map(|entry| entry.object) {
+        for range in page.iter().flat_map(|entry| entry.object.iter().chain(entry.photo_list())) {
             if let Some(key) = packs.get(&range.key)
                 && tested.insert(Hash::of(to_json(&range)))
             {
                 found
                     .entry(Arc::clone(key))
                     .or_default()
-                    .push(BlobRange { key: Arc::clone(key), ..range });
+                    .push(BlobRange { key: Arc::clone(key), ..range.clone() });
             }
         }
     }

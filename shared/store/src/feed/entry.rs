@@ -5,6 +5,7 @@
 //! one.
 
 use feedflip_core::hash::Hash;
+use feedflip_core::photos::PhotoSummary;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,17 @@ pub struct Entry {
     pub added: Option<Timestamp>,
     /// The start of the run that last changed the entry's state or object.
     pub since: Timestamp,
+    /// In a feed with `media`, if the object has any photos.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub photos: Option<Box<EntryPhotos>>,
+}
+
+/// A table stores this in a binary form without names, so its fields must not change.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EntryPhotos {
+    /// The object's [`PhotoList`](feedflip_core::photos::PhotoList).
+    pub list: BlobRange,
+    pub summary: PhotoSummary,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +71,10 @@ impl Entry {
         self.state == EntryState::Lingering
     }
 
+    pub fn photo_list(&self) -> Option<&BlobRange> {
+        self.photos.as_ref().map(|photos| &photos.list)
+    }
+
     /// An entry without an object.
     pub fn bare(id: &str, state: EntryState, since: Timestamp) -> Self {
         Self {
@@ -72,6 +88,7 @@ impl Entry {
             scope: None,
             added: None,
             since,
+            photos: None,
         }
     }
 }

@@ -47,6 +47,16 @@ impl FeedFiles {
         format!("feeds/{}/downloads/", self.feed)
     }
 
+    /// The folder for the batches of photos that are being fetched, and their results.
+    pub fn photos_folder(&self) -> String {
+        format!("feeds/{}/photos/", self.feed)
+    }
+
+    /// The folder for the copies that a run makes of the members of a zip.
+    pub fn members_folder(&self, run: &RunId) -> String {
+        format!("{}members/", self.run_folder(run))
+    }
+
     pub fn versions_folder(&self) -> String {
         format!("feeds/{}/versions/", self.feed)
     }

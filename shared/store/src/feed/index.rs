@@ -45,6 +45,9 @@ pub struct Shard {
     /// The id on its first line.
     pub first: String,
     pub lines: u64,
+    /// Whether any of its entries has photos.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_photos: bool,
 }
 
 /// What a website needs of an entry.
@@ -91,6 +94,10 @@ impl Index {
     /// Newest first.
     pub fn layers(&self) -> impl Iterator<Item = &[Shard]> {
         self.layers.iter().rev().map(Vec::as_slice)
+    }
+
+    pub fn shards_with_photos(&self) -> impl Iterator<Item = &Shard> {
+        self.layers().flatten().filter(|shard| shard.has_photos)
     }
 
     /// The number of rows in all layers together.
@@ -254,6 +261,7 @@ async fn write_shard(upload: &mut Upload, entries: &[Entry]) -> Result<Shard> {
         table: upload.add("index/table.bin", Table::encode(entries)?).await?,
         first: entries[0].id.clone(),
         lines: entries.len() as u64,
+        has_photos: entries.iter().any(|entry| entry.photos.is_some()),
     })
 }
 

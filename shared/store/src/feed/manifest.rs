@@ -16,7 +16,9 @@ use feedflip_core::time::{DAY, HOUR, age};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Changed, Entry, FeedFiles, Index, Reject, RejectsFile, RunId, SourceState, Span};
+use super::{
+    Changed, Entry, FeedFiles, Index, PhotoCensus, Reject, RejectsFile, RunId, SourceState, Span,
+};
 use crate::sorted::{Pages, Piece, READ_BUDGET, find_line, read_pieces};
 use crate::upload::Upload;
 
@@ -40,6 +42,8 @@ pub struct Manifest {
     pub counts: Census,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lingering: Option<Lingering>,
+    #[serde(default, skip_serializing_if = "PhotoCensus::is_empty")]
+    pub photos: PhotoCensus,
     /// The `guard.by` path that `counts.groups` is grouped by.
     pub grouped_by: Option<String>,
     pub rules: Hash,
@@ -138,6 +142,8 @@ pub struct Head {
     /// A copy of [`Lingering::since`], so that a tick need not read the manifest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lingering_since: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "PhotoCensus::is_empty")]
+    pub photos: PhotoCensus,
 }
 
 impl Versioned for Head {
@@ -206,6 +212,7 @@ impl Manifest {
             total: self.counts.total,
             rejects: self.rejects.as_ref().map_or(0, |file| file.lines),
             lingering_since: self.lingering_since(),
+            photos: self.photos.clone(),
         })
     }
 

@@ -35,6 +35,7 @@ struct Coalescing {
 const FOR_SPEED: Coalescing = Coalescing { gap: 32 << 10, waste: 1 << 20, at_once: READ_AHEAD };
 
 const PACK_NAME: &str = "objects/pack-";
+const PHOTO_PACK_NAME: &str = "photos/pack-";
 
 /// A range of bytes in a file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,7 +84,8 @@ pub struct Pack<'a> {
 
 impl<'a> Pack<'a> {
     pub fn size_in(key: &str) -> Option<u64> {
-        key.rsplit_once(PACK_NAME)?.1.split_once('.')?.0.parse().ok()
+        let (_, rest) = key.rsplit_once(PACK_NAME).or_else(|| key.rsplit_once(PHOTO_PACK_NAME))?;
+        rest.split_once('.')?.0.parse().ok()
     }
 
     pub fn size(&self) -> usize {
@@ -100,6 +102,12 @@ impl<'a> Pack<'a> {
     /// The file to write, unless it is empty.
     pub fn finish(self, files: &FeedFiles, run: &RunId) -> Option<(String, Bytes)> {
         let name = format!("{PACK_NAME}{}.jsonl", self.size);
+        self.finish_as(files, run, &name)
+    }
+
+    /// Like [`Self::finish`], for the lists of photos.
+    pub fn finish_as_photo_lists(self, files: &FeedFiles, run: &RunId) -> Option<(String, Bytes)> {
+        let name = format!("{PHOTO_PACK_NAME}{}.jsonl", self.size);
         self.finish_as(files, run, &name)
     }
 

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::index::write_shards;
-use super::{BlobRange, Census, Edit, Entry, FeedFiles, Index, Manifest, Pack, Shard};
+use super::{BlobRange, Census, Edit, Entry, FeedFiles, Index, Manifest, Pack, PhotoCensus, Shard};
 use crate::sorted::{IdRange, Pages, Piece, PieceWriter, filter_map};
 use crate::upload::Upload;
 
@@ -28,6 +28,8 @@ pub struct Patch {
     pub(super) new_packs: IndexSet<Arc<str>>,
     objects: Turnover,
     lingering: Turnover,
+    photos_before: PhotoCensus,
+    photos_after: PhotoCensus,
     /// The earliest time since which an edited entry lingers.
     pub(super) lingering_since: Option<Timestamp>,
 }
@@ -70,6 +72,8 @@ impl Patch {
         self.new_packs.extend(later.new_packs);
         self.objects.append(&later.objects);
         self.lingering.append(&later.lingering);
+        self.photos_before.add_all(&later.photos_before);
+        self.photos_after.add_all(&later.photos_after);
         self.lingering_since = earliest(self.lingering_since, later.lingering_since);
     }
 
@@ -84,10 +88,19 @@ impl Patch {
         self.lingering.applied_to(before.unwrap_or_default())
     }
 
+    pub(super) fn photos_after(&self, base: &Manifest) -> PhotoCensus {
+        let mut photos = base.photos.clone();
+        photos.remove_all(&self.photos_before);
+        photos.add_all(&self.photos_after);
+        photos
+    }
+
     fn count(&mut self, edit: &Edit) {
         self.changed_entries += u64::from(edit.changes_entry());
         self.objects.add(edit, |entry| entry.object.is_some());
         self.lingering.add(edit, Entry::lingers);
+        edit.before.iter().for_each(|before| self.photos_before.add(before));
+        self.photos_after.add(&edit.after);
         let since = edit.after.lingers().then_some(edit.after.since);
         self.lingering_since = earliest(self.lingering_since, since);
     }

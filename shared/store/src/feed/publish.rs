@@ -71,6 +71,7 @@ impl Draft<'_> {
         let mut manifest = Manifest {
             counts: patch.counts_after(base),
             lingering,
+            photos: patch.photos_after(base),
             index: match patch.changed_entries {
                 0 => base.index.clone(),
                 _ => base.index.with_layer(patch.rewritten, patch.layer),

@@ -4,7 +4,7 @@
 //! [`SourceState`] is part of the manifest, so it advances only with a flip, and a rollback
 //! restores it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use feedflip_core::error::Result;
 use feedflip_core::format::{Versioned, encode_lines};
@@ -26,6 +26,10 @@ pub struct SourceState {
     /// In a feed with `from`: the version of each input that it is made of.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub inputs: BTreeMap<String, InputVersion>,
+    /// In a feed with `media`: the key of the [`Archive`](feedflip_core::photos::Archive) of each
+    /// zip that was last read. The next scan copies only the members that these lack.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub archives: BTreeSet<String>,
     /// The dropped files that have been applied, oldest layer first. A run writes only what it
     /// has changed, since the whole list in each manifest would cost the square of its length.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

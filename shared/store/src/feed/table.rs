@@ -8,7 +8,7 @@
 //! - The bytes of the values.
 //!
 //! Value N is the id of row N. The values after the ids, such as file keys and scopes, are shared
-//! between rows, which refer to them by number.
+//! between rows, which refer to them by number. If any row has photos, a value for each row follows.
 
 use std::ops::Range;
 
@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{I32, I64, U32, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{BlobRange, Entry, EntryState};
+use super::{BlobRange, Entry, EntryPhotos, EntryState};
 use crate::sorted::IdRange;
 
 /// The value number that stands for `None`.
@@ -44,6 +44,9 @@ const STATES: [EntryState; 7] = [
 struct Header {
     rows: usize,
     values: usize,
+    /// The number of the value with the first row's photos.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    photos: Option<usize>,
 }
 
 impl Versioned for Header {
@@ -95,6 +98,7 @@ pub struct Table {
     rows: Bytes,
     ends: Bytes,
     values: Bytes,
+    photos: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -138,7 +142,12 @@ impl Table {
             values.extend_from_slice(value);
             ends.push(narrow(values.len())?);
         }
-        let header = format::encode(&Header { rows: rows.len(), values: ends.len() });
+        let photos = entries.iter().any(|entry| entry.photos.is_some()).then_some(ends.len());
+        for entry in entries.iter().filter(|_| photos.is_some()) {
+            postcard::to_io(&entry.photos, &mut values).expect("every list has a known length");
+            ends.push(narrow(values.len())?);
+        }
+        let header = format::encode(&Header { rows: rows.len(), values: ends.len(), photos });
         Ok([header.as_bytes(), b"\n", rows.as_bytes(), ends.as_bytes(), &values].concat())
     }
 
@@ -152,7 +161,7 @@ impl Table {
         };
         let rows = take(header.rows, size_of::<Cells>())?;
         let ends = take(header.values, size_of::<U32>())?;
-        Ok(Self { rows, ends, values: file })
+        Ok(Self { rows, ends, values: file, photos: header.photos })
     }
 
     pub fn row(&self, number: usize) -> Option<Row<'_>> {
@@ -256,6 +265,11 @@ impl<'a> Row<'a> {
         })
     }
 
+    pub fn photos(self) -> Option<Box<EntryPhotos>> {
+        postcard::from_bytes(self.table.value(self.table.photos?.checked_add(self.number)?)?)
+            .ok()?
+    }
+
     pub fn entry(self) -> Entry {
         Entry {
             id: String::from_utf8_lossy(self.id()).into_owned(),
@@ -268,6 +282,7 @@ impl<'a> Row<'a> {
             scope: self.scope().map(str::to_owned),
             added: self.time(self.cells.added),
             since: self.time(self.cells.since).unwrap_or_default(),
+            photos: self.photos(),
         }
     }
 

@@ -40,6 +40,7 @@ pub enum AlertKind {
     DeliveryFailed,
     Parked,
     Lag,
+    Photos,
 }
 
 /// As it is spelled in JSON, and so in the docs.

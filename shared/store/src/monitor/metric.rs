@@ -41,6 +41,10 @@ pub enum Metric {
     StrayPercent,
     LagSeconds,
     Parked,
+    PhotosStored,
+    PhotosFailed,
+    PhotosWaiting,
+    PhotoLagSeconds,
 }
 
 impl Metric {
@@ -52,7 +56,7 @@ impl Metric {
             | Self::RejectPercent
             | Self::IntervalPercent
             | Self::StrayPercent => "Percent",
-            Self::SecondsSinceSuccess | Self::LagSeconds => "Seconds",
+            Self::SecondsSinceSuccess | Self::LagSeconds | Self::PhotoLagSeconds => "Seconds",
             _ => "Count",
         }
     }

@@ -21,7 +21,8 @@ use super::ministack::Ministack;
 use super::{TOKEN, binary, repository, wait_for};
 
 pub const STACK: &str = "shop";
-const FUNCTIONS: [&str; 6] = ["coordinator", "worker", "finalizer", "ingest", "deliver", "api"];
+const FUNCTIONS: [&str; 7] =
+    ["coordinator", "worker", "finalizer", "ingest", "deliver", "photos", "api"];
 const CAPABILITIES: [Capability; 2] = [Capability::CapabilityIam, Capability::CapabilityAutoExpand];
 
 pub struct Emulator {

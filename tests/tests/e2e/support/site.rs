@@ -92,6 +92,11 @@ impl Site {
         self.location("exports")
     }
 
+    /// Where photos may be stored.
+    pub fn media(&self) -> String {
+        self.location("media")
+    }
+
     fn location(&self, folder: &str) -> String {
         match &self.emulator {
             Some(emulator) => format!("s3://{}/{folder}", emulator.resources().bucket),
@@ -264,6 +269,16 @@ impl Site {
         let open = if writes { Sqlite::open } else { Sqlite::open_to_read };
         let state = open(&self.path(".feedflip")).unwrap();
         tokio::runtime::Runtime::new().unwrap().block_on(work(&state))
+    }
+
+    /// Goes to the files under `media/` behind feedflip's back.
+    pub fn on_photos<T>(&self, work: impl AsyncFnOnce(Arc<dyn Blobs>) -> T) -> T {
+        match self.emulator {
+            Some(_) => self.on_blobs(work),
+            None => tokio::runtime::Runtime::new()
+                .unwrap()
+                .block_on(work(Arc::new(Folder::new(self.folder.path())))),
+        }
     }
 
     /// Goes to the stored files behind feedflip's back.

@@ -1,4 +1,4 @@
-//! Finds the feed in a zip.
+//! Finds the feed in a zip, and reads its members.
 //!
 //! The feed is the one member that matches `member`. Without that key, it is the only file, or the
 //! only one with a feed's extension. Its CRC is checked at its end.
@@ -9,39 +9,94 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use feedflip_core::config::FeedConfig;
 use flate2::CrcReader;
 use flate2::read::DeflateDecoder;
+use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::{Stream, failure, too_large};
 use crate::formats::has_known_extension;
 use crate::source::pattern;
 
-/// The member's name and bytes. A zip's directory is at its end, so it is first copied to a
-/// temporary file, which has no name and is gone with its reader.
-pub(super) fn open(bytes: Stream, config: &FeedConfig) -> io::Result<(String, Stream)> {
-    let limit = config.limits.unpacked_size;
-    let no_room = |error| failure(format!("cannot make a temporary copy of the zip: {error}"));
-    let mut copy = tempfile::tempfile().map_err(no_room)?;
-    if io::copy(&mut bytes.take(limit.0.saturating_add(1)), &mut copy)? > limit.0 {
-        return Err(too_large(limit));
+/// A zip's directory is at its end, so it is first copied to a temporary file. That has no name, and
+/// is gone with its last reader.
+pub(crate) struct Zip {
+    archive: ZipArchive<BufReader<File>>,
+    /// All readers share its position.
+    pub file: File,
+    names: Vec<String>,
+    /// The number of the member that is the feed.
+    feed: usize,
+}
+
+/// What a zip's directory says of a member.
+pub(crate) struct Listing {
+    pub number: usize,
+    pub name: String,
+    pub size: u64,
+    pub crc: u32,
+}
+
+fn damaged(error: ZipError) -> io::Error {
+    failure(format!("its zip data is cut off or damaged ({error})"))
+}
+
+impl Zip {
+    /// Also returns the feed's bytes.
+    pub(super) fn open(bytes: Stream, config: &FeedConfig) -> io::Result<(Self, Stream)> {
+        let limit = config.limits.unpacked_size;
+        let no_room = |error| failure(format!("cannot make a temporary copy of the zip: {error}"));
+        let mut file = tempfile::tempfile().map_err(no_room)?;
+        if io::copy(&mut bytes.take(limit.0.saturating_add(1)), &mut file)? > limit.0 {
+            return Err(too_large(limit));
+        }
+        let archive = ZipArchive::new(BufReader::new(file.try_clone()?)).map_err(damaged)?;
+        let names: Vec<_> =
+            archive.file_names().map(|name| name.unwrap_or_default().into_owned()).collect();
+        let feed = choose(&names, config.member.as_deref()).map_err(failure)?;
+        let mut zip = Self { archive, file, names, feed };
+        if zip.listing(feed)?.size > limit.0 {
+            return Err(too_large(limit));
+        }
+        let bytes = zip.read(feed)?;
+        Ok((zip, bytes))
     }
-    let damaged = |error| failure(format!("its zip data is cut off or damaged ({error})"));
-    let mut archive = ZipArchive::new(BufReader::new(&copy)).map_err(damaged)?;
-    let names: Vec<_> =
-        archive.file_names().map(|name| name.unwrap_or_default().into_owned()).collect();
-    let index = choose(&names, config.member.as_deref()).map_err(failure)?;
-    let member = archive.by_index_raw(index).map_err(damaged)?;
-    if member.encrypted() {
-        return Err(failure("the zip has a password: unpack it first"));
+
+    pub fn feed_name(&self) -> &str {
+        &self.names[self.feed]
     }
-    if member.size() > limit.0 {
-        return Err(too_large(limit));
+
+    /// The files beside the feed.
+    pub fn others(&mut self) -> io::Result<Vec<Listing>> {
+        let is_other = |number: &usize| *number != self.feed && is_file(&self.names[*number]);
+        let numbers = Vec::from_iter((0..self.names.len()).filter(is_other));
+        numbers.into_iter().map(|number| self.listing(number)).collect()
     }
-    let (start, length) = (member.data_start().unwrap_or_default(), member.compressed_size());
-    let (method, crc) = (member.compression(), member.crc32());
-    drop(member);
-    copy.seek(SeekFrom::Start(start))?;
-    let bytes = decoder(copy.take(length), method)?;
-    Ok((names[index].clone(), Box::new(Checked { bytes: CrcReader::new(bytes), crc })))
+
+    fn listing(&mut self, number: usize) -> io::Result<Listing> {
+        let member = self.archive.by_index_raw(number).map_err(damaged)?;
+        Ok(Listing {
+            number,
+            name: self.names[number].clone(),
+            size: member.size(),
+            crc: member.crc32(),
+        })
+    }
+
+    pub fn read(&mut self, number: usize) -> io::Result<Stream> {
+        let member = self.archive.by_index_raw(number).map_err(damaged)?;
+        if member.encrypted() {
+            return Err(failure("the zip has a password: unpack it first"));
+        }
+        let (start, length) = (member.data_start().unwrap_or_default(), member.compressed_size());
+        let (method, crc) = (member.compression(), member.crc32());
+        self.file.seek(SeekFrom::Start(start))?;
+        let bytes = decoder(self.file.try_clone()?.take(length), method)?;
+        Ok(Box::new(Checked { bytes: CrcReader::new(bytes), crc }))
+    }
+}
+
+/// macOS adds a hidden twin of each file.
+fn is_file(name: &str) -> bool {
+    !name.ends_with('/') && !pattern::file_name(name).starts_with('.')
 }
 
 /// A decompressor for a member's raw bytes. The zip crate's own reader borrows its archive, and so
@@ -61,8 +116,6 @@ fn choose(names: &[String], wanted: Option<&str>) -> Result<usize, String> {
     {
         return Err("it is a workbook: save it as CSV".to_owned());
     }
-    // macOS adds a hidden twin of each file.
-    let is_file = |name: &str| !name.ends_with('/') && !pattern::file_name(name).starts_with('.');
     let files: Vec<_> = (0..names.len()).filter(|&index| is_file(&names[index])).collect();
     let wanted = wanted.map(pattern::compile).transpose()?;
     let is_feed = |name: &str| match &wanted {

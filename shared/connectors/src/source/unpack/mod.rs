@@ -13,6 +13,7 @@ use feedflip_core::config::{Charset, FeedConfig, Size};
 use feedflip_core::error::SourceError;
 use flate2::read::MultiGzDecoder;
 
+pub(crate) use self::archive::{Listing, Zip};
 use crate::formats::{Decoder, needs_decoder};
 
 pub(crate) type Stream = Box<dyn Read + Send>;
@@ -28,8 +29,8 @@ pub(crate) struct Unpacked {
     /// Whether the bytes are decompressed or transcoded. If so, an offset in them is not an offset
     /// in the source.
     pub is_packed: bool,
-    /// The name of the member that was chosen from a zip.
-    pub member: Option<String>,
+    /// The zip that they are a member of.
+    pub zip: Option<Zip>,
 }
 
 /// Wraps `bytes` in the decoders that its first bytes call for, since a file name may be missing or
@@ -40,7 +41,7 @@ pub(crate) fn unpack(
     config: &FeedConfig,
     charset: Option<Charset>,
 ) -> io::Result<Unpacked> {
-    let (limit, mut member) = (config.limits.unpacked_size, None);
+    let (limit, mut zip) = (config.limits.unpacked_size, None);
     for layer in 0..=MAX_LAYERS {
         let mut start = Vec::new();
         bytes.by_ref().take(START_BYTES).read_to_end(&mut start)?;
@@ -51,8 +52,8 @@ pub(crate) fn unpack(
                 Layer::over(zstd::Decoder::new(bytes)?, "zstd", limit)
             }
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => {
-                let (name, bytes) = archive::open(bytes, config)?;
-                member = Some(name);
+                let (opened, bytes) = Zip::open(bytes, config)?;
+                zip = Some(opened);
                 Layer::over(bytes, "zip", limit)
             }
             _ => {
@@ -66,20 +67,20 @@ pub(crate) fn unpack(
                         Box::new(decoder.build(bytes))
                     }
                     (None, Some(charset)) => Box::new(Decoder::new(bytes, charset)),
-                    (None, None) => return Ok(Unpacked { bytes, is_packed: layer > 0, member }),
+                    (None, None) => return Ok(Unpacked { bytes, is_packed: layer > 0, zip }),
                 };
-                return Ok(Unpacked { bytes, is_packed: true, member });
+                return Ok(Unpacked { bytes, is_packed: true, zip });
             }
         };
     }
     Err(failure(format!("it is packed more than {MAX_LAYERS} times over")))
 }
 
-fn failure(problem: impl Into<String>) -> io::Error {
+pub(super) fn failure(problem: impl Into<String>) -> io::Error {
     io::Error::other(SourceError::Failed(problem.into()))
 }
 
-fn too_large(limit: Size) -> io::Error {
+pub(super) fn too_large(limit: Size) -> io::Error {
     failure(format!(
         "it unpacks to more than {limit}: raise `limits.unpacked_size` if that is right"
     ))

@@ -13,6 +13,11 @@ pub(super) fn lint(linter: &mut Linter, feed: &FeedConfig) {
     lint_paths(linter, feed);
     lint_expressions(linter, feed);
     lint_formulas(linter, feed);
+    if let Some(media) = &feed.media {
+        linter.paths("media.path", [&media.path]);
+        linter.check("media.to", check_location(&media.to));
+        lint_request(linter, "media.", &media.http());
+    }
     linter.time_format(feed.time_format.as_deref());
 }
 
