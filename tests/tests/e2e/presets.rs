@@ -205,9 +205,9 @@ fn every_property_preset_gives_a_site_the_same_fields() {
     for (preset, feed, token, expected) in site_cases() {
         let site = Site::embedded();
         let homes = sync_for_site(&site, preset, feed, token);
-        let id = if preset == "reaxml" { "A/1" } else { "1" };
+        let id = if preset == "reaxml" { "A:1" } else { "1" };
         let photos = &site.json(&format!("why homes {id}"))[0]["photos"];
-        assert_like(photos, json!({"failures": [{"name": "a.jpg"}]}));
+        assert_eq!(photos["failures"][0]["name"], "a.jpg", "{preset}");
         assert_eq!(homes.len(), 2, "{preset}");
         for home in homes.iter().map(|home| home.as_object().unwrap()) {
             assert_eq!(Vec::from_iter(home.keys().cloned()).join(" "), names, "{preset}");

@@ -78,9 +78,12 @@ impl Record {
     /// does not mention yet.
     pub fn convert(&mut self, warnings: &mut Vec<String>) {
         let Some(converter) = self.converter.take() else { return };
+        // A converter replaces the whole record, and knows nothing of where it came from.
+        let archive = self.archive.take();
         for repair in converter.convert(self) {
             note_repair(warnings, format!("{repair}{FIRST_IN}{}", self.position));
         }
+        self.archive = archive;
     }
 }
 
