@@ -50,15 +50,15 @@ SOURCE_SECONDS, SOURCE_BYTES_A_SECOND = 2, 30e6
 DELIVER_GIGABYTES, LOOK_SECONDS, LOAD_SECONDS, ROW_SECONDS = 1, 0.4, 1.5, 0.2e-3
 
 # An idle queue has two pollers, or five if it is capped. Each asks every 20 seconds.
-POLLS = (2 * 2 + 3 * 5) * HOURS * 3600 / 20
-# Of the ten metrics, the one for streams has no values.
-LEAN_METRICS, LEAN_ALARMS = 9, 11
+POLLS = (3 * 2 + 3 * 5) * HOURS * 3600 / 20
+# The metrics for streams and for photos have no values.
+LEAN_METRICS, LEAN_ALARMS = 9, 12
 
 # What comes on top where it is used.
 APART = {
     "The dashboard, unless it is among the account's first three": 3.00,
     "A NAT gateway, without $0.045 for each GB through it": 0.045 * HOURS,
-    "`Monitoring=full`, for one feed with one destination": (41 - LEAN_METRICS) * 0.30 + 11 * 0.10,
+    "`Monitoring=full`, for one feed with one destination": (41 - LEAN_METRICS) * 0.30 + 13 * 0.10,
     "A portal whose rate keeps the sender busy all month": DELIVER_GIGABYTES
     * HOURS
     * 3600

@@ -55,6 +55,11 @@ export async function feedPage(feed, offset) {
       "Last change": ago(feed.published),
       Version: feed.version ?? "none",
       Rejected: number(feed.rejects),
+      ...(feed.photos && {
+        Photos: number(feed.photos.stored),
+        "Photos waiting": number(feed.photos.waiting),
+        "Photos failed": number(feed.photos.failed),
+      }),
     })),
     runs.some(hasEnded) && cards(sizeChart(runs), changesChart(runs), timeChart(runs, feed.interval_seconds)),
     feed.destinations.length > 0 && destinations(feed),

@@ -53,6 +53,11 @@ export async function objectPage(feed, id) {
       State: (delivery) => badge(DELIVERIES[delivery.state]),
       Reason: (delivery) => delivery.parked && sentence(delivery.parked.reason),
     })),
+    story.photos?.failures.length > 0 && card("Photos that failed", table(story.photos.failures, {
+      Photo: (photo) => `${photo.number}. ${photo.name}`,
+      Reason: (photo) => sentence(photo.reason),
+      "Next try": (photo) => (photo.retry_at ? moment(photo.retry_at) : "none"),
+    })),
     story.published && content(await text(url`feeds/${feed}/objects/${id}`)),
   ];
 }

@@ -91,6 +91,7 @@ const CONDITIONS = {
   mirror: ["bad", "The site's files are behind"],
   events_failed: ["bad", "Webhook syncs are failing"],
   lag: ["warn", "Delivery is behind"],
+  photos: ["warn", "Many photos are failing"],
   drop: ["warn", "A large drop"],
   delta_dropped: ["warn", "An update was dropped"],
   stale: ["warn", "Nothing is changing"],
