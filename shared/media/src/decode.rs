@@ -14,6 +14,9 @@ use crate::{colour, jpeg};
 
 const MAX_PIXELS: u64 = 100_000_000;
 
+/// Resizing takes memory for each pixel of a side, however thin the picture is.
+const MAX_SIDE: u32 = 65_535;
+
 /// How far from its end a whole PDF has its last `%%EOF`.
 const PDF_TAIL_BYTES: usize = 2048;
 
@@ -79,6 +82,10 @@ pub(crate) fn damaged(cause: impl Display) -> PhotoError {
 }
 
 fn count_pixels(size: Dimensions) -> Result<u64, PhotoError> {
+    if size.width.max(size.height) > MAX_SIDE {
+        let reason = format!("it has {size} pixels, and a side may have at most {MAX_SIDE}");
+        return Err(PhotoError::permanent(reason));
+    }
     match u64::from(size.width) * u64::from(size.height) {
         0 => Err(damaged("it has no pixels")),
         pixels @ ..=MAX_PIXELS => Ok(pixels),
@@ -101,6 +108,9 @@ fn dimensions(decoder: &impl ImageDecoder) -> Dimensions {
 /// Of an animation this takes the first frame.
 fn decode(file: &[u8], format: ImageFormat) -> Result<Picture, PhotoError> {
     let mut decoder = decoder(file, format)?;
+    if decoder.total_bytes() > 4 * MAX_PIXELS {
+        return Err(PhotoError::permanent("it has too many pixels for 16 bits a colour"));
+    }
     // Broken metadata is no reason to refuse a photo.
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let (profile, size) = (decoder.icc_profile().ok().flatten(), dimensions(&decoder));

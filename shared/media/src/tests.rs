@@ -155,6 +155,9 @@ fn too_many_pixels_are_refused_from_the_header() {
         error,
         PhotoError::permanent("it has 16448x16448 pixels, and the limit is 100 megapixels")
     );
+    let line = encoded(RgbImage::new(65_536, 1), ImageFormat::Png);
+    let error = resize(&line, &[BOX], PhotoFormat::Jpeg).unwrap_err();
+    assert!(error.reason.ends_with("a side may have at most 65535"), "{error:?}");
 }
 
 #[test]

@@ -350,3 +350,25 @@ fn a_place_that_cannot_be_written_fails_no_photo_and_says_why() {
     std::fs::remove_file(site.path("media")).unwrap();
     assert_has(site.ok("media homes"), "1 stored");
 }
+
+#[test]
+fn a_rejected_record_keeps_its_zip_until_new_rules_accept_it() {
+    let site = Site::embedded();
+    let configure = |rules: &str| {
+        let feed = "mode = 'delta'\nformat = 'csv'\nlists = ['photos']\nkeep = { versions = 1, age = '0s' }";
+        site.configure(&format!("{feed}\n{rules}\n{}", media_table(&site, "homes", &[], "")));
+    };
+    let send = |rows: &str, shade: u8| {
+        let feed = format!("id,photos\n{rows}");
+        let members = [("feed.csv", feed.as_bytes()), ("1.png", &png(40, 20, shade))];
+        site.source.always(Reply::ok(zip(&members)));
+        site.ok("sync");
+        site.ok("gc homes --grace 0s");
+    };
+    configure("rules = [{ check = \"id != 'a'\" }]");
+    send("a,1.png\nb,\n", 1);
+    send("c,1.png\n", 2);
+    configure("");
+    send("d,1.png\n", 3);
+    assert_eq!(file(&site, &photos_of(&site, "a")[0]["original"]), png(40, 20, 1));
+}

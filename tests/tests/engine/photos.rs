@@ -194,3 +194,19 @@ async fn an_object_with_too_many_photos_is_rejected() {
     assert_has(rig.rejects().await, "it has 1001 photos, and the limit is 1000");
     assert_eq!(counts(&rig).await, [1000, 0, 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn compaction_leaves_no_address_of_a_removed_object() {
+    let rig = Rig::new(&format!("{MEDIA}{KEEP_LEAST}")).await;
+    let is_stored = |text: &str| {
+        let files = rig.memory.contents().files.clone();
+        files.values().any(|file| String::from_utf8_lossy(file).contains(text))
+    };
+    rig.sync(&[home("a", &["1"]), home("b", &["private"])]).await;
+    rig.sync(&[home("a", &["1"])]).await;
+    assert_eq!(rig.engine.upkeep.compactor.compact_all(FEED).await.unwrap(), 1);
+    assert_eq!(collect(&rig).await, 1);
+    assert!(is_stored("host/1") && !is_stored("host/private"));
+    rig.sync(&[home("a", &["2", "1"])]).await;
+    assert_eq!((counts(&rig).await, rig.photos.requests().len()), ([2, 0, 0], 3));
+}

@@ -91,16 +91,22 @@ impl HttpPhotoClient {
             .map_err(|error| format!("it is no address: {error}"));
         let mut next = first.and_then(|url| self.check_host(url, "its host is"));
         let home = next.as_ref().ok().map(Url::origin);
-        for _ in 0..=MAX_REDIRECTS {
+        for redirects in 0..=MAX_REDIRECTS {
             let url = match next {
                 Ok(url) => url,
                 Err(reason) => return Ok(Downloaded::Failed(PhotoError::permanent(reason))),
             };
-            let response = match self.send(&url, Some(url.origin()) == home, validator).await? {
-                Ok(response) => response,
-                Err(error) => {
+            let response = match self.send(&url, Some(url.origin()) == home, validator).await {
+                Ok(Ok(response)) => response,
+                Ok(Err(error)) => {
                     return Ok(Downloaded::Failed(PhotoError::transient(self.describe(error))));
                 }
+                // Left waiting, it would begin at its first address again, perhaps for ever.
+                Err(SourceError::Deferred { .. }) if redirects > 0 => {
+                    let reason = "it redirects, and `media.rate` allowed no further request";
+                    return Ok(Downloaded::Failed(PhotoError::transient(reason)));
+                }
+                Err(error) => return Err(error),
             };
             let location =
                 response.headers().get(LOCATION).filter(|_| response.status().is_redirection());

@@ -288,6 +288,13 @@ fn check_path(feed: &FeedConfig, path: &Path) -> Result<(), String> {
         let (a, b) = (path.as_str(), other.as_str());
         Path::begins_with(a, b) || Path::begins_with(b, a)
     };
+    // An ignored address would never be renewed.
+    if let Some(other) = feed.ignore.iter().find(overlaps) {
+        return Err(format!(
+            "overlaps `{other}` in `ignore`: take it out there. With `media.id`, a new address is \
+             no update anyway"
+        ));
+    }
     match feed.once.iter().chain(&feed.track).chain(lingering).find(overlaps) {
         Some(other) => Err(format!(
             "overlaps `{other}` in `once`, `track` or `linger.set`: take it out there, or do that \
@@ -369,6 +376,7 @@ mod tests {
             ("", "original = false", "give `sizes`"),
             ("", "id = 'key'", "needs `url`"),
             ("track = ['photos']", "", "overlaps `photos`"),
+            ("ignore = ['photos.*.url']", "", "With `media.id`"),
             ("fields.fotos = 'a'\nfields.photo = 'a'", "", "the nearest is `photo`"),
         ] {
             let text = format!(

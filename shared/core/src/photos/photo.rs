@@ -254,11 +254,11 @@ impl Photo {
     /// What to call it in a message: the host and the file's name. The rest may hold a signature.
     pub fn shown(&self, url: Option<&Path>) -> String {
         let address = address_in(&self.item, url).unwrap_or_default();
-        let parsed = url::Url::parse(address).ok().filter(|_| is_web_address(address));
-        let Some(parsed) = parsed else {
-            return clip(address.split('?').next().unwrap_or_default(), 100);
-        };
-        let name = parsed.path().rsplit('/').next().unwrap_or_default();
-        clip(&format!("{}/…/{name}", parsed.host_str().unwrap_or_default()), 100)
+        let address = address.split(['?', '#']).next().unwrap_or_default();
+        // Not parsed, since a message is most needed for what is no valid address.
+        let Some((_, rest)) = address.split_once("//") else { return clip(address, 100) };
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let host = authority.rsplit('@').next().unwrap_or_default();
+        clip(&format!("{host}/…/{}", path.rsplit('/').next().unwrap_or_default()), 100)
     }
 }

@@ -147,11 +147,10 @@ fn a_summary_is_due_just_when_one_of_its_photos_is() {
 
 #[test]
 fn a_message_shows_no_signature() {
-    let object =
-        json!({"photos": ["https://me:pw@h.com/token=abc/7.jpg?sig=def", "//h.com/7.jpg?sig=def"]});
+    let object = json!({"photos": ["https://me:pw@h.com/token=abc/7.jpg?sig=def", "//h.com/abc/7.jpg?sig=def", "ftp://me:pw@h.com/7.jpg", "http://me:pw@h com/abc/7.jpg", "in/7.jpg"]});
     let list = list_of(&object, &media("path = 'photos'"), None);
     assert_eq!(
         Vec::from_iter(list.photos().map(|photo| photo.shown(None))),
-        ["h.com/…/7.jpg", "//h.com/7.jpg"]
+        ["h.com/…/7.jpg", "h.com/…/7.jpg", "h.com/…/7.jpg", "h com/…/7.jpg", "in/7.jpg"]
     );
 }

@@ -137,7 +137,8 @@ impl Intake {
             let mut misses = Vec::new();
             for (reject, text) in rejects.into_iter().zip(texts) {
                 for (text, number) in records_in(text).into_iter().zip(&mut numbers) {
-                    let record = Record::new(text, reject.position.clone());
+                    let (position, archive) = (reject.position.clone(), reject.archive.clone());
+                    let record = Record { archive, ..Record::new(text, position) };
                     let raw = self.context.rules.raw_hash(&record);
                     misses.push(Miss { record, number, raw, is_repeat: false });
                 }

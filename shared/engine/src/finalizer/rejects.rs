@@ -94,6 +94,7 @@ mod tests {
             since: Timestamp::UNIX_EPOCH,
             input: BlobRange::unplaced(b"{"),
             is_readable: false,
+            archive: None,
         }];
         let standing = StandingRejects::after_run(broken.clone(), broken.clone(), Some(&[]));
         assert_eq!((standing.has_new(), standing.all), (false, broken));

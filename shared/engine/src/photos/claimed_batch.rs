@@ -44,7 +44,7 @@ pub(super) struct ClaimedBatch<'a> {
 pub(super) struct Worked {
     pub result: Option<Finished>,
     pub pause_until: Option<Timestamp>,
-    /// Its first attempts, how many of them failed, and a description of one that did.
+    /// Its first attempts at new photos, how many of them failed, and a description of one that did.
     pub attempts: u64,
     pub failures: u64,
     pub example: String,
@@ -103,10 +103,12 @@ impl ClaimedBatch<'_> {
         let (mut worked, mut failed) = (Worked::default(), 0);
         for (identity, outcome) in outcomes {
             let task = &self.plan.tasks[identity];
-            worked.attempts += u64::from(task.failures == 0);
+            // One that has files is still shown, and its address may well have expired since.
+            let is_new = task.failures == 0 && task.stored.is_none();
+            worked.attempts += u64::from(is_new);
             let Outcome::Failed(failure) = outcome else { continue };
             failed += 1;
-            worked.failures += u64::from(task.failures == 0);
+            worked.failures += u64::from(is_new);
             worked.example = format!(
                 "{}: {}. Once that is mended, run: {command} media {feed} --retry",
                 task.name, failure.reason

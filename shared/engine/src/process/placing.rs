@@ -5,7 +5,7 @@
 use bytes::Bytes;
 use feedflip_core::config::Layout;
 use feedflip_core::hash::Hash;
-use feedflip_store::feed::{Edit, Entry, Pack};
+use feedflip_store::feed::{Edit, Entry, Pack, PackKind};
 
 use super::Verdict;
 use crate::run::RunContext;
@@ -48,7 +48,7 @@ pub(super) fn place<'j>(
     }
     let mut files = place_objects(context, objects);
     files.extend(inputs.finish_as(&context.files, &context.run, "rejects/inputs.txt"));
-    files.extend(photo_lists.finish_as_photo_lists(&context.files, &context.run));
+    files.extend(photo_lists.finish(&context.files, &context.run, PackKind::PhotoLists));
     files
 }
 
@@ -58,7 +58,7 @@ fn place_objects(context: &RunContext, mut objects: Vec<NewObject>) -> Vec<(Stri
     if context.rules.config.layout == Layout::Packed {
         let mut pack = Pack::default();
         objects.into_iter().for_each(|object| pack.push(object.place, object.bytes));
-        return Vec::from_iter(pack.finish(files, run));
+        return Vec::from_iter(pack.finish(files, run, PackKind::Objects));
     }
     let batch = Hash::of(objects.first().map_or("", |object| object.id));
     let own_file = |NewObject { id, place, bytes }| {

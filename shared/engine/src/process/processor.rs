@@ -391,7 +391,8 @@ impl<'a> BatchProcessor<'a> {
         let (position, input) =
             (occurrence.position.clone(), BlobRange::unplaced(&occurrence.text));
         let label = self.label_of_rejected(&occurrence.text);
-        Reject { id, label, problem, position, since: self.now, input, is_readable }
+        let archive = occurrence.archive.clone();
+        Reject { id, label, problem, position, since: self.now, input, is_readable, archive }
     }
 
     fn label_of_rejected(&self, text: &[u8]) -> Option<String> {

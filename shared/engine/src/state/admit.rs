@@ -122,9 +122,9 @@ impl FeedState {
         if self.lock.is_some() || self.is_paused || self.held.is_some() {
             return None;
         }
-        // Events may never pause, so photos go first unless their run keeps failing.
+        // Neither events nor photos may ever pause, so they take turns.
         let has_photos = !self.photos.results.is_empty();
-        if has_photos && !self.photos.has_failed_to_publish {
+        if has_photos && !self.photos.had_last_run && !self.photos.has_failed_to_publish {
             return Some(RunKind::Photos);
         }
         if self.has_events_to_sync() {

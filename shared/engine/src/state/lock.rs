@@ -29,7 +29,7 @@ use crate::usage::Usage;
 const MAX_NEW_VERSIONS: usize = 50;
 
 /// The only form of work files that this release reads. A run with another begins anew.
-const WORK_FORMAT: u32 = 2;
+const WORK_FORMAT: u32 = 3;
 
 /// Each tick repeats these values of a run. Their alarms would otherwise end between two runs, and
 /// send another mail after each.
@@ -314,6 +314,7 @@ impl FeedState {
         // An event-triggered run has its own condition, since it says nothing about the scans.
         let is_for_events = lock.kind == RunKind::Events;
         let failed = if is_for_events { AlertKind::EventsFailed } else { AlertKind::Failed };
+        self.photos.had_last_run = lock.kind == RunKind::Photos;
         if lock.kind == RunKind::Photos {
             self.photos.has_failed_to_publish = ending.outcome == Outcome::Failed;
         }

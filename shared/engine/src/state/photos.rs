@@ -45,6 +45,7 @@ pub(crate) struct PhotoState {
     pub results: Vec<Finished>,
     /// Whether the last run that was to publish them has failed. Retries are then left to the tick.
     pub has_failed_to_publish: bool,
+    pub had_last_run: bool,
     /// How often `--retry` has been asked for.
     pub retries: u64,
     /// The sequence of the manifest that a fetcher was last called for.

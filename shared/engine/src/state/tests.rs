@@ -168,6 +168,19 @@ fn a_scheduled_run_waits_for_a_run_for_events_rather_than_being_skipped() {
 }
 
 #[test]
+fn runs_for_photos_and_for_events_take_turns() {
+    let mut feed = Feed::running_for_events();
+    for batch in 2..6 {
+        feed.end(2, Outcome::Published);
+        feed.state.want("changes", batch);
+        feed.state.photos.results = vec![Finished { file: Hash::default(), photos: 1, at: at(2) }];
+        feed.tick(2, None);
+        let expected = if batch % 2 == 0 { RunKind::Photos } else { RunKind::Events };
+        assert_eq!(feed.lock().kind, expected);
+    }
+}
+
+#[test]
 fn a_run_for_events_settles_its_objects_but_is_no_success_of_the_scans() {
     for (outcome, is_settled) in [(Outcome::Published, true), (Outcome::Held, false)] {
         let mut feed = Feed::running_for_events();

@@ -1,5 +1,5 @@
-//! Compaction: moves the live objects out of packs that are mostly dead. The version stays the
-//! same.
+//! Compaction: moves the live objects and photo lists out of packs that are mostly dead. The
+//! version stays the same.
 //!
 //! It holds the lock, because it moves the pointer. Scheduled runs wait for it, and a run that a
 //! person asks for displaces it. It leaves no report.
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use feedflip_core::error::{Error, Result};
 use feedflip_store::configs::Configs;
-use feedflip_store::feed::{Manifest, Pack, RunId, Snapshot};
+use feedflip_store::feed::{Manifest, Pack, PackKind, RunId, Snapshot};
 use feedflip_store::runtime::Runtime;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -92,8 +92,28 @@ impl Compactor {
         percent: u64,
         deadline: Option<Timestamp>,
     ) -> Result<Option<Compaction>> {
+        let mut emptied = 0;
+        for kind in PackKind::ALL {
+            let Some(one) = self.compact_kind(feed, kind, percent, deadline).await? else {
+                return Ok((emptied > 0).then_some(Compaction { emptied, is_cut_short: false }));
+            };
+            emptied += one.emptied;
+            if one.is_cut_short {
+                return Ok(Some(Compaction { emptied, ..one }));
+            }
+        }
+        Ok(Some(Compaction { emptied, is_cut_short: false }))
+    }
+
+    async fn compact_kind(
+        &self,
+        feed: &str,
+        kind: PackKind,
+        percent: u64,
+        deadline: Option<Timestamp>,
+    ) -> Result<Option<Compaction>> {
         let surveyed = self.feeds.active(&self.feeds.state(feed).await?).await?;
-        let mut packs = sparse_packs(&surveyed, percent).await?;
+        let mut packs = sparse_packs(&surveyed, kind, percent).await?;
         if packs.is_empty() {
             return Ok(Some(Compaction::default()));
         }
@@ -101,9 +121,9 @@ impl Compactor {
         let build = async {
             let base = Snapshot::open(surveyed.files(), run.base.as_deref()).await?;
             if base.manifest().key != surveyed.manifest().key {
-                packs = sparse_packs(&base, percent).await?;
+                packs = sparse_packs(&base, kind, percent).await?;
             }
-            self.repack(&base, &run.token.run, packs, deadline).await
+            self.repack(&base, &run.token.run, kind, packs, deadline).await
         };
         let built = self.runtime.phase("compact", feed, self.runs.holding(&run, build)).await;
         let ended = self.feeds.update(feed, |state| {
@@ -142,12 +162,13 @@ impl Compactor {
         &self,
         base: &Snapshot,
         run: &RunId,
+        kind: PackKind,
         packs: Packs,
         deadline: Option<Timestamp>,
     ) -> Result<Option<(Manifest, Compaction)>> {
         let (files, count) = (base.files(), packs.values().map(|live| live.objects).sum());
         let objects = packs.into_iter().map(|(key, live)| (key, live.objects)).collect();
-        let mut mover = Mover::new(base, run, objects, self.tuning.batch_bytes);
+        let mut mover = Mover::new(base, run, kind, objects, self.tuning.batch_bytes);
         let moved = stream::try_unfold(&mut mover, |mover| async move {
             if mover.has_begun() && self.runtime.is_past(deadline) {
                 mover.is_cut_short = true;
@@ -178,12 +199,17 @@ impl Compactor {
 
 /// The packs of which `snapshot` uses less than `limit` percent, as many as one compaction takes
 /// on.
-async fn sparse_packs(snapshot: &Snapshot, limit: u64) -> Result<Packs> {
+async fn sparse_packs(snapshot: &Snapshot, kind: PackKind, limit: u64) -> Result<Packs> {
+    if kind == PackKind::PhotoLists
+        && snapshot.manifest().index.shards_with_photos().next().is_none()
+    {
+        return Ok(Packs::new());
+    }
     let (mut packs, mut pages) = (Packs::new(), snapshot.entries());
     while let Some(page) = pages.try_next().await? {
-        let ranges = page.into_iter().filter_map(|entry| entry.object);
+        let ranges = page.iter().filter_map(|entry| kind.range_of(entry));
         for range in ranges.filter(|range| Pack::size_in(&range.key).is_some()) {
-            let live = packs.entry(range.key).or_default();
+            let live = packs.entry(Arc::clone(&range.key)).or_default();
             live.bytes += range.length + 1;
             live.objects += 1;
         }

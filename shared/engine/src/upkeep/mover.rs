@@ -1,4 +1,4 @@
-//! Copies the objects of some packs into new ones, in order of id.
+//! Copies the objects, or the photo lists, of some packs into new ones, in order of id.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use feedflip_core::error::{Error, Result};
-use feedflip_store::feed::{Entry, FeedFiles, Pack, RunId, Snapshot, in_portions};
+use feedflip_store::feed::{
+    BlobRange, Entry, FeedFiles, Pack, PackKind, RunId, Snapshot, in_portions,
+};
 use feedflip_store::sorted::{Pages, filter_map, flatten};
 use futures::TryStreamExt;
 use tracing::warn;
@@ -14,8 +16,9 @@ use tracing::warn;
 pub(super) struct Mover<'a> {
     files: &'a FeedFiles,
     run: &'a RunId,
-    /// The entries whose objects are to be moved.
-    portions: Pages<'static, Entry>,
+    kind: PackKind,
+    /// What is to be moved, and its entry.
+    portions: Pages<'static, (BlobRange, Entry)>,
     /// For each old pack, how many objects are still in it.
     left: BTreeMap<Arc<str>, u64>,
     /// The packs that have turned out to be damaged. Their objects stay where they are.
@@ -30,17 +33,20 @@ impl<'a> Mover<'a> {
     pub fn new(
         base: &'a Snapshot,
         run: &'a RunId,
+        kind: PackKind,
         objects: BTreeMap<Arc<str>, u64>,
         pack_bytes: usize,
     ) -> Self {
         let packs = BTreeSet::from_iter(objects.keys().cloned());
         let entries = filter_map(base.entries(), move |entry: Entry| {
-            packs.contains(&entry.object.as_ref()?.key).then_some(entry)
+            let range = kind.range_of(&entry).filter(|range| packs.contains(&range.key))?;
+            Some((range.clone(), entry))
         });
         Self {
             files: base.files(),
             run,
-            portions: in_portions(flatten(entries), |entry| entry.object.as_ref()),
+            kind,
+            portions: in_portions(flatten(entries), |(range, _)| Some(range)),
             left: objects,
             damaged: BTreeSet::new(),
             pack_bytes,
@@ -60,29 +66,31 @@ impl<'a> Mover<'a> {
 
     /// Moves the next portion, and returns its entries with their new ranges.
     pub async fn move_some(&mut self) -> Result<Option<Vec<Entry>>> {
-        let Some(mut entries) = self.portions.try_next().await? else { return Ok(None) };
-        let objects = self.read_sound(&mut entries).await?;
+        let Some(mut portion) = self.portions.try_next().await? else { return Ok(None) };
+        let objects = self.read_sound(&mut portion).await?;
+        let (mut entries, kind) =
+            (Vec::from_iter(portion.into_iter().map(|(_, entry)| entry)), self.kind);
         let (mut pack, mut packs) = (Pack::default(), Vec::new());
-        for (range, json) in entries.iter_mut().flat_map(|entry| &mut entry.object).zip(objects) {
+        for (range, json) in
+            entries.iter_mut().filter_map(|entry| kind.range_of_mut(entry)).zip(objects)
+        {
             self.left.entry(Arc::clone(&range.key)).and_modify(|left| *left -= 1);
             pack.push(range, json);
             if pack.size() >= self.pack_bytes {
-                packs.extend(mem::take(&mut pack).finish(self.files, self.run));
+                packs.extend(mem::take(&mut pack).finish(self.files, self.run, kind));
             }
         }
-        packs.extend(pack.finish(self.files, self.run));
+        packs.extend(pack.finish(self.files, self.run, kind));
         self.new_packs.extend(packs.iter().map(|(key, _)| key.clone()));
         self.files.put(packs).await?;
         Ok(Some(entries))
     }
 
     /// Drops the entries that are in damaged packs, and returns the objects of the others.
-    async fn read_sound(&mut self, entries: &mut Vec<Entry>) -> Result<Vec<Bytes>> {
+    async fn read_sound(&mut self, portion: &mut Vec<(BlobRange, Entry)>) -> Result<Vec<Bytes>> {
         loop {
-            entries.retain(|entry| {
-                entry.object.iter().all(|range| !self.damaged.contains(&range.key))
-            });
-            let ranges = entries.iter().filter_map(|entry| entry.object.clone()).collect();
+            portion.retain(|(range, _)| !self.damaged.contains(&range.key));
+            let ranges = portion.iter().map(|(range, _)| range.clone()).collect();
             match self.files.read_ranges(ranges).await {
                 Err(Error::Damaged { name, problem })
                     if self.damaged.insert(name.as_str().into()) =>

@@ -199,11 +199,15 @@ impl Step {
             }
             Self::Rejects { file, .. } => {
                 let mut pages = file.pages(files);
-                let mut inputs = BTreeSet::new();
+                let (mut inputs, mut archives) = (BTreeSet::new(), BTreeSet::new());
                 while let Some(page) = pages.try_next().await? {
-                    inputs.extend(page.into_iter().map(|reject| reject.input.key));
+                    for reject in page {
+                        inputs.insert(reject.input.key);
+                        archives.extend(reject.archive);
+                    }
                 }
                 found.keys.extend(inputs);
+                found.steps.extend(archives.iter().map(|key| Self::Archive(key.to_string())));
             }
             Self::Objects { manifest, after } => {
                 let entries = Snapshot::open(files, Some(&manifest)).await?.entries_after(&after);

@@ -36,7 +36,7 @@ pub use self::history::{ChangeEvent, History, Touched};
 pub use self::index::{Index, Shard};
 pub use self::lookup::Lookup;
 pub use self::manifest::{Census, Head, Lingering, Manifest};
-pub use self::objects::{BlobRange, Pack, READ_AHEAD};
+pub use self::objects::{BlobRange, Pack, PackKind, READ_AHEAD};
 pub use self::patch::{Patch, PatchWriter};
 pub use self::photo_census::PhotoCensus;
 pub use self::portions::{in_portions, with_objects};

@@ -12,7 +12,7 @@ use feedflip_core::error::{Error, Result};
 use feedflip_core::hash::Hash;
 use serde::{Deserialize, Serialize};
 
-use super::{FeedFiles, RunId};
+use super::{Entry, FeedFiles, RunId};
 use crate::blobs::read_range;
 use crate::concurrent;
 
@@ -33,9 +33,6 @@ struct Coalescing {
 }
 
 const FOR_SPEED: Coalescing = Coalescing { gap: 32 << 10, waste: 1 << 20, at_once: READ_AHEAD };
-
-const PACK_NAME: &str = "objects/pack-";
-const PHOTO_PACK_NAME: &str = "photos/pack-";
 
 /// A range of bytes in a file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +69,39 @@ impl BlobRange {
     }
 }
 
+/// What the lines of a [`Pack`] are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PackKind {
+    Objects,
+    PhotoLists,
+}
+
+impl PackKind {
+    pub const ALL: [Self; 2] = [Self::Objects, Self::PhotoLists];
+
+    /// Where `entry` has its line of this kind.
+    pub fn range_of(self, entry: &Entry) -> Option<&BlobRange> {
+        match self {
+            Self::Objects => entry.object.as_ref(),
+            Self::PhotoLists => entry.photo_list(),
+        }
+    }
+
+    pub fn range_of_mut(self, entry: &mut Entry) -> Option<&mut BlobRange> {
+        match self {
+            Self::Objects => entry.object.as_mut(),
+            Self::PhotoLists => entry.photos.as_mut().map(|photos| &mut photos.list),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Objects => "objects/pack-",
+            Self::PhotoLists => "photos/pack-",
+        }
+    }
+}
+
 /// A file of many objects, one per line, while it is being built.
 ///
 /// Its name includes its size, so the index alone shows how much of it is unused. Writers add
@@ -84,7 +114,7 @@ pub struct Pack<'a> {
 
 impl<'a> Pack<'a> {
     pub fn size_in(key: &str) -> Option<u64> {
-        let (_, rest) = key.rsplit_once(PACK_NAME).or_else(|| key.rsplit_once(PHOTO_PACK_NAME))?;
+        let (_, rest) = PackKind::ALL.iter().find_map(|kind| key.rsplit_once(kind.name()))?;
         rest.split_once('.')?.0.parse().ok()
     }
 
@@ -100,14 +130,8 @@ impl<'a> Pack<'a> {
     }
 
     /// The file to write, unless it is empty.
-    pub fn finish(self, files: &FeedFiles, run: &RunId) -> Option<(String, Bytes)> {
-        let name = format!("{PACK_NAME}{}.jsonl", self.size);
-        self.finish_as(files, run, &name)
-    }
-
-    /// Like [`Self::finish`], for the lists of photos.
-    pub fn finish_as_photo_lists(self, files: &FeedFiles, run: &RunId) -> Option<(String, Bytes)> {
-        let name = format!("{PHOTO_PACK_NAME}{}.jsonl", self.size);
+    pub fn finish(self, files: &FeedFiles, run: &RunId, kind: PackKind) -> Option<(String, Bytes)> {
+        let name = format!("{}{}.jsonl", kind.name(), self.size);
         self.finish_as(files, run, &name)
     }
 

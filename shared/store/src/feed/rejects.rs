@@ -33,6 +33,9 @@ pub struct Reject {
     pub input: BlobRange,
     /// Whether the input is a whole record, which other rules might accept.
     pub is_readable: bool,
+    /// In a feed with `media`, the key of the archive that it came in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<Arc<str>>,
 }
 
 impl Versioned for Reject {
