@@ -4,9 +4,11 @@
 //! still delete was garbage while the claim stood.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use feedflip_core::config::{Config, Media};
 use feedflip_core::error::{Error, Result};
+use feedflip_core::photos::Due;
 use feedflip_store::configs::Configs;
 use feedflip_store::monitor::AlertKind;
 use feedflip_store::ports::KeyPage;
@@ -19,13 +21,15 @@ use super::mark::Marks;
 use super::place::{Place, hash_of_own_file};
 use crate::dependencies::Dependencies;
 use crate::feed_store::FeedStore;
-use crate::ports::PhotoPorts;
+use crate::message::Job;
+use crate::ports::{PhotoPorts, Queue};
 use crate::state::{FeedState, PhotoWork};
 
 pub struct PhotoCollector {
     feeds: FeedStore,
     claims: Claims,
     ports: Option<PhotoPorts>,
+    queue: Arc<dyn Queue>,
     configs: Configs,
     runtime: Runtime,
 }
@@ -43,6 +47,7 @@ impl PhotoCollector {
             feeds: FeedStore::new(dependencies),
             claims: Claims::new(dependencies),
             ports: dependencies.photos.clone(),
+            queue: Arc::clone(&dependencies.queue),
             configs: dependencies.configs(),
             runtime: dependencies.runtime(),
         }
@@ -112,10 +117,16 @@ impl PhotoCollector {
         let release = |state: &mut FeedState| {
             state.photos.swept_to =
                 swept.as_ref().ok().and_then(|swept| swept.as_ref()?.stopped_after.clone());
-            state.photos.release(token)
+            state.photos.release(token)?;
+            Ok(state.has_idle_photos(&Due::new(media, state.photos.retries), self.runtime.now()))
         };
-        self.feeds.update(feed, release).await?;
-        Ok(swept?.map(|swept| swept.removed))
+        let is_idle = self.feeds.update(feed, release).await?;
+        let removed = swept?.map(|swept| swept.removed);
+        // Its claim has turned away any fetcher that was called meanwhile.
+        if !is_idle {
+            self.queue.push(Job::Photos { feed: feed.to_owned(), hops: 0 }).await?;
+        }
+        Ok(removed)
     }
 
     /// Noted beforehand, so that a collection that always dies cannot keep photos from being fetched.
