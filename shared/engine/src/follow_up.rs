@@ -188,8 +188,11 @@ impl FollowUp {
     async fn call_fetcher(&self, state: &FeedState) -> Result<Option<u64>> {
         let is_new = |head: &&Head| !head.photos.is_empty() && head.sequence != state.photos.called;
         let Some(head) = state.head.as_ref().filter(is_new) else { return Ok(None) };
-        // After its own run, fetching only goes on.
-        let hops = u64::from(state.ended.iter().all(|report| report.kind == RunKind::Photos));
+        // After its own run fetching only goes on, unless that run has marked photos as lost.
+        let goes_on = state.ended.iter().all(|report| {
+            report.kind == RunKind::Photos && !state.photos.began_to_wait_after(report.started)
+        });
+        let hops = u64::from(goes_on);
         self.queue.push(Job::Photos { feed: state.feed.clone(), hops }).await?;
         Ok(Some(head.sequence))
     }

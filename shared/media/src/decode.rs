@@ -112,7 +112,10 @@ fn decode(file: &[u8], format: ImageFormat) -> Result<Picture, PhotoError> {
         return Err(PhotoError::permanent("it has too many pixels for 16 bits a colour"));
     }
     // Broken metadata is no reason to refuse a photo.
-    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let exif = decoder.exif_metadata().ok().flatten().unwrap_or_default();
+    // Many programs begin the chunk as they would in a JPEG.
+    let exif = exif.strip_prefix(b"Exif\0\0").unwrap_or(&exif);
+    let orientation = Orientation::from_exif_chunk(exif).unwrap_or(Orientation::NoTransforms);
     let (profile, size) = (decoder.icc_profile().ok().flatten(), dimensions(&decoder));
     let pixels = DynamicImage::from_decoder(decoder).map_err(damaged)?;
     let mut pixels = match pixels.has_alpha() {

@@ -1,6 +1,7 @@
 use std::io::Cursor;
 
-use image::{DynamicImage, ImageFormat, Rgb, RgbImage, Rgba, RgbaImage};
+use image::codecs::webp::WebPEncoder;
+use image::{DynamicImage, ImageEncoder, ImageFormat, Rgb, RgbImage, Rgba, RgbaImage};
 use jpeg_encoder::{ColorType, Encoder};
 use moxcms::ColorProfile;
 
@@ -100,6 +101,13 @@ fn a_photo_is_turned_upright_and_loses_its_metadata() {
         let card = card(&file, format);
         assert_eq!(card.dimensions(), (8, 16));
         assert_near(card.get_pixel(4, 2), RED);
+    }
+    for prefix in [&b""[..], b"Exif\0\0"] {
+        let mut file = Vec::new();
+        let mut encoder = WebPEncoder::new_lossless(&mut file);
+        encoder.set_exif_metadata([prefix, exif].concat()).unwrap();
+        halves().write_with_encoder(encoder).unwrap();
+        assert_eq!(card(&file, PhotoFormat::Jpeg).dimensions(), (8, 16));
     }
 }
 

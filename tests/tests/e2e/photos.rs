@@ -157,7 +157,7 @@ fn bad_photos_are_named_and_only_listed_hosts_are_asked(site: &Site) {
     assert!(!listed.requests()[0].headers.contains_key("authorization"));
     let status = site.json("status homes");
     assert_like(&status[0]["photos"], json!({"stored": 1, "failed": 10, "waiting": 0}));
-    assert_has(&status[0]["conditions"]["photos"]["text"], "10 of the last 11 new photos failed");
+    assert_has(&status[0]["conditions"]["photos"]["text"], "10 of the last 11 photos failed");
 
     host.respond(photo_for);
     assert_like(&site.json("media homes"), json!([{"feed": "homes", "stored": 1, "failed": 10}]));
@@ -165,6 +165,7 @@ fn bad_photos_are_named_and_only_listed_hosts_are_asked(site: &Site) {
         &site.json("media homes --retry"),
         json!([{"stored": 9, "failed": 2, "waiting": 0}]),
     );
+    assert_eq!(site.json("status homes")[0]["conditions"], json!({}));
 }
 
 fn a_lost_file_is_fetched_again_and_gc_removes_just_its_own(site: &Site) {

@@ -42,7 +42,7 @@ async fn a_photo_is_fetched_once_whichever_object_has_it_and_equal_ones_are_stor
     rig.sync(&[home("b", &["2"])]).await;
     rig.sync(&[home("b", &["2"]), home("c", &["2", "1"])]).await;
     assert_eq!(shown(&rig, &rig.published().await[1], "original"), ["2", "1"]);
-    assert_eq!((rig.photos.requests().len(), collect(&rig).await), (3, 2));
+    assert_eq!((collect(&rig).await, rig.photos.requests().len()), (2, 3));
 }
 
 #[tokio::test(start_paused = true)]
@@ -54,7 +54,7 @@ async fn old_files_stay_until_the_new_ones_are_there_and_little_is_fetched_again
     assert_eq!((counts(&rig).await, collect(&rig).await), ([0, 0, 1], 1));
     rig.tick().await;
     assert_eq!(shown(&rig, &rig.published().await[0], "card"), ["1 2x2"]);
-    assert_eq!((rig.photos.requests().len(), collect(&rig).await), (1, 1));
+    assert_eq!((collect(&rig).await, rig.photos.requests().len()), (1, 1));
 
     rig.configure(&with("media.sizes.card = '2x2'").replace("'/m'", "'https://cdn'")).await;
     rig.tick().await;
@@ -64,7 +64,7 @@ async fn old_files_stay_until_the_new_ones_are_there_and_little_is_fetched_again
     rig.configure(&with("media.sizes.card = '3x3'")).await;
     rig.tick().await;
     assert_eq!(shown(&rig, &rig.published().await[0], "card"), ["1 3x3"]);
-    assert_eq!((rig.photos.requests().len(), counts(&rig).await), (2, [1, 0, 0]));
+    assert_eq!((counts(&rig).await, rig.photos.requests().len()), ([1, 0, 0], 2));
 }
 
 #[tokio::test(start_paused = true)]
@@ -209,4 +209,30 @@ async fn compaction_leaves_no_address_of_a_removed_object() {
     assert!(is_stored("host/1") && !is_stored("host/private"));
     rig.sync(&[home("a", &["2", "1"])]).await;
     assert_eq!((counts(&rig).await, rig.photos.requests().len()), ([2, 0, 0], 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_tick_brings_back_a_photo_that_was_found_to_be_lost() {
+    let rig = Rig::new(MEDIA).await;
+    rig.sync(&[home("a", &["1"])]).await;
+    rig.photos.place.contents().files.clear();
+    rig.engine.photos.verifier.verify(FEED).await.unwrap();
+    rig.take_messages();
+    rig.tick().await;
+    assert_eq!(shown(&rig, &rig.published().await[0], "original"), ["1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_path_or_an_id_that_no_object_has_is_a_warning() {
+    let photos = json!([{"key": 1, "url": "http://host/1"}]);
+    for (list, id, expected) in [
+        ("photos", "key", None),
+        ("Photos", "key", Some("check `media.path`")),
+        ("photos", "Key", Some("check `media.id`")),
+    ] {
+        let rig = Rig::new(&format!("{MEDIA}media.url = 'url'\nmedia.id = '{id}'")).await;
+        let warnings = rig.sync(&[json!({"id": "a", list: photos})]).await.warnings;
+        assert_eq!(warnings.len(), usize::from(expected.is_some()), "{warnings:?}");
+        assert_has(warnings, expected.unwrap_or_default());
+    }
 }

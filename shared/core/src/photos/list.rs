@@ -31,11 +31,17 @@ impl Versioned for PhotoList {
 }
 
 /// The items of a list. XML gives a single element in place of a list of one.
-fn items_of(list: &Value) -> impl Iterator<Item = &Value> {
+pub fn items_of(list: &Value) -> impl Iterator<Item = &Value> {
     let items = list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice);
     items
         .iter()
         .filter(|item| !item.is_null() && item.as_str().is_none_or(|text| !text.trim().is_empty()))
+}
+
+/// The parts of an item's `media.id`, if it has them all.
+pub fn id_of<'a>(item: &'a Value, media: &Media) -> Option<Vec<&'a str>> {
+    let part = |path: &Path| plain_text(path.find(item).first()?).filter(|text| !text.is_empty());
+    media.id.as_ref()?.paths().iter().map(part).collect()
 }
 
 pub(crate) fn check_count(object: &Value, path: &Path) -> Result<(), Problem> {
@@ -176,9 +182,6 @@ impl<'a> ItemReader<'a> {
 
     /// It holds only within the object, since many sources just number each object's photos.
     fn identity_by_id(&self, item: &Value) -> Option<Hash> {
-        let part =
-            |path: &Path| plain_text(path.find(item).first()?).filter(|text| !text.is_empty());
-        let parts: Option<Vec<_>> = self.media.id.as_ref()?.paths().iter().map(part).collect();
-        Some(Hash::of(to_json(&(self.id, parts?))))
+        Some(Hash::of(to_json(&(self.id, id_of(item, self.media)?))))
     }
 }

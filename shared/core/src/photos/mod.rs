@@ -14,6 +14,6 @@ mod tests;
 
 pub use self::archive::{Archive, MAX_MEMBERS, Member, MemberNames};
 pub(crate) use self::list::check_count;
-pub use self::list::{Outcomes, PhotoList};
+pub use self::list::{Outcomes, PhotoList, id_of, items_of};
 pub use self::photo::{Due, Failure, Look, MAX_PHOTO_SIZE, Origin, Outcome, Photo, Stored};
 pub use self::summary::{PhotoCounts, PhotoSummary, short_identity};

@@ -86,7 +86,8 @@ pub(crate) fn scan_results(
     bookmark: Option<&str>,
 ) -> BoxStream<'static, Result<Chunk>> {
     let done = bookmark.and_then(|bookmark| bookmark.parse().ok()).unwrap_or_default();
-    let (files, left) = (files.clone(), results.to_vec().into_iter().enumerate().skip(done));
+    let left = Vec::from_iter(results.iter().copied().enumerate().skip(done));
+    let files = files.clone();
     stream::iter(left).then(move |(number, file)| chunk_of(files.clone(), file, number + 1)).boxed()
 }
 

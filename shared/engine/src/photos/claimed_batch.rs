@@ -44,7 +44,7 @@ pub(super) struct ClaimedBatch<'a> {
 pub(super) struct Worked {
     pub result: Option<Finished>,
     pub pause_until: Option<Timestamp>,
-    /// Its first attempts at new photos, how many of them failed, and a description of one that did.
+    /// The attempts that count for an alert, how many of them failed, and a description of one that did.
     pub attempts: u64,
     pub failures: u64,
     pub example: String,
@@ -105,7 +105,9 @@ impl ClaimedBatch<'_> {
             let task = &self.plan.tasks[identity];
             // One that has files is still shown, and its address may well have expired since.
             let is_new = task.failures == 0 && task.stored.is_none();
-            worked.attempts += u64::from(is_new);
+            // A retry counts only if it succeeds, so that it can end an alert and not raise one.
+            let is_mended = task.failures > 0 && matches!(outcome, Outcome::Stored(_));
+            worked.attempts += u64::from(is_new || is_mended);
             let Outcome::Failed(failure) = outcome else { continue };
             failed += 1;
             worked.failures += u64::from(is_new);

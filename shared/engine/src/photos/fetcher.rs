@@ -293,7 +293,7 @@ impl Fetcher {
             other => other?,
         };
         if let Err(error) = worked {
-            warn!(feed, "photos cannot be fetched: {error}");
+            warn!(feed, "no photos can be mirrored: {error}");
         }
         if has_ripe_results {
             self.call_run(feed).await?;

@@ -119,6 +119,10 @@ impl PhotoState {
         self.paused_until.filter(|until| *until > now)
     }
 
+    pub fn began_to_wait_after(&self, at: Timestamp) -> bool {
+        self.waiting_since.is_some_and(|since| since >= at)
+    }
+
     /// The claim with `token`, unless it has been taken away.
     pub fn held(&mut self, token: u64) -> Result<&mut Claim> {
         self.claims.iter_mut().find(|claim| claim.token == token).ok_or(Error::LostLock)
@@ -219,7 +223,7 @@ impl FeedState {
             || photos.attempts >= MANY_FAILURES * ATTEMPTS_PER_FAILURE
         {
             let text = format!(
-                "{} of the last {} new photos failed, such as {example}",
+                "{} of the last {} photos failed, such as {example}",
                 photos.failures, photos.attempts
             );
             photos.many_failed = is_large_share.then_some(text);
@@ -233,7 +237,7 @@ impl FeedState {
         let photos = &mut self.photos;
         photos.paused_until = Some(later(now, BACKOFF.delay(photos.troubles, 0)));
         photos.troubles += 1;
-        photos.trouble = Some(format!("photos cannot be fetched: {cause}"));
+        photos.trouble = Some(format!("no photos can be mirrored: {cause}"));
         self.note_photo_condition(now);
     }
 
@@ -266,7 +270,7 @@ impl FeedState {
     fn review_counts(&mut self, counts: PhotoCounts, now: Timestamp) {
         let photos = &mut self.photos;
         photos.waiting_since = (counts.waiting > 0).then(|| photos.waiting_since.unwrap_or(now));
-        if counts.failed == 0 && photos.results.is_empty() {
+        if counts.failed < MANY_FAILURES && photos.results.is_empty() {
             photos.many_failed = None;
         }
         self.note_photo_condition(now);
