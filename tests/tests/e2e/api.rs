@@ -319,3 +319,17 @@ fn the_page_leads_from_a_feed_to_a_reject_and_shows_text_as_text() {
         log.as_array().unwrap().iter().filter(|line| !line["message"].to_string().contains("401"));
     assert_eq!(Vec::from_iter(errors), [] as [&Value; 0]);
 }
+
+#[test]
+fn the_page_counts_photos_and_says_why_one_has_failed() {
+    let site = Site::embedded();
+    site.configure("media = { path = 'photos', to = 'media', base_url = '/media' }");
+    site.feed(&[json!({"id": "a", "photos": ["https://unlisted.example/1.jpg"]})]);
+    site.ok("sync");
+    let (api, browser) = (Api::of(&site), Browser::start());
+    browser.command("/url", json!({"url": format!("{}/#/feeds/homes", api.url)}));
+    browser.enter(TOKEN);
+    browser.sees("Photos failed");
+    browser.command("/url", json!({"url": format!("{}/#/feeds/homes/objects/a", api.url)}));
+    assert_has(browser.sees("Photos that failed"), "not in `media.hosts`");
+}

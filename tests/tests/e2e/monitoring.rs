@@ -237,11 +237,7 @@ fn a_broken_webhook_neither_silences_the_topic_nor_makes_it_repeat_itself() {
 fn alarms_and_dashboard_watch_what_the_code_emits() {
     let site = Site::on_aws(&[]);
     let emulator = site.emulator.as_ref().unwrap();
-    site.feed(&homes(0..3));
-    site.configure(&format!("every = '1h'\n{}{STREAM}", portal(&site)));
-    site.ok("tick");
-    wait_for("the stream's metrics", || site.log().contains("StrayPercent"));
-    wait_for("the run's metrics", || site.log().contains(r#""Inserted":3"#));
+    emit_every_metric(&site);
     let lines = log_lines(&site);
     let mut series: BTreeSet<Series> =
         lines.iter().flat_map(extract).map(|(series, _)| series).collect();
@@ -272,16 +268,12 @@ fn alarms_and_dashboard_watch_what_the_code_emits() {
 fn lean_monitoring_declares_just_the_metrics_that_have_alarms() {
     let site = Site::on_aws(&[("MonitoringLevel", "lean")]);
     let emulator = site.emulator.as_ref().unwrap();
-    site.feed(&homes(0..3));
-    site.configure(&format!("every = '1h'\n{}{STREAM}", portal(&site)));
-    site.ok("tick");
-    wait_for("the stream's metrics", || site.log().contains("StrayPercent"));
-    wait_for("the run's values", || site.log().contains(r#""Inserted":3"#));
+    emit_every_metric(&site);
     let declared =
         BTreeSet::from_iter(log_lines(&site).iter().flat_map(extract).map(|(series, _)| series));
     let (own, others): (BTreeSet<_>, _) =
         alarms(emulator).iter().map(series_of).partition(|(namespace, ..)| namespace == "feedflip");
-    assert_eq!((declared.len(), &declared, others.len()), (10, &own, 1));
+    assert_eq!((declared.len(), &declared, others.len()), (11, &own, 1));
     assert_eq!(charted(emulator), BTreeSet::new());
 }
 
@@ -297,7 +289,8 @@ fn a_stack_of_the_first_release_is_updated_with_its_data_and_alarms() {
 
     emulator.update_stack(&[]);
     let mut inbox = Inbox::new(emulator, &emulator.resources().version_topic.unwrap());
-    assert_eq!((watched(), emulator.resources().bucket), (before, bucket));
+    assert_eq!(emulator.resources().bucket, bucket);
+    assert!(watched().is_superset(&before), "{:?}", watched());
     let mut report = Value::Null;
     let asked = site.asked(|| report = site.sync("unchanged", json!({"unchanged": 20})));
     assert_eq!(asked, ["/feed"]);
@@ -307,6 +300,16 @@ fn a_stack_of_the_first_release_is_updated_with_its_data_and_alarms() {
     wait_for("the announcement", || !inbox.about("version").is_empty());
     assert_eq!(inbox.about("version").len(), 1);
     assert_has(&inbox.about("version")[0]["Message"], r#"\"version\":2"#);
+}
+
+/// Has a tick run a feed with photos, a portal and a stream.
+fn emit_every_metric(site: &Site) {
+    let media = format!("media = {{ path = 'photos', to = '{}', base_url = '/' }}", site.media());
+    site.feed(&homes(0..3));
+    site.configure(&format!("every = '1h'\n{media}\n{}{STREAM}", portal(site)));
+    site.ok("tick");
+    wait_for("the stream's metrics", || site.log().contains("StrayPercent"));
+    wait_for("the run's metrics", || site.log().contains(r#""Inserted":3"#));
 }
 
 fn series_of(alarm: &Value) -> Series {

@@ -97,7 +97,6 @@ fn a_new_stack_goes_on_with_the_bucket_and_the_table_that_were_kept() {
 
 #[test]
 fn only_the_queues_that_can_be_flooded_are_capped() {
-    let caps =
-        json!({"worker": "4", "ingest": 3, "coordinator": "4", "finalizer": null, "deliver": null});
+    let caps = json!({"worker": "4", "ingest": 3, "coordinator": "4", "finalizer": null, "deliver": null, "photos": null});
     assert_eq!(Emulator::with_stack(&[("MaxWorkers", "4")]).concurrency_caps(), caps);
 }
