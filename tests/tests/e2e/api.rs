@@ -331,5 +331,5 @@ fn the_page_counts_photos_and_says_why_one_has_failed() {
     browser.enter(TOKEN);
     browser.sees("Photos failed");
     browser.command("/url", json!({"url": format!("{}/#/feeds/homes/objects/a", api.url)}));
-    assert_has(browser.sees("Photos that failed"), "not in `media.hosts`");
+    assert_has(browser.sees("Photos that failed"), "which is not in media.hosts");
 }

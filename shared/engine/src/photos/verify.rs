@@ -1,6 +1,6 @@
 //! Finds the photos of the active version whose files are missing, and has them fetched again.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::mem;
 
 use feedflip_core::error::Result;
@@ -109,7 +109,8 @@ impl Findings {
         for photo in list.photos() {
             // Files from before `to` was changed are elsewhere, and are being replaced.
             let stored = photo.stored.iter().filter(|stored| stored.look.place == look.place);
-            for path in stored.flat_map(|stored| stored.files.values()) {
+            // The sizes of a small photo are all one file.
+            for path in BTreeSet::from_iter(stored.flat_map(|stored| stored.files.values())) {
                 self.checked += 1;
                 if present.contains(&Hash::of(path).short()) {
                     continue;
