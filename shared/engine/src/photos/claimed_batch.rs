@@ -67,7 +67,7 @@ impl ClaimedBatch<'_> {
             due,
             files,
             place: &Place::open(ports, config).await?,
-            folder: self.state.photos.folders.last().map_or("", String::as_str),
+            folder: self.state.photos.folder(),
             client: &*ports.hosts.open(config, limiter).await?,
             resizer: &*ports.resizer,
             runtime,

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use feedflip_core::config::{Config, Media};
 use feedflip_core::error::{Error, Result};
-use feedflip_core::photos::Due;
 use feedflip_store::configs::Configs;
 use feedflip_store::monitor::AlertKind;
 use feedflip_store::ports::KeyPage;
@@ -118,7 +117,7 @@ impl PhotoCollector {
             state.photos.swept_to =
                 swept.as_ref().ok().and_then(|swept| swept.as_ref()?.stopped_after.clone());
             state.photos.release(token)?;
-            Ok(state.has_idle_photos(&Due::new(media, state.photos.retries), self.runtime.now()))
+            Ok(state.has_idle_photos(&state.photos.due(media), self.runtime.now()))
         };
         let is_idle = self.feeds.update(feed, release).await?;
         let removed = swept?.map(|swept| swept.removed);

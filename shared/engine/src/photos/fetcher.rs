@@ -182,7 +182,7 @@ impl Fetcher {
             return Ok(Step::End(Fetched::Done));
         };
         let (state, now) = (self.claims.review(feed).await?, self.runtime.now());
-        let (due, fetchers) = (&Due::new(media, state.photos.retries), self.fetchers(media));
+        let (due, fetchers) = (&state.photos.due(media), self.fetchers(media));
         match state.photos.paused_until(now) {
             _ if state.has_idle_photos(due, now) => return Ok(Step::End(Fetched::Done)),
             _ if state.is_paused => return Ok(Step::End(Fetched::Deferred)),

@@ -188,7 +188,7 @@ impl Planner<'_> {
         let published = published
             .filter_map(|Photo { identity, stored, .. }| Some((*identity, stored.as_ref()?)));
         // A stalled collector may yet delete an unused file in any older folder.
-        let folder = self.state.photos.folders.last().map_or("", String::as_str);
+        let folder = self.state.photos.folder();
         let is_usable = |(identity, stored): &(Hash, &Stored)| {
             lacking.contains(identity)
                 && is_current(stored)

@@ -3,7 +3,7 @@
 
 use feedflip_core::config::Media;
 use feedflip_core::error::Result;
-use feedflip_core::photos::{Due, Look, PhotoCounts, PhotoSummary};
+use feedflip_core::photos::{Look, PhotoCounts, PhotoSummary};
 use feedflip_store::feed::{Entry, FeedFiles};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -36,7 +36,7 @@ impl PhotoStatus {
         Self {
             counts: state.photo_counts(media),
             unpublished: photos.results.iter().map(|result| result.photos).sum(),
-            up_to_date: state.has_idle_photos(&Due::new(media, photos.retries), now),
+            up_to_date: state.has_idle_photos(&photos.due(media), now),
             fetching: has_claim && !photos.is_collecting(),
             lag_seconds: state.photo_lag(now).as_secs(),
             put_off_until: photos.paused_until(now),

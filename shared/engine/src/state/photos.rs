@@ -103,6 +103,15 @@ impl PhotoState {
         *self == Self::default()
     }
 
+    /// The folder that new files go into.
+    pub fn folder(&self) -> &str {
+        self.folders.last().map_or("", String::as_str)
+    }
+
+    pub fn due(&self, media: &Media) -> Due {
+        Due::new(media, self.retries)
+    }
+
     pub fn is_collecting(&self) -> bool {
         self.claims.iter().any(|claim| !matches!(claim.work, PhotoWork::Fetching(_)))
     }
@@ -207,7 +216,7 @@ impl FeedState {
 
     /// Whether a tick has to call a fetcher.
     pub fn wants_fetcher(&self, media: &Media, now: Timestamp) -> bool {
-        let has_work = !self.has_idle_photos(&Due::new(media, self.photos.retries), now);
+        let has_work = !self.has_idle_photos(&self.photos.due(media), now);
         self.photos.is_collection_due(now)
             || (has_work && !self.is_paused && self.photos.paused_until(now).is_none())
     }
