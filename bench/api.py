@@ -10,14 +10,13 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import tempfile
 import threading
 import time
 import urllib.parse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from harness import TARGET, build, generate, measure
+from harness import build, generate, measure, scratch
 
 CONFIG = """\
 [feeds.listings]
@@ -92,8 +91,7 @@ def main() -> None:
     os.environ["NO_PROXY"] = "127.0.0.1"
     sync, api, rows = build(), Api(args.page_size), []
     threading.Thread(target=api.serve_forever, daemon=True).start()
-    with tempfile.TemporaryDirectory(dir=TARGET) as scratch:
-        folder = Path(scratch)
+    with scratch() as folder:
         (folder / "feedflip.toml").write_text(CONFIG.format(url=api.url))
 
         def timed(name: str, latency: float, truth: dict[str, int], *flags: str) -> None:

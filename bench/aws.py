@@ -16,17 +16,11 @@ from pathlib import Path
 
 from bill import APART, LINES, Requests, bill, monthly_usage
 from emulator import call, create_stack, emulator, set_up_tls, upload
-from harness import ROOT, TARGET, generate, scratch
+from harness import FEEDFLIP, PROGRAMS, ROOT, build_for_aws, generate, scratch
 from run import CONFIG, SCHEMA
 
-FEEDFLIP = [str(TARGET / "release" / "feedflip"), "--stack", "bench", "--quiet", "--json"]
+ON_STACK = [FEEDFLIP, "--stack", "bench", "--quiet", "--json"]
 TARGETS = {(15_000, "packed"): "under $6 and $1", (1_000_000, "packed"): "under $9 and $4"}
-
-
-def build_all() -> None:
-    packages = ["feedflip", *(f"feedflip-{path.name}" for path in (ROOT / "functions").iterdir())]
-    build = ["cargo", "build", "--locked", "--release", *(f"--package={name}" for name in packages)]
-    subprocess.run(build, cwd=ROOT, check=True)
 
 
 def deploy() -> str:
@@ -40,7 +34,7 @@ def deploy() -> str:
         name = f"feedflip-{function.name}"
         with scratch() as folder:
             with zipfile.ZipFile(folder / "code.zip", "w") as archive:
-                archive.write(TARGET / "release" / name, "bootstrap")
+                archive.write(PROGRAMS / name, "bootstrap")
             upload(f"/code/{name}", folder / "code.zip")
         template = template.replace(f"../target/lambda/{name}/bootstrap.zip", f"s3://code/{name}")
     return create_stack(
@@ -55,8 +49,8 @@ def sync(folder: Path, bucket: str, size: int, day: int, layout: str) -> Request
     keys = f'source = "s3://{bucket}/incoming/feed.jsonl"\nlayout = "{layout}"\n'
     (folder / "feedflip.toml").write_text(CONFIG + keys)
     (folder / "schema.json").write_text(json.dumps(SCHEMA))
-    subprocess.check_output([*FEEDFLIP, "config", "push"], cwd=folder)
-    report = json.loads(subprocess.check_output([*FEEDFLIP, "sync"], cwd=folder))
+    subprocess.check_output([*ON_STACK, "config", "push"], cwd=folder)
+    report = json.loads(subprocess.check_output([*ON_STACK, "sync"], cwd=folder))
     if any(report["counts"][name] != count for name, count in truth.items()):
         sys.exit(f"it reported {report}, but the truth is {truth}")
     print(f"{size:,}, day {day}, {layout}: exact counts. {report['requests']}", file=sys.stderr)
@@ -77,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[15_000, 150_000, 1_000_000])
     sizes = parser.parse_args().sizes
-    build_all()
+    build_for_aws()
     columns = [
         "Listings",
         "Layout",

@@ -26,7 +26,7 @@ from pathlib import Path
 from typing import Any
 
 from emulator import create_stack, emulator, free_port, serving
-from harness import ROOT, TARGET, build, measure, scratch
+from harness import FEEDFLIP, build, build_for_aws, measure, scratch
 from posting import post_singly
 from tables import target
 
@@ -87,8 +87,7 @@ def embedded(feedflip: str, size: int, repeats: int) -> float:
     """Print a row, and return the events a second."""
     runs = []
     for _ in range(repeats):
-        with tempfile.TemporaryDirectory(dir=TARGET) as name:
-            folder = Path(name)
+        with scratch() as folder:
             (folder / "feedflip.toml").write_text(CONFIG)
             truth = generate(folder / "events.jsonl", size)
             events = [feedflip, "--json", "--quiet", "events"]
@@ -190,9 +189,8 @@ class Metered(BaseHTTPRequestHandler):
 
 
 def on_aws(batch_sizes: list[int]) -> list[str]:
-    """The command line is timed above. Here it is a debug build, which has AWS in it."""
-    subprocess.run(["cargo", "build", "--locked", "--workspace"], cwd=ROOT, check=True)
-    feedflip, table = [str(TARGET / "debug/feedflip"), "--stack", "bench", "--quiet"], []
+    build_for_aws()
+    feedflip, table = [FEEDFLIP, "--stack", "bench", "--quiet"], []
     with tempfile.TemporaryDirectory() as name, emulator(folder := Path(name)):
         create_stack("bench", TEMPLATE, {})
         (folder / "feedflip.toml").write_text(CONFIG)

@@ -10,11 +10,9 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
-from harness import TARGET, build, measure
+from harness import build, measure, scratch
 
 FIELDS = ("id", "price", "town", "text")
 # The start, each record, what is between records, the end, and the configuration's keys.
@@ -47,8 +45,8 @@ def pieces(name: str, size: int, words: int, day: int) -> Iterator[str]:
 
 def run(command: list[str], name: str, size: int, words: int) -> tuple[float, float, float]:
     """The first load's seconds, and the median seconds and highest peak of three 1% syncs."""
-    with tempfile.TemporaryDirectory(dir=TARGET) as temporary:
-        folder, runs = Path(temporary), []
+    runs = []
+    with scratch() as folder:
         config = f'[feeds.homes]\nsource = "feed.{name}"\nid = "id"\n{FORMATS[name][4]}\n'
         (folder / "feedflip.toml").write_text(config)
         for day in range(4):

@@ -1,4 +1,7 @@
-"""What the benchmarks share: building feedflip, generating listings, and timing a process."""
+"""What the benchmarks share: building feedflip, generating listings, and timing a process.
+
+With FEEDFLIP_PROGRAMS they build nothing, and measure the programs in that folder.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,10 @@ from pathlib import Path
 BENCH = Path(__file__).resolve().parent
 ROOT = BENCH.parent
 TARGET = ROOT / "target"
-DISTANT = str(TARGET / "release" / "feedflip-distant")
+PREBUILT = os.environ.get("FEEDFLIP_PROGRAMS")
+PROGRAMS = Path(PREBUILT).resolve() if PREBUILT else TARGET / "release"
+FEEDFLIP = str(PROGRAMS / "feedflip")
+DISTANT = str(PROGRAMS / "feedflip-distant")
 COUNTS = ("inserted", "updated", "unchanged", "deleted")
 
 
@@ -29,22 +35,34 @@ class Measure:
     written_mb: float
 
 
+def cargo_build(*arguments: str) -> None:
+    if PREBUILT:
+        return
+    cargo = ["cargo", "build", "--locked", "--release", "--target-dir", str(TARGET)]
+    subprocess.run([*cargo, *arguments], cwd=ROOT, check=True)
+
+
 def build() -> list[str]:
     """Build feedflip, and return its command for one sync."""
-    cargo = ["cargo", "build", "--locked", "--release", "-p", "feedflip", "--no-default-features"]
-    subprocess.run([*cargo, "--target-dir", str(TARGET)], cwd=ROOT, check=True)
-    return [str(TARGET / "release" / "feedflip"), "sync", "--json", "--quiet"]
+    cargo_build("--package=feedflip", "--no-default-features")
+    return [FEEDFLIP, "sync", "--json", "--quiet"]
 
 
 def build_distant() -> None:
     """Build feedflip, and the program that runs its steps with S3's latency."""
-    packages = ["-p", "feedflip", "-p", "feedflip-distant", "--no-default-features"]
-    subprocess.run(["cargo", "build", "--locked", "--release", *packages], cwd=ROOT, check=True)
+    cargo_build("--package=feedflip", "--package=feedflip-distant", "--no-default-features")
+
+
+def build_for_aws() -> None:
+    """Build feedflip with its AWS back end, and the functions."""
+    functions = (f"--package=feedflip-{path.name}" for path in (ROOT / "functions").iterdir())
+    cargo_build("--package=feedflip", *functions)
 
 
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A folder on the build's disk, since /tmp may be in memory."""
+    TARGET.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=TARGET) as name:
         yield Path(name)
 

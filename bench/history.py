@@ -14,10 +14,9 @@ import sys
 import time
 from pathlib import Path
 
-from harness import DISTANT, TARGET, build_distant, scratch
+from harness import DISTANT, FEEDFLIP, build_distant, scratch
 from run import configure
 
-FEEDFLIP = str(TARGET / "release" / "feedflip")
 OBJECTS = 15_000
 CHANGES_A_VERSION = 150
 PAGE = 1000

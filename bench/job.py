@@ -15,14 +15,13 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from aws import FEEDFLIP as ON_STACK
-from aws import build_all, deploy
+from aws import ON_STACK, deploy
 from emulator import emulator, open_reply, set_up_tls, upload
-from harness import TARGET, generate, measure, scratch
+from harness import FEEDFLIP, build_for_aws, generate, measure, scratch
 from run import configure
 from tables import cell
 
-EMBEDDED = [str(TARGET / "release" / "feedflip"), "--quiet", "--json"]
+EMBEDDED = [FEEDFLIP, "--quiet", "--json"]
 DESTINATION = 'destinations.site = {{ kind = "file", path = "{}" }}'
 
 
@@ -81,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[150_000, 1_000_000])
     sizes = parser.parse_args().sizes
-    build_all()
+    build_for_aws()
     print("| Listings | Where | Day | `sync` | `export` | File destination |")
     for size in sizes:
         with scratch() as top:

@@ -15,7 +15,7 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from harness import DISTANT, TARGET, Measure, build_distant, measure, scratch
+from harness import DISTANT, FEEDFLIP, Measure, build_distant, measure, scratch
 from run import configure, write_small_objects
 
 KEEP = 'keep = { versions = 1, age = "0s" }'
@@ -40,7 +40,7 @@ def sync(title: str, folder: Path, truth: dict[str, int]) -> None:
         measures[name].append(measure([DISTANT, name], folder, {}))
         item = max(item, largest_item(folder))
     del measures["work"]
-    runs = [str(TARGET / "release" / "feedflip"), "runs", "listings", "--json"]
+    runs = [FEEDFLIP, "runs", "listings", "--json"]
     reports = map(json.loads, subprocess.check_output(runs, cwd=folder).splitlines())
     counts = max(reports, key=lambda report: report["run"])["counts"]
     if any(counts[name] != count for name, count in truth.items()):

@@ -8,7 +8,6 @@ import random
 import selectors
 import socket
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from emulator import free_port, serving
-from harness import TARGET, build, generate
+from harness import build, generate, scratch
 
 CONFIG = '[feeds.listings]\nsource = "feed.jsonl"\nid = "id"\n'
 LISTINGS, CONNECTIONS, SECONDS = 150_000, 16, 10
@@ -30,9 +29,9 @@ RATES = ((50, 1, 0.0), (50, 1, 0.1), (120, 60, 0.1))
 
 @contextmanager
 def site(config: str = CONFIG) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(dir=TARGET) as scratch:
-        (Path(scratch) / "feedflip.toml").write_text(config)
-        yield Path(scratch)
+    with scratch() as folder:
+        (folder / "feedflip.toml").write_text(config)
+        yield folder
 
 
 @contextmanager
