@@ -71,5 +71,6 @@ mod tests {
             "{token}"
         );
         assert_eq!(region_of("db.example.com"), None);
+        assert_eq!(region_of("site.global-abc.global.rds.amazonaws.com"), None);
     }
 }

@@ -117,6 +117,34 @@ fn of_several_feeds_the_worst_outcome_is_the_exit_status() {
 }
 
 #[test]
+fn approve_exits_with_the_outcome_of_a_follower() {
+    let site = with_file("a.jsonl", jsonl(&homes(0..40)));
+    site.configure_source("a.jsonl", "[feeds.shown]\nfrom = 'homes'");
+    site.ok("sync");
+    site.write("a.jsonl", jsonl(&homes(0..2)));
+    site.fails(3, "sync");
+    site.fails(3, "approve homes");
+    let totals =
+        ["homes", "shown"].map(|feed| site.json(&format!("status {feed}"))[0]["total"].take());
+    assert_eq!(totals, [2, 40]);
+}
+
+#[test]
+fn status_goes_on_past_a_feed_that_it_cannot_read() {
+    let site = with_file("a.csv", "id\n1\n");
+    site.configure_source("a.csv", "[feeds.later]\nsource = 'a.csv'\nid = 'id'");
+    site.ok("sync");
+    site.restore_item("homes", &json!({"format": 1, "head": "damaged"}));
+    let printed = site.command("status --json").output().unwrap();
+    assert_eq!(printed.status.code(), Some(1));
+    assert_like(
+        &serde_json::from_slice(&printed.stdout).unwrap(),
+        json!({"feed": "later", "total": 1}),
+    );
+    assert_has(String::from_utf8(printed.stderr).unwrap(), "homes");
+}
+
+#[test]
 fn files_and_state_are_found_from_any_folder() {
     let (site, elsewhere) = (with_file("a.csv", "id\n1\n"), Site::embedded());
     let config = site.path("feedflip.toml").display().to_string();

@@ -168,3 +168,18 @@ fn an_ftp_listing_that_may_have_been_cut_is_not_trusted() {
     site.configure_source(&format!("{}/*.jsonl", server.url), &server.login(&site));
     assert_has(&site.sync("failed", json!({}))["reason"], "which is where some servers stop");
 }
+
+#[test]
+fn an_ftp_server_is_asked_for_utf_8_and_may_refuse() {
+    let site = Site::embedded();
+    let log = site.path("ftp.log");
+    let logging = "xferlog_enable=YES log_ftp_protocol=YES vsftpd_log_file";
+    let server =
+        FileServer::ftp_with(false, &format!("cmds_denied=OPTS {logging}={}", log.display()));
+    server.put("café.jsonl", jsonl(&homes(0..3)), 10);
+    site.configure_source(&format!("{}/*.jsonl", server.url), &server.login(&site));
+    site.sync("published", json!({"inserted": 3}));
+    let log = fs::read_to_string(log).unwrap();
+    assert_has(&log, "OPTS UTF8 ON");
+    assert_has(&log, "550 Permission denied");
+}

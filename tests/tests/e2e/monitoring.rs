@@ -276,6 +276,15 @@ fn lean_monitoring_declares_just_the_metrics_that_have_alarms() {
         alarms(emulator).iter().map(series_of).partition(|(namespace, ..)| namespace == "feedflip");
     assert_eq!((declared.len(), &declared, others.len()), (11, &own, 1));
     assert_eq!(charted(emulator), BTreeSet::new());
+
+    // In place of charts, it lists the runs from the log.
+    let widgets = widgets(emulator);
+    let query = widgets.iter().find_map(|widget| widget["properties"]["query"].as_str()).unwrap();
+    let columns = query.split(" | ").find_map(|step| step.strip_prefix("display @timestamp, "));
+    let run = sample_of(&site, &site.status()["last_run"]);
+    for column in columns.unwrap().split(", ") {
+        assert!(!run[column].is_null(), "{column} is not in {run}");
+    }
 }
 
 #[test]
@@ -337,13 +346,16 @@ fn series_from_aws(emulator: &Emulator) -> BTreeSet<Series> {
     series.collect()
 }
 
-/// The series that the dashboard would show for the feed `homes`.
-fn charted(emulator: &Emulator) -> BTreeSet<Series> {
+fn widgets(emulator: &Emulator) -> Vec<Value> {
     let dashboard = emulator.cloudwatch("GetDashboard", json!({"DashboardName": "shop-us-east-1"}));
     let body: Value = serde_json::from_str(&text(&dashboard["DashboardBody"])).unwrap();
-    let rows = list(&body["widgets"])
-        .iter()
-        .filter_map(|widget| widget["properties"]["metrics"].as_array());
+    list(&body["widgets"]).to_vec()
+}
+
+/// The series that the dashboard would show for the feed `homes`.
+fn charted(emulator: &Emulator) -> BTreeSet<Series> {
+    let widgets = widgets(emulator);
+    let rows = widgets.iter().filter_map(|widget| widget["properties"]["metrics"].as_array());
     let series = rows.flatten().map(|row| {
         let Some(search) = row[0]["expression"].as_str() else {
             return (text(&row[0]), text(&row[1]), [(text(&row[2]), text(&row[3]))].into());

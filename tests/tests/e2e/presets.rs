@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Reply, Site, assert_has, assert_like, png, zip};
+use crate::support::{Reply, Server, Site, assert_has, assert_like, png, zip};
 
 on_both_back_ends!(
     realworks_keeps_out_what_is_confidential_or_not_released,
@@ -263,6 +263,21 @@ fn the_photos_of_an_openimmo_transfer_come_out_of_its_zip() {
         &site.json("runs homes")[1],
         json!({"kind": "photos", "children": {"photo": {"inserted": 1}}}),
     );
+}
+
+#[test]
+fn realworks_is_asked_for_large_photos() {
+    let (site, host) = (Site::embedded(), Server::start());
+    host.always(Reply::ok(png(40, 20, 1)));
+    let [(preset, feed, token, _), ..] = site_cases();
+    site.source.always(Reply::ok(feed.replace("a.jpg", &format!("{}/a.jpg?check=1", host.url))));
+    init(&site, &format!("{preset} --site"), &format!("{}/feed", site.source.url), token);
+    let config = std::fs::read_to_string(site.path("feedflip.toml")).unwrap();
+    let hosts = format!("hosts = ['{}']", host.url.strip_prefix("http://").unwrap());
+    site.configure_whole(&config.replace("hosts = []", &hosts));
+    site.ok("sync");
+    let asked = Vec::from_iter(host.requests().into_iter().map(|request| request.path));
+    assert_eq!(asked, ["/a.jpg?check=1&height=1200&width=1600"]);
 }
 
 #[test]

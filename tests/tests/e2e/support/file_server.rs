@@ -52,6 +52,11 @@ impl FileServer {
 
     /// With TLS it insists on that, and on the data connection resuming it. It takes any password.
     pub fn ftp(has_tls: bool) -> Self {
+        Self::ftp_with(has_tls, "")
+    }
+
+    /// Likewise, with `more` of vsftpd's settings.
+    pub fn ftp_with(has_tls: bool, more: &str) -> Self {
         let (mut server, port) = Self::new(if has_tls { "ftps" } else { "ftp" }, 1 + DATA_PORTS);
         let new = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
         server.shell(&format!(
@@ -64,7 +69,7 @@ impl FileServer {
              run_as_launching_user=YES seccomp_sandbox=NO isolate=NO isolate_network=NO anonymous_enable=YES
              anon_root={folder} anon_world_readable_only=NO write_enable=YES anon_upload_enable=YES anon_other_write_enable=YES
              ssl_enable={tls} allow_anon_ssl=YES force_anon_logins_ssl={tls} force_anon_data_ssl={tls}
-             rsa_cert_file={folder}/server.pem rsa_private_key_file={folder}/server.key",
+             rsa_cert_file={folder}/server.pem rsa_private_key_file={folder}/server.key {more}",
             port + 1,
             port + DATA_PORTS
         );
