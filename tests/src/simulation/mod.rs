@@ -7,6 +7,7 @@
 mod actor;
 mod audit;
 mod database;
+mod destinations;
 mod events;
 mod follower;
 mod log;

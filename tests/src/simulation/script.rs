@@ -1,4 +1,4 @@
-//! What the source, the schedule and the operator do, and what must hold once all is calm.
+//! What the source, the schedule and the operator do, until the feed has converged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use feedflip_core::config::Bundle;
 use feedflip_core::error::Error;
-use feedflip_core::record::{Mapping, Object};
+use feedflip_core::record::Object;
 use feedflip_engine::testing::database::Contents;
 use feedflip_engine::{DeliveryOptions, Engine, Message, RunOptions};
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 
 use super::actor::{Actor, CHANNELS};
-use super::database::{SITE, check_tables, shown_version};
-use super::follower;
-use super::portal::{PORTAL, RATES, Style, TIMEOUT, is_refused};
+use super::database::SITE;
+use super::portal::{PORTAL, RATES, TIMEOUT};
 use super::world::{CoveragePoint, FEED, World};
+use super::{destinations, follower};
 
 pub const MAX_DROP: f64 = 0.2;
 pub const MIN_LOST: usize = 3;
@@ -44,9 +44,9 @@ pub async fn play(world: &Arc<World>) {
     }
     world.shared().fault_rate = 0.0;
     world.settle().await;
-    script.check_destinations().await;
+    destinations::check(world).await;
     script.converge().await;
-    script.check_destinations().await;
+    destinations::check(world).await;
     if world.has_follower {
         follower::converge(world).await;
     }
@@ -325,84 +325,6 @@ impl Script {
 
     async fn calmly<T>(&self, work: impl AsyncFnOnce(Engine) -> Result<T, Error>) -> T {
         Actor::calmly(&self.world, work).await
-    }
-
-    /// Ticks alone have to bring each destination to the active version, less what it has refused.
-    async fn check_destinations(&self) {
-        let world = &self.world;
-        for _ in 0..4 {
-            tokio::time::sleep(Duration::from_secs(600)).await;
-            world.post(&Message::tick(world.now()));
-            world.settle().await;
-        }
-        for name in [PORTAL, SITE] {
-            let status =
-                self.calmly(async |engine| engine.destinations.destination(FEED, name).await).await;
-            assert!(status.up_to_date && !status.sending, "the delivery is not over: {status:?}");
-        }
-        self.check_portal().await;
-        self.check_database().await;
-    }
-
-    async fn parked_at(&self, destination: &str) -> BTreeSet<String> {
-        self.calmly(async |engine| {
-            let parked = engine.destinations.parked(FEED, destination, "").await?;
-            parked.map_ok(|parked| parked.id).try_collect().await
-        })
-        .await
-    }
-
-    async fn check_database(&self) {
-        let (world, contents) = (&self.world, self.world.database.contents().clone());
-        let active = world.item()["head"]["version"].as_u64().filter(|version| *version > 0);
-        assert_eq!(shown_version(&contents), active, "the database is behind");
-        let Some(rows) = contents.rows else { return };
-        let config = self.calmly(async |engine| engine.config().await).await;
-        let mapping = Mapping::new(&config.feeds[FEED], &config.feeds[FEED].destinations[SITE]);
-        let refused = check_tables(world, &mapping, &rows);
-        assert_eq!(
-            self.parked_at(SITE).await,
-            refused,
-            "the wrong ones are parked at the database"
-        );
-    }
-
-    async fn check_portal(&self) {
-        let world = &self.world;
-        let config = self.calmly(async |engine| engine.config().await).await;
-        let filter = json!(config.feeds[FEED].destinations[PORTAL].filter);
-        let mut wanted = world.audit().model.objects.clone();
-        wanted.retain(|_, object| filter != format!("price != {}", object["price"]));
-        let refused = Vec::from_iter(wanted.extract_if(.., |_, object| is_refused(object)));
-        let parked = self.parked_at(PORTAL).await;
-        assert_eq!(
-            parked,
-            refused.into_iter().map(|(id, _)| id).collect(),
-            "the wrong ones are parked"
-        );
-        let mut listed = self.listed_by_own_ids().await;
-        listed.retain(|id, _| !parked.contains(id));
-        assert_eq!(listed, wanted, "the portal is not the active version");
-    }
-
-    async fn listed_by_own_ids(&self) -> BTreeMap<String, Value> {
-        let world = &self.world;
-        if world.portal_style != Style::AssignsIds {
-            return world.shared().portal.objects.clone();
-        }
-        let (ids, mut ledger) = (world.shared().portal.own_ids(), BTreeMap::new());
-        for id in ids {
-            let deliveries =
-                self.calmly(async |engine| engine.reader.why(FEED, &id).await).await.deliveries;
-            ledger.extend(
-                deliveries.into_iter().find(|at| at.destination == PORTAL).map(|at| (id, at)),
-            );
-        }
-        let (listed, has_stray) = world.shared().portal.by_own_ids(&ledger);
-        if has_stray {
-            world.see(CoveragePoint::CreatedTwice);
-        }
-        listed
     }
 
     /// With no faults, ticks alone have to finish all that was left, and publish the source.
