@@ -26,7 +26,7 @@ from pathlib import Path
 from typing import Any
 
 from emulator import create_stack, emulator, free_port, serving
-from harness import FEEDFLIP, build, build_for_aws, measure, scratch
+from harness import FEEDFLIP, cargo_build, measure, scratch
 from posting import post_singly
 from tables import target
 
@@ -189,7 +189,6 @@ class Metered(BaseHTTPRequestHandler):
 
 
 def on_aws(batch_sizes: list[int]) -> list[str]:
-    build_for_aws()
     feedflip, table = [FEEDFLIP, "--stack", "bench", "--quiet"], []
     with tempfile.TemporaryDirectory() as name, emulator(folder := Path(name)):
         create_stack("bench", TEMPLATE, {})
@@ -223,13 +222,13 @@ def main() -> None:
     parser.add_argument("--batch-sizes", type=int, nargs="*", default=[50, 1000])
     parser.add_argument("--repeats", type=int, default=1)
     args = parser.parse_args()
-    feedflip = build()[0]
+    cargo_build("--package=feedflip")
     print("| Events | Seconds | Events a second | Peak MB |")
-    rates = [embedded(feedflip, size, args.repeats) for size in args.sizes]
+    rates = [embedded(FEEDFLIP, size, args.repeats) for size in args.sizes]
     if rates:
         target("Events a second, from the largest file", rates[-1], "at least", 100_000)
-    single_posts(feedflip)
-    folds(feedflip)
+    single_posts(FEEDFLIP)
+    folds(FEEDFLIP)
     if args.batch_sizes:
         rows = on_aws(args.batch_sizes)
         print(
