@@ -9,6 +9,7 @@ mod composing;
 mod decisions;
 mod details;
 mod explore;
+mod frozen;
 mod locking;
 mod photos;
 mod portals;
