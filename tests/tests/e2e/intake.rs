@@ -133,14 +133,22 @@ fn on_lambda_a_request_goes_by_the_queue_unless_it_does_not_fit_a_message() {
     define(&site, "");
     let (api, mut large) = (Api::of(&site), event(0));
     large["text"] = "x".repeat(255 << 10).into();
-    for body in [large.to_string(), "\u{1}".to_owned()] {
-        assert_eq!(api.post("/events/played", &body).status, 202);
-    }
-    assert_eq!(site.item("played#events")["archived"], 2);
-    for id in 1..=20 {
-        assert_eq!(api.post("/events/played", &event(id).to_string()).status, 202);
-    }
-    wait_for("the counting", || watched(&site) == 21.0);
-    assert!(site.item("played#events")["archived"].as_u64().unwrap() < 22);
+    let emulator = site.emulator.as_ref().unwrap();
+    let archived_and_queued =
+        || (site.item("played#events")["archived"].take(), emulator.waiting("ingest"));
+    emulator.holding("ingest", || {
+        for body in [large.to_string(), "\u{1}".to_owned()] {
+            assert_eq!(api.post("/events/played", &body).status, 202);
+        }
+        assert_eq!(archived_and_queued(), (json!(2), 0));
+        // The emulator's batches have at most ten messages.
+        for id in 1..=10 {
+            assert_eq!(api.post("/events/played", &event(id).to_string()).status, 202);
+        }
+        assert_eq!(archived_and_queued(), (json!(2), 10));
+    });
+    wait_for("the counting", || total(&site, "received") == 12);
+    assert_eq!(watched(&site), 11.0);
+    assert_eq!(site.item("played#events")["archived"], 3, "the queued ones share a write");
     assert_has(site.ok("events status played"), "1 invalid");
 }

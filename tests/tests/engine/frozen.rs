@@ -148,9 +148,7 @@ async fn a_collection_goes_on_from_each_checkpoint() {
         rig.pass_hours(48);
         rig.drain().await;
         assert_eq!(rig.published().await, second_day());
-        let verified = rig.engine.upkeep.verifier.verify(FEED).await.unwrap();
-        let left = rig.keys("homes/versions/").len() as u64;
-        assert_eq!((verified.damage, verified.checked), (vec![], left));
+        rig.verify().await;
         assert!(rig.engine.reader.export(FEED, Some(1)).await.is_err());
     }
 }

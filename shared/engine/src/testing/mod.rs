@@ -230,9 +230,14 @@ impl Rig {
         self.engine.reader.rejects(FEED).await.unwrap().try_collect().await.unwrap()
     }
 
-    /// Collects garbage without any grace, and checks that just what is needed is left.
+    /// Collects garbage without any grace, and verifies what is left.
     pub async fn collect_and_verify(&self) {
         self.engine.upkeep.collector.collect(FEED, Duration::ZERO).await.unwrap();
+        self.verify().await;
+    }
+
+    /// Checks that all that is needed is stored, and nothing else.
+    pub async fn verify(&self) {
         let verified = self.engine.upkeep.verifier.verify(FEED).await.unwrap();
         assert_eq!(
             (verified.damage, verified.checked),

@@ -12,7 +12,7 @@ use aws_sdk_sqs::types::QueueAttributeName;
 use feedflip_aws::{Aws, Resources, Stack};
 use percent_encoding::percent_decode_str;
 use reqwest::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use zip::write::SimpleFileOptions;
@@ -24,6 +24,7 @@ pub const STACK: &str = "shop";
 const FUNCTIONS: [&str; 7] =
     ["coordinator", "worker", "finalizer", "ingest", "deliver", "photos", "api"];
 const CAPABILITIES: [Capability; 2] = [Capability::CapabilityIam, Capability::CapabilityAutoExpand];
+const MAPPINGS: &str = "/2015-03-31/event-source-mappings/";
 
 pub struct Emulator {
     pub url: String,
@@ -125,7 +126,7 @@ impl Emulator {
 
     pub fn set_timeout(&self, function: &str, seconds: u32) {
         let path = format!("/2015-03-31/functions/{STACK}-{function}/configuration");
-        self.call(Method::PUT, "lambda", &path, "", &serde_json::json!({"Timeout": seconds}));
+        self.call(Method::PUT, "lambda", &path, "", &json!({"Timeout": seconds}));
     }
 
     /// For services whose SDK would take longer to build than these tests take to run.
@@ -262,18 +263,30 @@ impl Emulator {
 
     /// The most invocations at once that each function's queue may start.
     pub fn concurrency_caps(&self) -> Value {
-        let listed = self.call(
-            Method::GET,
-            "lambda",
-            "/2015-03-31/event-source-mappings/",
-            "",
-            &Value::Null,
-        );
-        let cap = |mapping: &Value| {
-            let queue = mapping["EventSourceArn"].as_str().unwrap().rsplit('-').next().unwrap();
-            (queue.to_owned(), mapping["ScalingConfig"]["MaximumConcurrency"].clone())
+        let cap = |(queue, mapping): (String, Value)| {
+            (queue, mapping["ScalingConfig"]["MaximumConcurrency"].clone())
         };
-        listed["EventSourceMappings"].as_array().unwrap().iter().map(cap).collect()
+        self.mappings().into_iter().map(cap).collect()
+    }
+
+    /// Keeps a queue's messages from its function while `action` runs. The emulator has no batching
+    /// window, so only this makes them arrive together.
+    pub fn holding(&self, queue: &str, action: impl FnOnce()) {
+        let id = self.mappings()[queue]["UUID"].as_str().unwrap().to_owned();
+        let path = format!("{MAPPINGS}{id}");
+        self.call(Method::PUT, "lambda", &path, "", &json!({"Enabled": false}));
+        action();
+        self.call(Method::PUT, "lambda", &path, "", &json!({"Enabled": true}));
+    }
+
+    /// The event source mappings, by queue.
+    fn mappings(&self) -> BTreeMap<String, Value> {
+        let listed = self.call(Method::GET, "lambda", MAPPINGS, "", &Value::Null);
+        let by_queue = |mapping: &Value| {
+            let queue = mapping["EventSourceArn"].as_str().unwrap().rsplit('-').next().unwrap();
+            (queue.to_owned(), mapping.clone())
+        };
+        listed["EventSourceMappings"].as_array().unwrap().iter().map(by_queue).collect()
     }
 
     /// A zip whose `bootstrap` runs the real binary where it was built, which spares every test
