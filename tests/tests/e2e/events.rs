@@ -403,6 +403,28 @@ fn on_lambda_events_sent_twice_through_sqs_count_once_under_keys_that_expire() {
     assert_eq!(Vec::from_iter(days), [15; 30], "the window, and the retry horizon");
 }
 
+/// The emulator's own batches have at most ten messages, so the function is invoked directly.
+#[test]
+fn on_lambda_a_full_batch_is_one_write_and_gives_back_only_what_failed() {
+    let site = Site::on_aws(&[]);
+    define(&site, &[PLAYS]);
+    let message = |number: u32| {
+        let stream = if number == 500 { "unknown" } else { "played" };
+        json!({
+            "messageId": number.to_string(),
+            "receiptHandle": number.to_string(),
+            "body": json!({"id": number % 900, "at": Timestamp::now(), "video": "v"}).to_string(),
+            "messageAttributes": {"stream": {"dataType": "String", "stringValue": stream}},
+        })
+    };
+    let batch = json!({"Records": Value::from_iter((0..1000).map(message))});
+    let reply = site.emulator.as_ref().unwrap().invoke("ingest", &batch);
+    assert_eq!(reply, json!({"batchItemFailures": [{"itemIdentifier": "500"}]}));
+    assert_eq!(site.item("played#events")["archived"], 1);
+    wait_for("the counting", || status(&site)["totals"]["received"] == 999);
+    assert_like(&status(&site)["totals"], json!({"accepted": 899, "duplicates": 100}));
+}
+
 #[test]
 fn the_example_sets_aside_the_event_that_is_20_hours_late() {
     let site = Site::embedded();
