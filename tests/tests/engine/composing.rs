@@ -262,3 +262,10 @@ async fn misspelt_joins_and_row_ids_are_warned_of() {
     assert_has(&warnings, "`edit.title` may be misspelt: the objects of edits have");
     assert_has(&warnings, "none of the first records has `ref`");
 }
+
+#[tokio::test(start_paused = true)]
+async fn upstream_feeds_are_listed_after_their_inputs() {
+    let keys = "[feeds.a]\nfrom = 'b'\n[feeds.b]\nfrom = 'homes'\n[feeds.site]\nfrom = 'a'";
+    let config = Rig::new(keys).await.engine.config().await.unwrap();
+    assert_eq!(config.upstream_of("site"), [FEED, "b", "a"]);
+}

@@ -172,6 +172,45 @@ async fn new_versions_do_not_prolong_the_wait_of_a_destination() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_follower_s_portal_waits_for_photos_at_whichever_read_its_sender_comes() {
+    for read in 0.. {
+        let rig = Rig::new(&format!("{MEDIA}[feeds.shop]\nfrom = 'homes'\n{PORTAL}")).await;
+        rig.run_until(&[home("a", &["1"])], Role::Photos).await;
+        let fetch = rig.outside().queue.pop_front().unwrap();
+        while rig.outside().queue[0].role() != Role::Deliver {
+            rig.step().await;
+        }
+        // The follower now has the object without its photo.
+        let deliver = rig.take_messages().remove(0);
+        rig.outside().queue.push_back(fetch);
+
+        // As on Lambda: without a deadline a sender would sleep through its wait.
+        let handle = async |message| {
+            rig.engine.handle(&message, Some(rig.now() + Duration::from_secs(600))).await.unwrap();
+        };
+        let drain = async || loop {
+            let Some(message) = rig.outside().queue.pop_front() else { break };
+            handle(message).await;
+        };
+        let reads = rig.memory.contents().reads;
+        rig.memory.contents().gives_way_at = Some(reads + read);
+        let meanwhile = async {
+            let has_interrupted = rig.memory.contents().gives_way_at.take().is_none();
+            handle(deliver).await;
+            has_interrupted
+        };
+        let ((), has_interrupted) = futures::future::join(drain(), meanwhile).await;
+        drain().await;
+        let sent = std::mem::take(&mut rig.outside().requests);
+        assert_eq!(sent.len(), 1, "at read {read}");
+        assert_has(&sent[0].body, "/m/");
+        if !has_interrupted {
+            return assert!(read > 5, "there are only {read} reads");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_damaged_list_stops_no_other_object_and_the_next_sync_mends_it() {
     let rig = Rig::new(MEDIA).await;
     let records = [home("a", &["1"]), home("b", &["2"])];

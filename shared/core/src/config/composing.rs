@@ -1,5 +1,6 @@
 //! The keys by which a feed is made of several rows, or of other feeds.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
@@ -103,10 +104,14 @@ impl Config {
         followers.map(|(name, _)| name.as_str())
     }
 
-    /// The feeds that `feed` is made from, directly or through others.
+    /// The feeds that `feed` is made from, directly or through others. Each comes after its inputs.
     pub fn upstream_of(&self, feed: &str) -> Vec<&str> {
         let names = self.feeds.keys().map(Name::as_str);
-        names.filter(|other| self.downstream_of(other).contains(feed)).collect()
+        let mut found =
+            Vec::from_iter(names.filter(|name| self.downstream_of(name).contains(feed)));
+        // An input has all of its follower's downstream feeds, and that follower too.
+        found.sort_by_cached_key(|name| Reverse(self.downstream_of(name).len()));
+        found
     }
 
     /// The feeds that are made from `feed`, directly or through others.

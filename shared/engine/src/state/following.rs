@@ -43,6 +43,14 @@ impl FeedState {
         })
     }
 
+    /// Whether a version of an input is on its way into this feed. The versions are compared,
+    /// because an input tells its followers only some time after its flip.
+    pub(crate) fn is_catching_up(&self, inputs: &Readiness) -> bool {
+        let Readiness::Ready(inputs) = inputs else { return false };
+        let is_behind = self.followed.as_ref().is_some_and(|last| last.inputs != *inputs);
+        !self.is_paused && (is_behind || self.has_news_of_inputs || self.lock.is_some())
+    }
+
     /// Notes what a sync begins with.
     pub(super) fn note_inputs(&mut self, applicant: &Applicant) {
         self.followed = match applicant.inputs {
