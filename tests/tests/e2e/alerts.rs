@@ -133,13 +133,16 @@ fn each_receiver_gets_its_kinds_once_whatever_the_others_do(site: &Site) {
         stuck.requests().len() >= failed + 2 && site.status()["unsent_alerts"] == 0
     });
     let bodies =
-        |server: &Server| Value::from_iter(server.requests().iter().map(|request| request.json()));
+        |server: &Server| Vec::from_iter(server.requests().iter().map(|request| request.json()));
     assert_like(
-        &bodies(&program),
+        &bodies(&program).into(),
         json!([{"phase": "began", "number": 2}, {"phase": "ended", "number": 2}]),
     );
+    // A feed's alerts are in order, but its destination's may overtake them.
+    let mut alerts = bodies(&plain);
+    alerts.sort_by_key(|alert| alert["destination"].is_string());
     assert_like(
-        &bodies(&plain),
+        &alerts.into(),
         json!([{"kind": "reject_share"}, {"kind": "rejects", "phase": null}, {"kind": "parked"}]),
     );
     assert_has(

@@ -306,7 +306,7 @@ fn a_disk_without_room_fails_the_run_and_the_version_still_reads() {
 fn a_read_only_state_fails_the_run_and_the_version_still_reads() {
     let site = with_file("a.jsonl", jsonl(&homes(0..10)));
     site.ok("sync");
-    std::fs::copy(binary("feedflip"), site.path("feedflip")).unwrap();
+    site.install(&binary("feedflip"), "feedflip");
     let chmod =
         |mode| site.run(0, Command::new("chmod").args(["-R", mode]).arg(site.folder.path()));
     let as_reader = |arguments: &[&str]| {

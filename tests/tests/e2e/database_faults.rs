@@ -71,13 +71,13 @@ fn a_reader_sees_whole_versions_through_kills_and_two_senders(site: &Site, datab
 #[test]
 fn on_lambda_a_first_load_is_handed_over_and_appears_at_once() {
     let (site, database) = (Site::on_aws(&[]), Database::postgres());
-    site.emulator.as_ref().unwrap().set_timeout("deliver", 9);
-    // Each of the eight batches then takes over a second.
+    site.emulator.as_ref().unwrap().set_timeout("deliver", 21);
+    // The eight batches then take longer than an invocation works, which is 14 seconds.
     let (sender, batches) = mpsc::channel();
     let port = relay(database.server().port, move |text| {
         if text.contains("COPY \"feedflip_stage0") {
             sender.send(()).unwrap();
-            std::thread::sleep(Duration::from_secs(1));
+            std::thread::sleep(Duration::from_millis(2100));
         }
         Fate::Pass
     });

@@ -157,6 +157,7 @@ fn only_the_newest_state_is_sent_and_removals_go_first(site: &Site) {
     site.configure(&format!("keep = {{ versions = 1, age = '0s' }}\n{}", portal.config("")));
     site.feed(&homes(0..20));
     site.sync("published", json!({}));
+    site.wait_until_idle();
     for (price, end) in [(1, 25), (2, 19), (3, 19)] {
         site.feed(&[with(homes(0..1), "price", price), homes(1..end)].concat());
         site.sync_with("--no-deliver", "published", json!({}));
@@ -194,7 +195,9 @@ fn a_portal_that_is_down_delays_nothing_else(site: &Site) {
     portal.hook(|_| Some(Reply::status(502, "down")));
     site.configure(&(portal.config("max_lag = '1s'") + &file_config(site, "homes.jsonl", "")));
     site.feed(&homes(0..40));
-    assert_has(&site.sync("published", json!({}))["warnings"], "portal is not up to date");
+    // So that only the command starts a delivery, and not a stack's finalizer too.
+    site.sync_with("--no-deliver", "published", json!({}));
+    assert_has(&site.sync("unchanged", json!({}))["warnings"], "portal is not up to date");
     assert_eq!(exported(site, "homes.jsonl").lines().count(), 40);
     assert!(portal.server.requests().len() < 20, "a portal that is down is only probed");
     let conditions = site.status()["destinations"][1]["conditions"].take();
@@ -256,6 +259,7 @@ fn a_request_is_made_from_templates_and_credentials(site: &Site) {
     site.sync("published", json!({"deleted": 1}));
     let removal = portal.requests().pop().unwrap();
     assert_eq!((&*removal.path, &*removal.body), ("/remove?a=b%20c", &br#"{"was": "<\"&"}"#[..]));
+    site.wait_until_idle();
     assert!(site.keys().iter().all(|key| !site.read(key).contains("s3cr3t")));
 }
 

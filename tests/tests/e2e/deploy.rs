@@ -1,8 +1,8 @@
 //! What `infra/deploy` refuses and decides, with stand-ins for its tools. `bench/deploy.py` runs it
 //! with the real ones.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use crate::support::{Site, assert_has, repository};
@@ -77,7 +77,7 @@ fn a_download_is_deployed_without_compiling() {
     site.configure("");
     fs::create_dir(site.path("infra")).unwrap();
     for name in ["infra/deploy", "infra/template.yaml"] {
-        fs::copy(repository().join(name), site.path(name)).unwrap();
+        site.install(&repository().join(name), name);
     }
     site.write("infra/prebuilt", "9.9.9 arm64\n");
     stand_in(&site, "cargo", "");
@@ -103,6 +103,9 @@ fn a_download_is_deployed_without_compiling() {
 /// Writes a program that runs `start`, and then notes its arguments in the file `calls`.
 fn stand_in(site: &Site, tool: &str, start: &str) {
     let calls = site.path("calls");
-    site.write(tool, format!("#!/bin/sh\n{start}\necho {tool} \"$@\" >> '{}'\n", calls.display()));
-    fs::set_permissions(site.path(tool), Permissions::from_mode(0o755)).unwrap();
+    site.write(
+        "script",
+        format!("#!/bin/sh\n{start}\necho {tool} \"$@\" >> '{}'\n", calls.display()),
+    );
+    site.install(&site.path("script"), tool);
 }

@@ -190,6 +190,10 @@ fn a_pipe_is_taken_in_while_its_run_is_under_way() {
         wait_for("the event", || {
             site.json("events status changed")[0]["totals"]["accepted"] == number
         });
+        wait_for("the first event's run", || {
+            site.source.requests().iter().filter(|request| request.path == "/homes/h00000").count()
+                == 2
+        });
     }
     gate.open();
     drop(ingest.0.stdin.take());

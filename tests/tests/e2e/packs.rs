@@ -162,17 +162,13 @@ fn very_many_single_files_bring_advice() {
 fn on_lambda_a_report_counts_the_requests_that_aws_sees() {
     let proxy = Proxy::default();
     let site = Site::on(Emulator::start(&[], |url| proxy.start(url)));
-    let is_quiet = || {
-        let queues = ["coordinator", "worker", "finalizer"];
-        queues.iter().all(|queue| site.emulator.as_ref().unwrap().waiting(queue) == 0)
-    };
     site.configure(PACKED);
     publish(&site, &homes(0..500), json!({}));
-    wait_for("the functions", is_quiet);
+    site.wait_until_idle();
     proxy.take_seen();
     site.feed(&repriced(200, 500));
     let report = site.sync("published", json!({"updated": 200}));
-    wait_for("the functions", is_quiet);
+    site.wait_until_idle();
 
     let seen = proxy.take_seen();
     let uncounted = |operation: &str| {

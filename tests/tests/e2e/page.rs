@@ -300,7 +300,12 @@ fn counts_keep_the_stream_s_days_and_unique_ones_are_never_added_up() {
     browser.press("v29");
     browser.audits("For each day");
     let counts = "[...document.querySelectorAll('td[data-label=Count]')].map((cell) => cell.innerText).join('')";
-    wait_for("each of 14 days", || browser.evaluate(counts) == "00020000000000");
+    // The series ends today, which may have changed since the test began.
+    let tomorrow = (&day + 4.days()).timestamp();
+    wait_for("each of 14 days", || {
+        let shown = browser.evaluate(counts);
+        shown == "00020000000000" || (Timestamp::now() >= tomorrow && shown == "00002000000000")
+    });
     browser.press("watched");
     let month = browser.audits("Together that is 11.9 for");
     assert_has(&month, &day.strftime("%B %Y").to_string());

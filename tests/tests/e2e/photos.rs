@@ -192,6 +192,7 @@ fn a_lost_file_is_fetched_again_and_gc_removes_just_its_own(site: &Site) {
 
     site.feed(&[home("a", &host, [2])]);
     site.ok("sync");
+    site.wait_until_idle();
     site.ok("gc homes --grace 0s");
     let mut expected = [foreign, key_of(&second)];
     expected.sort();
@@ -225,6 +226,7 @@ fn photos_in_a_zip_outlast_it(site: &Site) {
         assert_eq!(file(site, &photos_of(site, "a")[0]["original"]), png(40, 20, shown));
     }
     send("b", 1, Some(3));
+    site.wait_until_idle();
     site.ok("gc homes --grace 0s");
     assert_eq!(site.keys().iter().filter(|key| key.contains("/members/")).count(), 2);
 
@@ -315,7 +317,7 @@ fn a_second_feed_gets_photos_while_the_first_stays_live(site: &Site) {
 fn a_tick_fetches_photos_and_a_portal_gets_each_object_once() {
     let (site, host, portal) = (Site::embedded(), photo_host(), Server::start());
     site.configure(&format!(
-        "every = '1h'\n{}[feeds.shop]\nfrom = 'homes'\ndestinations.portal = {{ kind = 'http', url = '{}/{{{{ id }}}}' }}",
+        "every = '3650d'\n{}[feeds.shop]\nfrom = 'homes'\ndestinations.portal = {{ kind = 'http', url = '{}/{{{{ id }}}}' }}",
         media_table(&site, "homes", &[&host], "recheck = '1s'"),
         portal.url,
     ));

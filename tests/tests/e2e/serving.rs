@@ -21,7 +21,7 @@ fn terminate(api: Api) -> Option<i32> {
 #[test]
 fn two_copies_keep_the_schedule_and_the_last_good_configuration() {
     let (site, receiver) = (Site::embedded(), Server::start());
-    let keys = format!("every = '1d'\n[alerts]\nto.a = {{ webhook = '{}' }}", receiver.url);
+    let keys = format!("every = '3650d'\n[alerts]\nto.a = {{ webhook = '{}' }}", receiver.url);
     site.configure(&keys);
     site.feed(&homes(0..3));
     let [api, other] = [start(&site), start(&site)];
@@ -50,7 +50,7 @@ fn two_copies_keep_the_schedule_and_the_last_good_configuration() {
 #[test]
 fn sigterm_leaves_a_run_to_be_resumed() {
     let (site, gate) = (Site::embedded(), Gate::default());
-    site.configure("every = '1d'");
+    site.configure("every = '3650d'");
     site.source
         .always(Reply { stall_at: Some((100, gate.clone())), ..Reply::ok(jsonl(&homes(0..50))) });
     let api = start(&site);
@@ -76,7 +76,7 @@ fn sigterm_lets_a_portal_answer_what_it_has_been_sent() {
         Reply::json(json!({"id": ids.fetch_add(1, Ordering::Relaxed)}))
     });
     site.configure(&format!(
-        "every = '1d'\n[feeds.homes.destinations.portal]\nkind = 'http'\nurl = '{0}/{{{{ remote_id }}}}'
+        "every = '3650d'\n[feeds.homes.destinations.portal]\nkind = 'http'\nurl = '{0}/{{{{ remote_id }}}}'
          create = {{ url = '{0}/new', remote_id = 'body.id' }}",
         portal.url
     ));

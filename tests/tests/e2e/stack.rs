@@ -112,6 +112,7 @@ fn a_run_whose_coordinator_died_is_finished_by_a_tick() {
     // Nothing arrives, so there is nothing to hand over, and Lambda's timeout strikes.
     site.source.always(Reply { stall_at: Some((0, Gate::default())), ..Reply::ok("-") });
     let waiting = site.start("sync");
+    wait_for("the request", || !site.source.requests().is_empty());
     wait_for("the lease to run out", || site.status()["running"]["stalled"] == true);
     site.feed(&homes(0..20));
     wait_until_published(&site, 1);

@@ -38,12 +38,12 @@ fn files_that_land_together_in_another_bucket_start_one_run_through_eventbridge(
         .bucket("drops");
     emulator.runtime.block_on(enable.notification_configuration(events.build()).send()).unwrap();
     emulator.set_parameter("/feedflip/shop/DROPS", "s3://drops/in/*.jsonl");
-    site.configure_source("${DROPS}", "every = '1d'\nsettle = '5s'");
+    site.configure_source("${DROPS}", "every = '1d'\nsettle = '10s'");
     for part in 0..3 {
         emulator.upload("drops", &format!("in/{part}.jsonl"), jsonl(&homes(part..part + 1)).into());
     }
     wait_for_total(&site, 3);
-    wait_for("the other messages", || emulator.waiting("coordinator") == 0);
+    wait_for("the other messages", || emulator.waiting_or_delayed("coordinator") == 0);
     assert_like(&site.json("runs homes"), json!([{"counts": {"inserted": 3}}]));
 }
 

@@ -36,7 +36,7 @@ fn a_first_load_and_a_collection_end_exactly_and_leave_no_dead_letter() {
 #[test]
 fn copying_a_compressed_source_is_handed_over_and_stores_no_part_twice() {
     let strain = Strain::default();
-    let site = Site::on(Emulator::start(&[("CoordinatorTimeout", "9")], |url| strain.start(url)));
+    let site = Site::on(Emulator::start(&[("CoordinatorTimeout", "18")], |url| strain.start(url)));
     // Ten parts of 8 MB, which are quick to read.
     let padded = homes(0..160).into_iter().map(|home| format!("{home}{}\n", " ".repeat(500_000)));
     site.source.always(Reply::ok(gzip(String::from_iter(padded))));

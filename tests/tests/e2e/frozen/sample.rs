@@ -11,7 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use crate::support::{Emulator, Site, jsonl, repository, wait_for};
+use crate::support::{Emulator, Site, jsonl, repository};
 
 /// The folder, or the bucket, for delivered files and photos. A stack's own bucket will not do,
 /// since its name differs each time.
@@ -55,12 +55,6 @@ pub fn output_files(site: &Site) -> Files {
     }
 }
 
-pub fn wait_until_idle(site: &Site) {
-    let Some(emulator) = &site.emulator else { return };
-    let queues = ["coordinator", "worker", "finalizer", "deliver"];
-    wait_for("the stack to rest", || queues.iter().all(|queue| emulator.waiting(queue) == 0));
-}
-
 type Files = BTreeMap<String, Vec<u8>>;
 
 pub struct Sample {
@@ -78,7 +72,7 @@ impl Sample {
         let sample = Path::new(env!("CARGO_TARGET_TMPDIR")).join("samples").join(scenario);
         let folder = sample.join(if site.emulator.is_some() { "aws" } else { "embedded" });
         let _ = fs::remove_dir_all(&folder);
-        wait_until_idle(site);
+        site.wait_until_idle();
         match &site.emulator {
             Some(emulator) => {
                 write(&folder.join("bucket"), download(emulator, &emulator.resources().bucket));

@@ -84,7 +84,7 @@ fn settle(site: &Site, output: &str) {
     for feed in [homes(0..8), second_day()] {
         serve(site, feed);
         site.ok("sync");
-        sample::wait_until_idle(site);
+        site.wait_until_idle();
     }
 }
 
@@ -100,7 +100,7 @@ fn upgrade(site: &Site) {
             let deliveries = site.json(&format!("deliver {feed}"));
             assert!(deliveries.as_array().unwrap().iter().all(|one| one["sent"] == 0));
         }
-        sample::wait_until_idle(site);
+        site.wait_until_idle();
     });
     let is_repeated = |path: &&String| path.starts_with("/portal") || path.starts_with("/detail");
     assert_eq!(asked.iter().find(is_repeated), None);
@@ -115,7 +115,7 @@ fn upgrade(site: &Site) {
     let asked = site.asked(|| {
         assert_eq!(site.sync("published", json!({"updated": 1, "total": 7}))["version"], 3);
         wait_for("the file", || sample::output_files(site) != delivered);
-        sample::wait_until_idle(site);
+        site.wait_until_idle();
     });
     assert_eq!(asked, ["/homes", "/portal/h00001"]);
     site.assert_read_as_format_1("homes");

@@ -177,14 +177,28 @@ impl Emulator {
 
     /// How many messages a queue has, those being handled included.
     pub fn waiting(&self, queue: &str) -> u32 {
-        let request = aws_sdk_sqs::Client::new(&self.sdk).get_queue_attributes();
-        let request = request.queue_url(self.queue(queue)).attribute_names(QueueAttributeName::All);
-        let attributes = self.runtime.block_on(request.send()).unwrap().attributes.unwrap();
         let names = [
             QueueAttributeName::ApproximateNumberOfMessages,
             QueueAttributeName::ApproximateNumberOfMessagesNotVisible,
         ];
-        names.map(|name| attributes[&name].parse::<u32>().unwrap()).iter().sum()
+        self.count_messages(queue, &names)
+    }
+
+    /// Like [`Self::waiting`], with the messages that are not due yet.
+    pub fn waiting_or_delayed(&self, queue: &str) -> u32 {
+        let names = [
+            QueueAttributeName::ApproximateNumberOfMessages,
+            QueueAttributeName::ApproximateNumberOfMessagesNotVisible,
+            QueueAttributeName::ApproximateNumberOfMessagesDelayed,
+        ];
+        self.count_messages(queue, &names)
+    }
+
+    fn count_messages(&self, queue: &str, names: &[QueueAttributeName]) -> u32 {
+        let request = aws_sdk_sqs::Client::new(&self.sdk).get_queue_attributes();
+        let request = request.queue_url(self.queue(queue)).attribute_names(QueueAttributeName::All);
+        let attributes = self.runtime.block_on(request.send()).unwrap().attributes.unwrap();
+        names.iter().map(|name| attributes[name].parse::<u32>().unwrap()).sum()
     }
 
     /// All that the functions have printed.

@@ -14,7 +14,9 @@ mod server;
 mod site;
 mod strain;
 
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -89,8 +91,20 @@ pub fn png(width: u32, height: u32, shade: u8) -> Vec<u8> {
     file.into_inner()
 }
 
+/// A port for a program that will listen later. The system's own choice could go to another test
+/// meanwhile, so these lie between the file servers' ports and the system's.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    // Suites that run side by side start at different places.
+    let start = std::process::id().wrapping_mul(613);
+    loop {
+        let offset = start.wrapping_add(TAKEN.fetch_add(1, Ordering::Relaxed)) % 2700;
+        let port = 30_000 + u16::try_from(offset).unwrap();
+        // A trial listener could live on for a moment in a child that another test is starting.
+        if TcpStream::connect(("127.0.0.1", port)).is_err() {
+            return port;
+        }
+    }
 }
 
 /// Signals a process that the test has started.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, mpsc};
 
@@ -16,6 +16,7 @@ use tempfile::TempDir;
 use super::emulator::aim_at;
 use super::{
     Emulator, HANG, Reply, STACK, Server, assert_like, binary, jsonl, python, repository, signal,
+    wait_for,
 };
 
 pub struct Site {
@@ -52,6 +53,13 @@ impl Site {
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::write(self.path(name), content).unwrap();
+    }
+
+    /// Copies a program into the folder. Were this process to write it, a child that another test is
+    /// starting could still have it open, and running it would fail with "Text file busy".
+    pub fn install(&self, program: &Path, name: &str) {
+        let mut install = Command::new("install");
+        assert!(install.arg(program).arg(self.path(name)).status().unwrap().success());
     }
 
     /// Reads the feed from `source`, with `more` keys and tables.
@@ -261,6 +269,14 @@ impl Site {
         reader.arg(repository().join("examples/website/read_version.py")).args([&root, feed]);
         let lines = |text: String| BTreeSet::from_iter(text.lines().map(str::to_owned));
         assert_eq!(lines(self.run(0, &mut reader)), lines(self.ok(&format!("export {feed}"))));
+    }
+
+    /// A stack goes on after a command has returned: it writes `current.json`, deletes work files
+    /// and handles repeated messages.
+    pub fn wait_until_idle(&self) {
+        let Some(emulator) = &self.emulator else { return };
+        let queues = ["coordinator", "worker", "finalizer", "deliver"];
+        wait_for("the stack to rest", || queues.iter().all(|queue| emulator.waiting(queue) == 0));
     }
 
     /// What the last command logged.

@@ -21,7 +21,7 @@ const DYNAMODB_WRITES: u32 = 3;
 const CUT_AT: usize = 200_000;
 
 /// Storing one part of a spool takes this long.
-const SPOOL_LATENCY: Duration = Duration::from_secs(1);
+const SPOOL_LATENCY: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Default)]
 pub struct Strain(Arc<Mutex<Ledger>>);
@@ -30,6 +30,8 @@ pub struct Strain(Arc<Mutex<Ledger>>);
 struct Ledger {
     /// For each service, when its current second began, and the writes since.
     seconds: BTreeMap<String, (Instant, u32)>,
+    /// For each service, all its writes.
+    writes: BTreeMap<String, u32>,
     /// The keys whose deletion has failed once.
     spared: BTreeSet<String>,
     events: BTreeMap<String, u32>,
@@ -103,7 +105,11 @@ impl Strain {
             (*began, *writes) = (Instant::now(), 0);
         }
         *writes += 1;
-        *writes > limit
+        let is_burst = *writes > limit;
+        // A slow machine makes no bursts, and has to be throttled too.
+        let total = ledger.writes.entry(service.to_owned()).or_default();
+        *total += 1;
+        is_burst || *total == limit + 1
     }
 
     /// The first key of a `DeleteObjects`, unless that has failed before.
