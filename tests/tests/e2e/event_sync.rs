@@ -101,14 +101,20 @@ fn a_burst_of_events_syncs_just_their_objects_in_one_run(site: &Site) {
     assert_eq!([price(site, "h00001"), price(site, "h00003")], [2, 1]);
 }
 
+/// The first load has asked for `h00000` once, so the second request is an event's run.
+#[track_caller]
+fn wait_for_second_detail(site: &Site) {
+    wait_for("the detail to be under way", || {
+        site.source.requests().iter().filter(|request| request.path == "/homes/h00000").count() == 2
+    });
+}
+
 fn an_event_and_a_tick_that_come_during_a_run_are_not_lost(site: &Site) {
     let (api, gate) = (Api::serve(site, "every = '3650d'"), Gate::default());
     *api.gate.lock().unwrap() = Some(gate.clone());
     api.set("h00000", 2, 11);
     let first = site.start(&announce(site, &["h00000"]));
-    wait_for("the old detail to be under way", || {
-        site.source.requests().iter().filter(|request| request.path == "/homes/h00000").count() == 2
-    });
+    wait_for_second_detail(site);
     api.set("h00000", 3, 12);
     site.ok(&announce(site, &["h00000"]));
     site.ok(&announce(site, &["h00001"]));
@@ -190,10 +196,7 @@ fn a_pipe_is_taken_in_while_its_run_is_under_way() {
         wait_for("the event", || {
             site.json("events status changed")[0]["totals"]["accepted"] == number
         });
-        wait_for("the first event's run", || {
-            site.source.requests().iter().filter(|request| request.path == "/homes/h00000").count()
-                == 2
-        });
+        wait_for_second_detail(&site);
     }
     gate.open();
     drop(ingest.0.stdin.take());

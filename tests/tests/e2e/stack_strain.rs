@@ -24,8 +24,8 @@ fn a_first_load_and_a_collection_end_exactly_and_leave_no_dead_letter() {
     wait_for("the garbage to go", || !site.keys().iter().any(is_garbage));
     site.assert_published(&records);
     assert_eq!(site.status()["conditions"], json!({}));
+    site.wait_until_idle();
     for queue in ["coordinator", "worker", "finalizer"] {
-        wait_for("the queue to empty", || emulator.waiting(queue) == 0);
         assert_eq!(emulator.waiting(&format!("{queue}-dead-letters")), 0);
     }
     for event in ["throttled s3", "throttled dynamodb", "cut", "spared"] {
